@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+project(thinbit VERSION 0.1.0 LANGUAGES CXX)
+
+option(THINBIT_TESTS "Build the tests" OFF)
+option(THINBIT_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+include(cmake/Modules.cmake)
+
+# Each folder may use only those before it; cpu and cuda do not know each other.
+foreach(module base formats text model cpu cuda engine hub cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
+    add_subdirectory(src/${module})
+  endif()
+endforeach()
+
+if(THINBIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+thinbit_module(base fmt::fmt Threads::Threads)

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace thinbit {
+
+/// Processors that this process may run on.
+int available_threads();
+
+/// A fixed team of threads, of which the caller is one.
+class ThreadPool {
+ public:
+  /// `thread` is below size(), and no two running tasks share one.
+  using Task = std::function<void(std::size_t index, int thread)>;
+
+  /// Zero means available_threads().
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  [[nodiscard]] int size() const { return static_cast<int>(workers_.size()) + 1; }
+
+  /// Runs `task` for every index below `count`, and rethrows the first exception. Not re-entrant.
+  void for_each(std::size_t count, const Task& task);
+
+ private:
+  void serve(int thread);
+  void drain(int thread);
+  void stop();
+
+  std::vector<std::thread> workers_;
+  std::atomic<std::uint32_t> round_{0};
+  std::atomic<std::uint32_t> busy_{0};
+  std::atomic<std::size_t> next_{0};
+  const Task* task_ = nullptr;  // null tells the workers to leave
+  std::size_t count_ = 0;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace thinbit

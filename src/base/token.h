@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace thinbit {
+
+using TokenId = std::int32_t;
+
+}  // namespace thinbit

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/backend.h"
+
+namespace thinbit::cuda {
+
+struct Card {
+  int index = 0;
+  std::string name;
+  int compute_capability = 0;  ///< 86 for sm_86
+  std::size_t total_bytes = 0;
+  std::string problem;  ///< why this build cannot use the card; empty if it can
+};
+
+/// What the driver reports. Asking never fails, and works without a driver.
+struct Probe {
+  int driver_version = 0;  ///< the CUDA version that it supports, 13000 for 13.0; 0 without one
+  int build_version = 0;   ///< that of the compiler of the kernels; 0 in a build without them
+  std::vector<std::string> images;  ///< embedded code: "sm_86", "compute_80"
+  std::vector<Card> cards;
+  std::string problem;  ///< why no card can be used, and what to do; empty if one can
+};
+
+Probe probe();
+
+/// Memory that is free on a usable card.
+std::size_t free_bytes(int card);
+
+struct Options {
+  int card = 0;
+  bool graphs = true;
+  /// Behaves as an RTX 30 would: compute_80 code, 99 KB of shared memory, no dependent launch.
+  bool portable = false;
+  int threads = 0;      ///< for packing weights; 0 uses every processor that the process may
+  bool poison = false;  ///< starts all device memory as NaN, to expose reads of stale memory
+};
+
+/// Whether THINBIT_KERNELS is "portable". Fails on any other value but "" and "native".
+bool portable_kernels_requested();
+
+/// Uploads the model's weights; the result does not refer to `model` afterwards.
+std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
+                                      const Options& options);
+
+}  // namespace thinbit::cuda

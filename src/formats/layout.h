@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/portable.h"
+
+namespace thinbit {
+
+enum class CodeKind : std::uint8_t { kInteger, kHalf, kBFloat16, kFloat };
+
+/// How weights are held for computing: a kind of code and a scheme of scales. Kernels are templates
+/// over a Layout and never see a file format. With c an unsigned code and g its group, a weight is
+///
+///     one level:   scale[g]             * (stride * c - zero) + minimum[g]
+///     two levels:  scale * sub_scale[g] * (stride * c - zero) + minimum * sub_minimum[g]
+///
+/// where scales and minima are fp16, sub-scales are int8, and sub-minima are uint8.
+struct Layout {
+  CodeKind kind = CodeKind::kInteger;
+  int bits = 0;
+  int group = 0;  ///< weights that share a scale: 16, 32, 64 or 128
+  int stride = 1;
+  int zero = 0;
+  bool has_minimum = false;
+  bool two_level = false;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_integer() const {
+    return kind == CodeKind::kInteger;
+  }
+  friend constexpr bool operator==(const Layout&, const Layout&) = default;
+};
+
+/// Every layout, as X(name, fields). Back ends generate their kernels and dispatch from this list.
+/// A name gives the bits, the group (g for one level, k for two) and m for a minimum.
+#define THINBIT_LAYOUTS(X)                                                  \
+  X(b1g128, .bits = 1, .group = 128, .stride = 2, .zero = 1)                \
+  X(b2g64, .bits = 2, .group = 64, .zero = 1)                               \
+  X(b2g128, .bits = 2, .group = 128, .zero = 1)                             \
+  X(b4g32, .bits = 4, .group = 32, .zero = 8)                               \
+  X(b4g32m, .bits = 4, .group = 32, .has_minimum = true)                    \
+  X(b5g32, .bits = 5, .group = 32, .zero = 16)                              \
+  X(b5g32m, .bits = 5, .group = 32, .has_minimum = true)                    \
+  X(b8g32, .bits = 8, .group = 32, .zero = 128)                             \
+  X(b2k16m, .bits = 2, .group = 16, .has_minimum = true, .two_level = true) \
+  X(b3k16, .bits = 3, .group = 16, .zero = 4, .two_level = true)            \
+  X(b4k32m, .bits = 4, .group = 32, .has_minimum = true, .two_level = true) \
+  X(b5k32m, .bits = 5, .group = 32, .has_minimum = true, .two_level = true) \
+  X(b6k16, .bits = 6, .group = 16, .zero = 32, .two_level = true)           \
+  X(f16, .kind = CodeKind::kHalf, .bits = 16)                               \
+  X(bf16, .kind = CodeKind::kBFloat16, .bits = 16)                          \
+  X(f32, .kind = CodeKind::kFloat, .bits = 32)
+
+namespace layouts {
+#define THINBIT_DEFINE_LAYOUT(name, ...) inline constexpr Layout name{__VA_ARGS__};
+THINBIT_LAYOUTS(THINBIT_DEFINE_LAYOUT)
+#undef THINBIT_DEFINE_LAYOUT
+}  // namespace layouts
+
+/// Calls `visit.template operator()<layout>(name)` for the listed layout that equals `wanted`.
+template <class Visitor>
+constexpr void with_layout(const Layout& wanted, Visitor&& visit) {
+#define THINBIT_VISIT_LAYOUT(name, ...) \
+  if (wanted == layouts::name) visit.template operator()<layouts::name>(#name);
+  THINBIT_LAYOUTS(THINBIT_VISIT_LAYOUT)
+#undef THINBIT_VISIT_LAYOUT
+}
+
+}  // namespace thinbit

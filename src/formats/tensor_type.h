@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/half.h"
+#include "formats/layout.h"
+
+namespace thinbit {
+
+inline constexpr std::size_t kSliceWeights = 128;
+
+/// 128 consecutive weights of one row, in the terms of their Layout: what a reader makes of a file's
+/// blocks, and what a back end packs. Entries that the layout does not use are unspecified.
+struct Slice {
+  std::array<std::uint8_t, kSliceWeights> codes;
+  std::array<Half, 4> scales;  ///< one per group, or with two levels only the first
+  std::array<Half, 4> minima;
+  std::array<std::int8_t, 8> sub_scales;
+  std::array<std::uint8_t, 8> sub_minima;
+};
+
+/// One way in which a file stores weights.
+struct TensorType {
+  std::string_view name;
+  std::uint32_t gguf_id;
+  std::size_t block_weights;
+  std::size_t block_bytes;
+  Layout layout;
+
+  /// Turns the whole blocks in `row` into ceil(weights / 128) slices. In a last, partial slice the
+  /// missing weights get zero codes, scales and minima. Null for float types, whose bytes are
+  /// already their layout.
+  void (*read_slices)(std::span<const std::byte> row, Slice* slices);
+
+  [[nodiscard]] constexpr std::size_t row_bytes(std::size_t columns) const {
+    return columns / block_weights * block_bytes;
+  }
+};
+
+/// Every type that can be read.
+std::span<const TensorType* const> tensor_types();
+
+/// The type called `name`, in either case. Fails, listing the names, if there is none.
+const TensorType& tensor_type(std::string_view name);
+
+/// The values of the whole blocks in `row`.
+void dequantize(const TensorType& type, std::span<const std::byte> row, std::span<float> values);
+
+}  // namespace thinbit

@@ -1,0 +1,1 @@
+thinbit_module(model thinbit_formats)

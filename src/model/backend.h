@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "model/batch.h"
+#include "model/model.h"
+#include "model/sampling.h"
+
+namespace thinbit {
+
+/// What a back end allocates for, once.
+struct Capacity {
+  std::size_t sequences = 1;
+  std::size_t context = 0;  ///< positions in one sequence
+  std::size_t pages = 0;    ///< KV pages, shared by all sequences
+};
+
+struct MemoryUse {
+  std::size_t weights = 0;
+  std::size_t kv_cache = 0;
+  std::size_t scratch = 0;
+};
+
+/// Time spent in one kind of kernel since profiling began.
+struct KernelTime {
+  std::string name;
+  std::size_t calls = 0;
+  double seconds = 0;
+  std::size_t bytes = 0;  ///< weights and cache that those calls had to read
+};
+
+/// Executes a Model. It holds each sequence's tokens, page table and sampling settings, so that a
+/// batch can consume a token that the one before it has not produced yet. Calls take effect in the
+/// order they are made; an argument outside the Capacity is an Error. One thread at a time.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Where the work runs, for people: "CPU (AVX2, 8 threads)".
+  [[nodiscard]] virtual std::string description() const = 0;
+  [[nodiscard]] virtual MemoryUse memory_use() const = 0;
+  /// The device's rated bytes per second, or 0 if unknown.
+  [[nodiscard]] virtual double peak_bandwidth() const = 0;
+  /// The most rows that a batch may have; at least 8.
+  [[nodiscard]] virtual std::size_t max_rows() const = 0;
+
+  virtual void set_tokens(std::size_t sequence, std::size_t position,
+                          std::span<const TokenId> tokens) = 0;
+  /// Sets the sequence's page table from entry `first` on. Entry i holds the positions from
+  /// i * kPageTokens. A page's old contents are arbitrary, and never affect a result.
+  virtual void set_pages(std::size_t sequence, std::size_t first,
+                         std::span<const std::int32_t> pages) = 0;
+  virtual void set_sampling(std::size_t sequence, const Sampling& sampling) = 0;
+
+  /// Queues a batch, and may return before it has run. At most kMaxBatchesInFlight may be
+  /// uncollected.
+  virtual void submit(const Batch& batch) = 0;
+  /// Waits for the oldest uncollected batch. Returns one token for each output row if the batch
+  /// sampled, else nothing; the span lasts until the next call of collect.
+  virtual std::span<const TokenId> collect() = 0;
+
+  /// Copies the start of one row of a buffer, after all submitted batches. Rows are numbered as in
+  /// the batch, in the logits buffer too. Sampling leaves penalised logits there.
+  virtual void read(BufferId buffer, std::size_t row, std::span<float> values) = 0;
+  /// The reverse, with which tests and `doctor` feed a single step.
+  virtual void write(BufferId buffer, std::size_t row, std::span<const float> values) = 0;
+
+  /// Times every kernel until stop_profile, which slows the work down.
+  virtual void start_profile() = 0;
+  virtual std::vector<KernelTime> stop_profile() = 0;
+};
+
+}  // namespace thinbit

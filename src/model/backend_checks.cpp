@@ -1,0 +1,85 @@
+#include "model/backend_checks.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace thinbit {
+
+BackendChecks::BackendChecks(const Model& model, const Capacity& capacity, std::size_t max_rows)
+    : capacity_(capacity),
+      max_rows_(max_rows),
+      vocabulary_(model.vocabulary),
+      buffer_widths_(model.buffer_widths),
+      mapped_pages_(capacity.sequences) {}
+
+void BackendChecks::check_sequence(std::size_t sequence) const {
+  if (sequence >= capacity_.sequences) {
+    fail("sequence {} does not exist: there are {}", sequence, capacity_.sequences);
+  }
+}
+
+void BackendChecks::set_tokens(std::size_t sequence, std::size_t position,
+                               std::span<const TokenId> tokens) const {
+  check_sequence(sequence);
+  if (position > capacity_.context || tokens.size() > capacity_.context - position) {
+    fail("{} tokens at position {} do not fit a context of {}", tokens.size(), position,
+         capacity_.context);
+  }
+  for (const TokenId token : tokens) {
+    if (static_cast<std::size_t>(token) >= vocabulary_) {
+      fail("token {} is outside the vocabulary of {}", token, vocabulary_);
+    }
+  }
+}
+
+void BackendChecks::set_pages(std::size_t sequence, std::size_t first,
+                              std::span<const std::int32_t> pages) {
+  check_sequence(sequence);
+  std::size_t& mapped = mapped_pages_[sequence];
+  if (first > mapped || first + pages.size() > ceil_div(capacity_.context, kPageTokens)) {
+    fail("{} pages from entry {} leave a gap in the page table or pass its end", pages.size(),
+         first);
+  }
+  for (const std::int32_t page : pages) {
+    if (static_cast<std::size_t>(page) >= capacity_.pages) {
+      fail("page {} does not exist: there are {}", page, capacity_.pages);
+    }
+  }
+  mapped = std::max(mapped, first + pages.size());
+}
+
+void BackendChecks::set_sampling(std::size_t sequence) const { check_sequence(sequence); }
+
+void BackendChecks::submit(const Batch& batch) {
+  if (in_flight_ == kMaxBatchesInFlight) fail("{} batches are already in flight", in_flight_);
+  if (batch.rows.empty() || batch.rows.size() > max_rows_ || batch.outputs > batch.rows.size()) {
+    fail("a batch of {} rows with {} outputs cannot run: it takes 1 to {} rows", batch.rows.size(),
+         batch.outputs, max_rows_);
+  }
+  for (const Row& row : batch.rows) {
+    const auto sequence = static_cast<std::size_t>(row.sequence);
+    const auto position = static_cast<std::size_t>(row.position);
+    check_sequence(sequence);
+    if (position >= capacity_.context) {
+      fail("position {} is outside the context of {}", row.position, capacity_.context);
+    }
+    if (position / kPageTokens >= mapped_pages_[sequence]) {
+      fail("position {} of sequence {} has no page", position, sequence);
+    }
+  }
+  ++in_flight_;
+}
+
+void BackendChecks::collect() {
+  if (in_flight_ == 0) fail("there is no batch to collect");
+  --in_flight_;
+}
+
+void BackendChecks::access(BufferId buffer, std::size_t row, std::size_t count) const {
+  if (buffer >= buffer_widths_.size() || row >= max_rows_ || count > buffer_widths_[buffer]) {
+    fail("buffer {} has no {} values in row {}", buffer, count, row);
+  }
+}
+
+}  // namespace thinbit

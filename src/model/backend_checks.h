@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "model/backend.h"
+
+namespace thinbit {
+
+/// The preconditions of Backend, in one place for every back end. Each method stands for the call
+/// of the same name and fails if that call is not allowed.
+class BackendChecks {
+ public:
+  BackendChecks(const Model& model, const Capacity& capacity, std::size_t max_rows);
+
+  void set_tokens(std::size_t sequence, std::size_t position,
+                  std::span<const TokenId> tokens) const;
+  void set_pages(std::size_t sequence, std::size_t first, std::span<const std::int32_t> pages);
+  void set_sampling(std::size_t sequence) const;
+  void submit(const Batch& batch);
+  void collect();
+  /// For both read and write.
+  void access(BufferId buffer, std::size_t row, std::size_t count) const;
+
+ private:
+  void check_sequence(std::size_t sequence) const;
+
+  Capacity capacity_;
+  std::size_t max_rows_;
+  std::size_t vocabulary_;
+  std::vector<std::size_t> buffer_widths_;
+  std::vector<std::size_t> mapped_pages_;  // leading table entries of each sequence that were set
+  std::size_t in_flight_ = 0;
+};
+
+}  // namespace thinbit
