@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/model.h"
+
+namespace thinbit {
+
+class Checkpoint;
+class Tokenizer;
+
+struct LoadOptions {
+  std::string quant;      ///< the type to give a safetensors model's matrices; empty keeps theirs
+  std::string q2_layout;  ///< the type that GGUF id 42 stands for; empty works it out from the file
+  int threads = 0;        ///< for quantising; 0 uses every processor that the process may
+};
+
+/// The tensors of one type.
+struct TypeShare {
+  std::string_view type;
+  std::size_t tensors = 0;
+  std::size_t bytes = 0;
+};
+
+/// A model as its file holds it, for people.
+struct ModelSummary {
+  std::string name;
+  std::string format;  ///< "GGUF", "safetensors"
+  std::string architecture;
+  std::size_t layers = 0;
+  std::size_t width = 0;
+  std::size_t feed_forward = 0;
+  std::size_t heads = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_size = 0;
+  std::size_t vocabulary = 0;
+  std::size_t trained_context = 0;
+  bool tied_head = false;
+  std::string rope;  ///< "base 1e+06, YaRN x4 from 8192 positions"
+  std::size_t parameters = 0;
+  std::vector<TypeShare> types;  ///< most bytes first
+  std::string q2_layout;         ///< what GGUF id 42 was read as, and why; empty if it is not used
+};
+
+/// A model on disk. Each part is built when asked for, so a file with no tokenizer still gives its
+/// model, and one with no weights or an unsupported architecture still gives its tokenizer.
+class ModelFile {
+ public:
+  /// Opens a GGUF file, any shard of one, a safetensors folder or a .safetensors file in one.
+  explicit ModelFile(const std::filesystem::path& path, LoadOptions options = {});
+
+  /// The result outlives this object. No matrix is read, unless it has to be quantised.
+  [[nodiscard]] Model model() const;
+  [[nodiscard]] Tokenizer tokenizer() const;
+  /// The Jinja source of the chat template.
+  [[nodiscard]] std::optional<std::string> chat_template() const;
+  /// Fails wherever model() would, but quantises nothing.
+  [[nodiscard]] ModelSummary summary() const;
+
+ private:
+  std::filesystem::path path_;
+  LoadOptions options_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
+};
+
+}  // namespace thinbit
