@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace thinbit {
+
+enum class LineEnds : std::uint8_t { kCrlfToLf, kKeep };
+
+/// Reads a file or a pipe as UTF-8, without a byte order mark. UTF-16 and UTF-32 are converted.
+/// Fails, naming the line and the likely cause, on anything else that is not UTF-8, and on a file
+/// of more than `max_bytes`.
+[[nodiscard]] std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes,
+                                         LineEnds line_ends = LineEnds::kCrlfToLf);
+
+}  // namespace thinbit

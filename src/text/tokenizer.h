@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/text_range.h"
+
+namespace thinbit {
+
+class Metadata;
+struct TokenizerSpec;
+
+struct EncodeOptions {
+  /// Put BOS first, if the model declares that its texts begin with one.
+  bool add_bos = true;
+  /// Let the name of a control token, such as "<|im_end|>", stand for that token.
+  bool parse_control = false;
+};
+
+/// Byte-level BPE or SentencePiece BPE. Immutable: cheap to copy, and safe to share among threads.
+/// TextDecoder turns tokens back into text.
+class Tokenizer {
+ public:
+  static constexpr std::size_t kMaxTextBytes = std::size_t{1} << 28;
+
+  static Tokenizer from_gguf(const Metadata& metadata);
+  /// Reads a Hugging Face folder's tokenizer.json and the configuration files beside it.
+  static Tokenizer from_folder(const std::filesystem::path& folder);
+  explicit Tokenizer(TokenizerSpec spec);
+
+  /// Fails if the text is not UTF-8 or is longer than kMaxTextBytes.
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text,
+                                            EncodeOptions options = {}) const;
+
+  /// Encodes what a chat template rendered. Control tokens are recognised unless they overlap one
+  /// of `user_text`; the ranges have no other effect. No BOS is added: that is the template's job.
+  [[nodiscard]] std::vector<TokenId> encode_prompt(std::string_view prompt,
+                                                   std::span<const TextRange> user_text) const;
+
+  [[nodiscard]] std::size_t size() const;
+
+  /// What a token stands for, which need not be whole characters; for a control token, its name.
+  /// Empty for an id outside the vocabulary, such as a padding row of the output matrix.
+  [[nodiscard]] std::string_view bytes(TokenId token) const;
+  [[nodiscard]] bool is_control(TokenId token) const;
+
+  [[nodiscard]] std::optional<TokenId> bos() const;
+  [[nodiscard]] std::optional<TokenId> eos() const;
+  /// Empty when the model has no such token.
+  [[nodiscard]] std::string_view bos_text() const;
+  [[nodiscard]] std::string_view eos_text() const;
+  /// Whether the model's texts begin with BOS.
+  [[nodiscard]] bool adds_bos() const;
+  /// Whether encoding puts a space before the text, which decoding must then take away.
+  [[nodiscard]] bool adds_leading_space() const;
+
+  /// The tokens that end a reply, in ascending order.
+  [[nodiscard]] std::span<const TokenId> end_tokens() const;
+  [[nodiscard]] bool ends_generation(TokenId token) const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace thinbit
