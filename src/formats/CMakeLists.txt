@@ -1,0 +1,1 @@
+thinbit_module(formats thinbit_base nlohmann_json::nlohmann_json)

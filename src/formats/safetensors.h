@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "base/mapped_file.h"
+#include "formats/tensor_table.h"
+
+namespace thinbit {
+
+/// Mapped safetensors weights of type F32, F16 or BF16. Opening checks every size and offset.
+/// Tensor bytes stay valid while the object lives, even if it is moved.
+class SafetensorsFile {
+ public:
+  /// `path` is one file, or a folder with model.safetensors or model.safetensors.index.json.
+  explicit SafetensorsFile(const std::filesystem::path& path);
+
+  /// Those of all shards.
+  [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
+
+  /// The shards, in order.
+  [[nodiscard]] std::span<const std::filesystem::path> paths() const { return paths_; }
+
+ private:
+  void add_file(const std::filesystem::path& path);
+  void add_shards(const std::filesystem::path& index_path);
+
+  std::vector<std::filesystem::path> paths_;
+  std::vector<MappedFile> mappings_;
+  TensorTable tensors_;
+};
+
+}  // namespace thinbit
