@@ -1,0 +1,18 @@
+// cuda_backend.h in a build that has no kernels.
+#include "base/error.h"
+#include "cuda/cuda_backend.h"
+
+namespace thinbit::cuda {
+
+Probe probe() {
+  return {.problem = "this build has no CUDA kernels (with an NVIDIA driver, `make run` adds them)"};
+}
+
+std::size_t free_bytes(int /*card*/) { fail("{}", probe().problem); }
+
+std::unique_ptr<Backend> make_backend(const Model& /*model*/, const Capacity& /*capacity*/,
+                                      const Options& /*options*/) {
+  fail("{}", probe().problem);
+}
+
+}  // namespace thinbit::cuda
