@@ -1,0 +1,69 @@
+#pragma once
+
+// Runs one suite on every back end. A test program that includes this links thinbit_cpu and
+// thinbit_cuda.
+//
+//     class Decoding : public test::BackendTest {};
+//     THINBIT_TEST_ON_EVERY_BACKEND(Decoding);
+//     TEST_P(Decoding, Stops) { auto backend = make_backend(model, capacity); ... }
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <memory>
+#include <ostream>
+#include <string>
+
+#include "cpu/cpu_backend.h"
+#include "cuda/cuda_backend.h"
+
+namespace thinbit::test {
+
+enum class BackendKind : std::uint8_t { kCpu, kCpuScalar, kCuda };
+
+/// Ends up in the test's name, where "Cuda" earns the label `gpu`.
+inline std::ostream& operator<<(std::ostream& out, BackendKind kind) {
+  if (kind == BackendKind::kCuda) return out << "Cuda";
+  return out << (kind == BackendKind::kCpu ? "Cpu" : "CpuScalar");
+}
+
+/// A back end whose memory starts as NaN. CUDA takes the first usable card.
+inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& model,
+                                             const Capacity& capacity) {
+  if (kind != BackendKind::kCuda) {
+    // A fixed team, so that work is split in the same way on every machine.
+    return cpu::make_backend(
+        model, capacity, {.threads = 2, .scalar = kind == BackendKind::kCpuScalar, .poison = true});
+  }
+  cuda::Options options{.portable = cuda::portable_kernels_requested(), .poison = true};
+  for (const cuda::Card& card : cuda::probe().cards) {
+    if (card.problem.empty()) {
+      options.card = card.index;
+      break;
+    }
+  }
+  return cuda::make_backend(model, capacity, options);
+}
+
+/// Skips, saying why, when its back end cannot run here.
+class BackendTest : public ::testing::TestWithParam<BackendKind> {
+ protected:
+  void SetUp() override {
+    if (GetParam() != BackendKind::kCuda) return;
+    const std::string problem = cuda::probe().problem;
+    if (!problem.empty()) GTEST_SKIP() << problem;
+  }
+
+  static std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity) {
+    return test::make_backend(GetParam(), model, capacity);
+  }
+};
+
+}  // namespace thinbit::test
+
+#define THINBIT_TEST_ON_EVERY_BACKEND(suite)                                           \
+  INSTANTIATE_TEST_SUITE_P(, suite,                                                    \
+                           ::testing::Values(::thinbit::test::BackendKind::kCpu,       \
+                                             ::thinbit::test::BackendKind::kCpuScalar, \
+                                             ::thinbit::test::BackendKind::kCuda),     \
+                           ::testing::PrintToStringParamName())
