@@ -12,13 +12,14 @@ namespace thinbit {
 
 struct HubSettings {
   std::string endpoint = "https://huggingface.co";
-  std::filesystem::path cache;  ///< holds the models--owner--name folders
-  std::string token;            ///< sent to the endpoint alone; empty for none
-  bool offline = false;         ///< use the cache, and never the network
+  std::filesystem::path cache;         ///< holds the models--owner--name folders
+  std::string token;                   ///< sent to the endpoint alone; empty for none
+  std::filesystem::path certificates;  ///< trusted authorities; empty for the system's
+  bool offline = false;                ///< use the cache, and never the network
 
-  int attempts = 5;                            ///< failures in a row, with no byte gained
-  std::chrono::milliseconds retry_delay{500};  ///< doubles after each of them
-  std::chrono::seconds stall_timeout{30};      ///< the longest wait for a connection or a byte
+  int attempts = 5;                                 ///< failures in a row, with no byte gained
+  std::chrono::milliseconds retry_delay{500};       ///< doubles after each of them
+  std::chrono::milliseconds stall_timeout{30'000};  ///< the longest wait for a connection or a byte
 
   /// Reads the variables and the token file that huggingface_hub reads.
   static HubSettings from_environment();
@@ -39,6 +40,10 @@ struct HubObserver {
   std::function<void(const DownloadProgress&)> progress;
   /// One line for the user: a retry, a wait for another process, a cached copy used unchecked.
   std::function<void(std::string_view)> notice;
+
+  void notify(std::string_view message) const {
+    if (notice) notice(message);
+  }
 };
 
 struct FetchedModel {
