@@ -12,12 +12,13 @@
 
 namespace thinbit {
 
-class Checkpoint;
+class GgufFile;
 class Tokenizer;
+struct Checkpoint;
 
 struct LoadOptions {
   std::string quant;      ///< the type to give a safetensors model's matrices; empty keeps theirs
-  std::string q2_layout;  ///< the type that GGUF id 42 stands for; empty works it out from the file
+  std::string q2_layout;  ///< a name for parse_q2_layout; empty works it out from the file
   int threads = 0;        ///< for quantising; 0 uses every processor that the process may
 };
 
@@ -28,7 +29,7 @@ struct TypeShare {
   std::size_t bytes = 0;
 };
 
-/// A model as its file holds it, for people.
+/// A model as it loads, for people.
 struct ModelSummary {
   std::string name;
   std::string format;  ///< "GGUF", "safetensors"
@@ -42,10 +43,10 @@ struct ModelSummary {
   std::size_t vocabulary = 0;
   std::size_t trained_context = 0;
   bool tied_head = false;
-  std::string rope;  ///< "base 1e+06, YaRN x4 from 8192 positions"
+  std::string rope;  ///< "base 500000, 128 dimensions, Llama 3 x8"
   std::size_t parameters = 0;
   std::vector<TypeShare> types;  ///< most bytes first
-  std::string q2_layout;         ///< what GGUF id 42 was read as, and why; empty if it is not used
+  std::string q2_layout;         ///< as ModelFile::q2_layout()
 };
 
 /// A model on disk. Each part is built when asked for, so a file with no tokenizer still gives its
@@ -53,20 +54,26 @@ struct ModelSummary {
 class ModelFile {
  public:
   /// Opens a GGUF file, any shard of one, a safetensors folder or a .safetensors file in one.
-  explicit ModelFile(const std::filesystem::path& path, LoadOptions options = {});
+  explicit ModelFile(const std::filesystem::path& path, const LoadOptions& options = {});
 
   /// The result outlives this object. No matrix is read, unless it has to be quantised.
   [[nodiscard]] Model model() const;
   [[nodiscard]] Tokenizer tokenizer() const;
   /// The Jinja source of the chat template.
   [[nodiscard]] std::optional<std::string> chat_template() const;
-  /// Fails wherever model() would, but quantises nothing.
+  /// Checks the model as model() does, but quantises nothing.
   [[nodiscard]] ModelSummary summary() const;
+  /// A line that says what GGUF's type id 42 is read as, and why. Empty if no tensor has it.
+  [[nodiscard]] std::string q2_layout() const;
 
  private:
+  [[nodiscard]] Checkpoint checkpoint() const;
+
   std::filesystem::path path_;
-  LoadOptions options_;
-  std::shared_ptr<const Checkpoint> checkpoint_;
+  std::shared_ptr<const GgufFile> gguf_;  // null for safetensors
+  std::filesystem::path folder_;          // empty for GGUF
+  const TensorType* quant_ = nullptr;
+  int threads_ = 0;
 };
 
 }  // namespace thinbit

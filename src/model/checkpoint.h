@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "formats/tensor_table.h"
+#include "model/hyperparameters.h"
+
+namespace thinbit {
+
+class GgufFile;
+
+/// What a format calls the tensors, without the final ".weight" or ".bias".
+struct TensorNames {
+  std::string_view embedding;
+  std::string_view head_norm;
+  std::string_view head;
+  std::string_view layers;  ///< the names below follow "<layers>.<number>."
+  std::string_view attention_norm;
+  std::string_view query;
+  std::string_view key;
+  std::string_view value;
+  std::string_view query_norm;
+  std::string_view key_norm;
+  std::string_view out;
+  std::string_view feed_forward_norm;
+  std::string_view gate;
+  std::string_view up;
+  std::string_view down;
+
+  [[nodiscard]] std::string in_layer(std::size_t layer, std::string_view name) const;
+};
+
+/// A model's hyperparameters and tensors, whichever format they came in.
+struct Checkpoint {
+  std::string name;
+  Hyperparameters hyperparameters;
+  TensorNames names;
+  TensorTable tensors;                  ///< all but those known to play no part in the logits
+  std::shared_ptr<const void> storage;  ///< keeps their bytes alive
+
+  /// Takes the vocabulary from the tensors' shapes, and the head size and the number of KV heads
+  /// too where they are still 0. The head size is not always width / heads.
+  void infer_from_shapes();
+};
+
+/// Each refuses, by name, whatever would change the maths and is not supported.
+Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file);
+/// `weights` is `folder` again, or one .safetensors file in it.
+Checkpoint read_hf_checkpoint(const std::filesystem::path& folder,
+                              const std::filesystem::path& weights);
+
+}  // namespace thinbit

@@ -1,0 +1,243 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <optional>
+
+#include "base/error.h"
+#include "formats/gguf.h"
+#include "model/checkpoint.h"
+
+namespace thinbit {
+namespace {
+
+constexpr TensorNames kNames{
+    .embedding = "token_embd",
+    .head_norm = "output_norm",
+    .head = "output",
+    .layers = "blk",
+    .attention_norm = "attn_norm",
+    .query = "attn_q",
+    .key = "attn_k",
+    .value = "attn_v",
+    .query_norm = "attn_q_norm",
+    .key_norm = "attn_k_norm",
+    .out = "attn_output",
+    .feed_forward_norm = "ffn_norm",
+    .gate = "ffn_gate",
+    .up = "ffn_up",
+    .down = "ffn_down",
+};
+
+constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
+
+/// Vision and audio towers, their projector, and draft heads, which Ollama packs into one file.
+constexpr std::array<std::string_view, 4> kCompanionPrefixes = {"v.", "a.", "mm.", "mtp."};
+
+/// A number that changes the maths unless it is 0, which means unset, or `neutral`.
+struct UnsupportedKey {
+  std::string_view key;
+  std::string_view feature;
+  double neutral = 0;
+};
+
+constexpr std::array kUnsupportedKeys = {
+    UnsupportedKey{"expert_count", "a mixture of experts"},
+    UnsupportedKey{"embedding_scale", "a scaled embedding", 1},
+    UnsupportedKey{"residual_scale", "a scaled residual", 1},
+    UnsupportedKey{"logit_scale", "scaling the logits", 1},
+    UnsupportedKey{"final_logit_softcapping", "capping the logits"},
+    UnsupportedKey{"attn_logit_softcapping", "capping attention scores"},
+    UnsupportedKey{"attention.scale", "a custom attention scale"},
+    UnsupportedKey{"attention.clamp_kqv", "clamping queries, keys and values"},
+    UnsupportedKey{"attention.max_alibi_bias", "ALiBi"},
+    UnsupportedKey{"rope.scaling.alpha", "NTK scaling of RoPE", 1},
+    UnsupportedKey{"rope.scaling.yarn_log_multiplier", "DeepSeek's variant of YaRN"},
+};
+
+/// The keys that belong to the architecture, named without their prefix.
+class ModelKeys {
+ public:
+  ModelKeys(const Metadata& metadata, std::string_view architecture)
+      : metadata_(metadata), prefix_(architecture) {
+    // oxibonsai's earlier converter wrote "llm." whatever the architecture.
+    const auto is_used = [&](const std::string& prefix) {
+      return std::ranges::any_of(metadata.entries(), [&](const MetadataEntry& entry) {
+        return entry.key.starts_with(prefix + ".");
+      });
+    };
+    if (!is_used(prefix_) && is_used("llm")) prefix_ = "llm";
+  }
+
+  [[nodiscard]] std::string name(std::string_view key) const {
+    return fmt::format("{}.{}", prefix_, key);
+  }
+  [[nodiscard]] bool has(std::string_view key) const { return metadata_.contains(name(key)); }
+
+  template <class T>
+  [[nodiscard]] T get(std::string_view key, T fallback) const {
+    return metadata_.find<T>(name(key)).value_or(fallback);
+  }
+
+  /// A count may also be an array with one entry for each layer.
+  [[nodiscard]] std::size_t count(std::string_view key, std::size_t limit) const {
+    const std::string full = name(key);
+    const MetadataEntry* entry = metadata_.entry(full);
+    if (entry == nullptr || !entry->is_array) {
+      return checked_count(full, metadata_.get<std::int64_t>(full), limit);
+    }
+    if (entry->count == 0 || entry->count > kMaxLayers) {
+      fail("{} has {} entries, but must have one for each layer", full, entry->count);
+    }
+    const auto counts = metadata_.get_array<std::int64_t>(full);
+    if (std::ranges::adjacent_find(counts, std::not_equal_to{}) != counts.end()) {
+      fail("{} differs from layer to layer, which is not supported", full);
+    }
+    return checked_count(full, counts.front(), limit);
+  }
+  [[nodiscard]] std::size_t count(std::string_view key, std::size_t limit,
+                                  std::size_t fallback) const {
+    return has(key) ? count(key, limit) : fallback;
+  }
+
+  [[nodiscard]] double positive(std::string_view key) const {
+    return checked_positive(name(key), metadata_.get<double>(name(key)));
+  }
+  [[nodiscard]] double positive(std::string_view key, double fallback) const {
+    return has(key) ? positive(key) : fallback;
+  }
+
+  [[noreturn]] void refuse(std::string_view key, std::string_view feature) const {
+    fail("{} is not supported ({} = {})", feature, name(key),
+         metadata_.entry(name(key))->summary());
+  }
+
+ private:
+  const Metadata& metadata_;
+  std::string prefix_;
+};
+
+void refuse_rotated_weights(const Metadata& metadata) {
+  for (const MetadataEntry& entry : metadata.entries()) {
+    if (entry.key.starts_with("prism.hadamard.")) {
+      fail("weights with a Hadamard rotation are not supported ({:.80})", entry.key);
+    }
+  }
+}
+
+void refuse_unsupported(const ModelKeys& keys) {
+  for (const auto& [key, feature, neutral] : kUnsupportedKeys) {
+    const double value = keys.get(key, 0.0);
+    if (value != 0 && value != neutral) keys.refuse(key, feature);
+  }
+  if (!keys.get("attention.causal", true)) keys.refuse("attention.causal", "non-causal attention");
+  if (keys.get<std::string_view>("hidden_activation", "silu") != "silu") {
+    keys.refuse("hidden_activation", "an activation other than SiLU");
+  }
+  const auto window = keys.get<std::uint64_t>("attention.sliding_window", 0);
+  if (window != 0 && window < keys.count("context_length", kMaxTrainedContext)) {
+    keys.refuse("attention.sliding_window", "sliding-window attention");
+  }
+}
+
+void read_yarn(const ModelKeys& keys, RopeSettings& rope) {
+  YarnScaling yarn{
+      .factor = keys.positive("rope.scaling.factor"),
+      .original_context = keys.count("rope.scaling.original_context_length", kMaxTrainedContext)};
+  yarn.beta_fast = keys.positive("rope.scaling.yarn_beta_fast", yarn.beta_fast);
+  yarn.beta_slow = keys.positive("rope.scaling.yarn_beta_slow", yarn.beta_slow);
+  yarn.truncate = keys.get("rope.scaling.yarn_truncate", yarn.truncate);
+  // To llama.cpp a negative extrapolation factor is unset, and 0 turns the magnitude off as well.
+  const double extrapolation = keys.get("rope.scaling.yarn_ext_factor", -1.0);
+  yarn.extrapolation = extrapolation < 0 ? 1 : extrapolation;
+  const double usual = yarn.extrapolation == 0 ? 1 : yarn_magnitude(yarn.factor);
+
+  // The converter fills this key from either attention_factor, which replaces the usual magnitude,
+  // or attn_factor, which multiplies it. Models use the second to cancel it, which gives them away.
+  const double stated = keys.positive("rope.scaling.yarn_attn_factor", usual);
+  rope.magnitude = std::abs(stated * usual - 1) < 1e-6 ? 1 : stated;
+  rope.scaling = yarn;
+}
+
+void read_scaling(const ModelKeys& keys, RopeSettings& rope) {
+  constexpr std::string_view kType = "rope.scaling.type";
+  const auto type = keys.get<std::string_view>(kType, "linear");
+  if (type == "yarn") {
+    read_yarn(keys, rope);
+  } else if (type == "linear") {
+    const std::string_view factor =
+        keys.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
+    if (keys.get(factor, 0.0) != 0) {
+      if (!keys.has(kType) && keys.has("rope.scaling.original_context_length")) {
+        fail("the metadata key '{}' is missing, so RoPE could be linear or YaRN", keys.name(kType));
+      }
+      rope.scaling = LinearScaling{keys.positive(factor)};
+    }
+  } else if (type != "none") {
+    keys.refuse(kType, "this kind of RoPE scaling");
+  }
+  rope.magnitude *= keys.positive("rope.scaling.attn_factor", 1);
+}
+
+RopeSettings read_rope(const ModelKeys& keys, const Hyperparameters& h,
+                       const TensorTable& tensors) {
+  const double default_base = h.architecture.default_rope_base;
+  RopeSettings rope{.pairing = h.architecture.gguf_pairing,
+                    .dimensions = keys.count("rope.dimension_count", h.head_size, h.head_size),
+                    .base = default_base == 0 ? keys.positive("rope.freq_base")
+                                              : keys.positive("rope.freq_base", default_base)};
+  read_scaling(keys, rope);
+  if (const TensorInfo* divisors = tensors.find(kRopeDivisors)) {
+    if (divisors->rows() != 1 || divisors->columns() != rope.dimensions / 2) {
+      fail("'{}' must hold one value for each of {} pairs", kRopeDivisors, rope.dimensions / 2);
+    }
+    rope.divisors = divisors->to_floats();
+    for (const float divisor : rope.divisors) checked_positive(kRopeDivisors, divisor);
+  }
+  return rope;
+}
+
+bool plays_no_part(std::string_view tensor) {
+  return tensor == kRopeDivisors ||
+         std::ranges::any_of(kCompanionPrefixes,
+                             [&](std::string_view prefix) { return tensor.starts_with(prefix); });
+}
+
+}  // namespace
+
+Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
+  const Metadata& metadata = file->metadata();
+  refuse_rotated_weights(metadata);
+  if (file->tensors().empty()) fail("the file holds no weights");
+  const Architecture& architecture =
+      find_architecture(metadata.get<std::string_view>("general.architecture"));
+  const ModelKeys keys(metadata, architecture.name);
+  refuse_unsupported(keys);
+
+  Checkpoint checkpoint{.names = kNames, .storage = file};
+  checkpoint.name = metadata.find<std::string_view>("general.name").value_or("");
+  for (const TensorInfo& tensor : file->tensors()) {
+    if (!plays_no_part(tensor.name)) checkpoint.tensors.add(tensor);
+  }
+
+  Hyperparameters& h = checkpoint.hyperparameters;
+  h.architecture = architecture;
+  h.layers = keys.count("block_count", kMaxLayers);
+  h.width = keys.count("embedding_length", kMaxWidth);
+  h.feed_forward = keys.count("feed_forward_length", kMaxWidth);
+  h.heads = keys.count("attention.head_count", kMaxHeads);
+  h.kv_heads = keys.count("attention.head_count_kv", kMaxHeads, 0);
+  h.head_size = keys.count("attention.key_length", kMaxHeadSize, 0);
+  h.trained_context = keys.count("context_length", kMaxTrainedContext);
+  h.tied_head = checkpoint.tensors.find("output.weight") == nullptr;
+  h.norm_epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
+  checkpoint.infer_from_shapes();
+  if (keys.count("attention.value_length", kMaxHeadSize, h.head_size) != h.head_size) {
+    keys.refuse("attention.value_length",
+                fmt::format("a value size other than the key size of {}", h.head_size));
+  }
+  h.rope = read_rope(keys, h, file->tensors());
+  return checkpoint;
+}
+
+}  // namespace thinbit

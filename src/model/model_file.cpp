@@ -1,0 +1,140 @@
+#include "model/model_file.h"
+
+#include <algorithm>
+#include <functional>
+#include <system_error>
+
+#include "base/error.h"
+#include "formats/gguf.h"
+#include "formats/quantize.h"
+#include "model/checkpoint.h"
+#include "model/decoder.h"
+#include "model/quantize_checkpoint.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace thinbit {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Runs `action`, and sees to it that any error says which model it is about.
+template <class Action>
+auto naming(const fs::path& path, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(path.native())) throw;
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+/// A shard stands for its whole folder.
+bool is_safetensors_shard(const fs::path& file) {
+  std::error_code ignored;
+  return file.filename().string().find("-of-") != std::string::npos &&
+         fs::exists(file.parent_path() / "model.safetensors.index.json", ignored);
+}
+
+void add_share(std::vector<TypeShare>& shares, std::string_view type, std::size_t bytes) {
+  auto share = std::ranges::find(shares, type, &TypeShare::type);
+  if (share == shares.end()) share = shares.insert(share, {.type = type});
+  ++share->tensors;
+  share->bytes += bytes;
+}
+
+}  // namespace
+
+ModelFile::ModelFile(const fs::path& path, const LoadOptions& options)
+    : path_(path), threads_(options.threads) {
+  if (!options.quant.empty()) quant_ = &quantizable_type(options.quant);
+  GgufOptions gguf_options;
+  if (!options.q2_layout.empty()) gguf_options.q2_layout = parse_q2_layout(options.q2_layout);
+
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) fail("cannot open {}: {}", path.string(), error.message());
+  if (fs::is_directory(status)) {
+    folder_ = path;
+  } else if (path.extension() == ".safetensors") {
+    folder_ = path.has_parent_path() ? path.parent_path() : ".";
+    if (is_safetensors_shard(path)) path_ = folder_;
+  } else {
+    gguf_ = std::make_shared<const GgufFile>(path, gguf_options);
+  }
+
+  if (gguf_ && quant_ != nullptr) {
+    fail("{} is a GGUF file, which runs as it is: --quant is for safetensors", path.string());
+  }
+  if (!gguf_ && gguf_options.q2_layout) {
+    fail("{} is not a GGUF file, so --q2-layout does not apply", path.string());
+  }
+}
+
+Checkpoint ModelFile::checkpoint() const {
+  if (gguf_) return read_gguf_checkpoint(gguf_);
+  if (std::error_code error; !fs::exists(folder_ / "config.json", error) && !error) {
+    fail("there is no config.json in the folder; for a GGUF model, name the .gguf file itself");
+  }
+  return read_hf_checkpoint(folder_, path_);
+}
+
+Model ModelFile::model() const {
+  return naming(path_, [&] {
+    const Checkpoint source = checkpoint();
+    // Built even if it is to be quantised, so that a faulty model fails before the long work.
+    Model model = build_decoder(source);
+    if (quant_ != nullptr) model = build_decoder(quantize_checkpoint(source, *quant_, threads_));
+    return model;
+  });
+}
+
+Tokenizer ModelFile::tokenizer() const {
+  return naming(gguf_ ? path_ : folder_, [&] {
+    return gguf_ ? Tokenizer::from_gguf(gguf_->metadata()) : Tokenizer::from_folder(folder_);
+  });
+}
+
+std::optional<std::string> ModelFile::chat_template() const {
+  return naming(gguf_ ? path_ : folder_, [&] {
+    return gguf_ ? find_chat_template(gguf_->metadata()) : find_chat_template(folder_);
+  });
+}
+
+ModelSummary ModelFile::summary() const {
+  return naming(path_, [&] {
+    const Checkpoint source = checkpoint();
+    const Model model = build_decoder(source);
+    const Hyperparameters& h = source.hyperparameters;
+    ModelSummary summary{.name = source.name.empty() ? path_.stem().string() : source.name,
+                         .format = gguf_ ? "GGUF" : "safetensors",
+                         .architecture = std::string(h.architecture.name),
+                         .layers = h.layers,
+                         .width = h.width,
+                         .feed_forward = h.feed_forward,
+                         .heads = h.heads,
+                         .kv_heads = h.kv_heads,
+                         .head_size = h.head_size,
+                         .vocabulary = model.vocabulary,
+                         .trained_context = model.trained_context,
+                         .tied_head = h.tied_head,
+                         .rope = describe(h.rope),
+                         .q2_layout = q2_layout()};
+    for (const TensorInfo& tensor : source.tensors) {
+      const TensorType& type =
+          quant_ != nullptr ? type_after_quantizing(tensor, *quant_) : *tensor.type;
+      summary.parameters += tensor.rows() * tensor.columns();
+      add_share(summary.types, type.name, tensor.rows() * type.row_bytes(tensor.columns()));
+    }
+    std::ranges::sort(summary.types, std::greater{}, &TypeShare::bytes);
+    return summary;
+  });
+}
+
+std::string ModelFile::q2_layout() const {
+  if (!gguf_) return "";
+  const std::optional<Q2Choice>& choice = gguf_->q2_choice();
+  return choice ? choice->describe() : "";
+}
+
+}  // namespace thinbit
