@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace thinbit {
+
+/// Zeroed, page-aligned memory that takes up RAM only where it has been written.
+class LazyMemory {
+ public:
+  /// Room for `count` items of `item_bytes` each. Fails if the system refuses.
+  LazyMemory(std::size_t count, std::size_t item_bytes);
+
+  template <class T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(memory_.get());
+  }
+  [[nodiscard]] std::size_t bytes() const { return memory_.get_deleter().bytes; }
+
+ private:
+  struct Unmap {
+    std::size_t bytes;
+    void operator()(void* address) const;
+  };
+
+  std::unique_ptr<void, Unmap> memory_;
+};
+
+}  // namespace thinbit

@@ -1,0 +1,1 @@
+thinbit_module(cpu thinbit_model)

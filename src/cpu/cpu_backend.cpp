@@ -1,0 +1,184 @@
+#include "cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <utility>
+#include <variant>
+
+#include "base/error.h"
+#include "cpu/sampler.h"
+#include "cpu/step.h"
+#include "model/backend_checks.h"
+
+namespace thinbit::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Steps = std::vector<std::unique_ptr<PreparedStep>>;
+
+Steps prepare_all(const std::vector<Step>& steps, const Resources& resources) {
+  Steps prepared;
+  for (const Step& step : steps) {
+    prepared.push_back(std::visit([&](const auto& one) { return prepare(one, resources); }, step));
+  }
+  return prepared;
+}
+
+/// Runs each batch as it is submitted, and holds its tokens until they are collected.
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Model& model, const Capacity& capacity, const Options& options)
+      : checks_(model, capacity, kMaxRows),
+        workspace_(model, options),
+        body_(prepare_all(model.body, {&weights_, &workspace_, capacity.pages})),
+        head_(prepare_all(model.head, {&weights_, &workspace_, capacity.pages})),
+        logits_(model.logits),
+        vocabulary_(model.vocabulary),
+        sampler_(model.vocabulary),
+        sequences_(capacity.sequences),
+        awaits_poison_(capacity.pages, options.poison) {
+    for (Sequence& sequence : sequences_) {
+      sequence.tokens.resize(capacity.context + 1);
+      sequence.pages.resize(ceil_div(capacity.context, kPageTokens));
+    }
+    for (std::vector<TokenId>& tokens : results_) tokens.reserve(kMaxRows);
+  }
+
+  [[nodiscard]] std::string description() const override {
+    const int threads = workspace_.threads();
+    return fmt::format("CPU ({}, {} thread{})", workspace_.kernels().name, threads,
+                       threads == 1 ? "" : "s");
+  }
+
+  [[nodiscard]] MemoryUse memory_use() const override {
+    MemoryUse use{.weights = weights_.bytes(), .scratch = workspace_.bytes()};
+    for (const auto& step : body_) use.kv_cache += step->cache_bytes();
+    return use;
+  }
+
+  [[nodiscard]] double peak_bandwidth() const override { return 0; }
+  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
+
+  void set_tokens(std::size_t sequence, std::size_t position,
+                  std::span<const TokenId> tokens) override {
+    checks_.set_tokens(sequence, position, tokens);
+    std::ranges::copy(tokens, sequences_[sequence].tokens.data() + position);
+  }
+
+  void set_pages(std::size_t sequence, std::size_t first,
+                 std::span<const std::int32_t> pages) override {
+    checks_.set_pages(sequence, first, pages);
+    std::ranges::copy(pages, sequences_[sequence].pages.data() + first);
+    for (const std::int32_t page : pages) poison_once(static_cast<std::size_t>(page));
+  }
+
+  void set_sampling(std::size_t sequence, const Sampling& sampling) override {
+    checks_.set_sampling(sequence);
+    sequences_[sequence].sampling = sampling;
+  }
+
+  void submit(const Batch& batch) override {
+    checks_.submit(batch);
+    std::vector<TokenId>& sampled = results_[submitted_++ % results_.size()];
+    sampled.clear();
+    run(body_, {batch.rows, 0, sequences_});
+    if (batch.outputs == 0) return;
+    const Pass outputs{batch.rows.last(batch.outputs), batch.rows.size() - batch.outputs,
+                       sequences_};
+    run(head_, outputs);
+    if (batch.sample) sample(outputs, sampled);
+  }
+
+  std::span<const TokenId> collect() override {
+    checks_.collect();
+    return results_[collected_++ % results_.size()];
+  }
+
+  void read(BufferId buffer, std::size_t row, std::span<float> values) override {
+    checks_.access(buffer, row, values.size());
+    std::copy_n(workspace_.row(buffer, row), values.size(), values.begin());
+  }
+
+  void write(BufferId buffer, std::size_t row, std::span<const float> values) override {
+    checks_.access(buffer, row, values.size());
+    std::ranges::copy(values, workspace_.row(buffer, row));
+  }
+
+  void start_profile() override {
+    profile_.clear();
+    profiling_ = true;
+  }
+
+  std::vector<KernelTime> stop_profile() override {
+    profiling_ = false;
+    return std::exchange(profile_, {});
+  }
+
+ private:
+  /// Pages are poisoned when first mapped, so that the others still take no memory.
+  void poison_once(std::size_t page) {
+    if (!awaits_poison_[page]) return;
+    awaits_poison_[page] = false;
+    for (const auto& step : body_) step->poison_page(page);
+  }
+
+  void run(const Steps& steps, const Pass& pass) {
+    for (const auto& step : steps) {
+      const Clock::time_point start = Clock::now();
+      step->run(pass, workspace_);
+      if (profiling_) record(step->name(), start, step->bytes_read(pass));
+    }
+  }
+
+  void sample(const Pass& pass, std::vector<TokenId>& sampled) {
+    const Clock::time_point start = Clock::now();
+    for (std::size_t index = 0; index < pass.rows.size(); ++index) {
+      Sequence& sequence = sequences_[static_cast<std::size_t>(pass.rows[index].sequence)];
+      const std::size_t length = static_cast<std::size_t>(pass.rows[index].position) + 1;
+      const TokenId token =
+          sampler_.sample(sequence.sampling, {sequence.tokens.data(), length},
+                          {workspace_.row(logits_, pass.first + index), vocabulary_});
+      sequence.tokens[length] = token == kNonFiniteLogits ? 0 : token;
+      sampled.push_back(token);
+    }
+    if (profiling_) record("sample", start, 0);
+  }
+
+  void record(std::string_view name, Clock::time_point start, std::size_t bytes) {
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    auto entry = std::ranges::find(profile_, name, &KernelTime::name);
+    if (entry == profile_.end()) entry = profile_.insert(entry, {.name = std::string(name)});
+    ++entry->calls;
+    entry->seconds += elapsed.count();
+    entry->bytes += bytes;
+  }
+
+  BackendChecks checks_;
+  Workspace workspace_;
+  Weights weights_;
+  Steps body_;
+  Steps head_;
+  BufferId logits_;
+  std::size_t vocabulary_;
+  Sampler sampler_;
+  std::vector<Sequence> sequences_;
+  std::vector<bool> awaits_poison_;  // for each page
+
+  // The batches in flight, and the one collected last, whose tokens the caller may still hold.
+  std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
+  std::size_t submitted_ = 0;
+  std::size_t collected_ = 0;
+
+  bool profiling_ = false;
+  std::vector<KernelTime> profile_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
+                                      const Options& options) {
+  return std::make_unique<CpuBackend>(model, capacity, options);
+}
+
+}  // namespace thinbit::cpu

@@ -1,0 +1,37 @@
+#include "cpu/step.h"
+
+namespace thinbit::cpu {
+namespace {
+
+class PreparedEmbedding final : public PreparedStep {
+ public:
+  PreparedEmbedding(const Embedding& step, const Resources& resources)
+      : table_(&resources.weights->pack(step.table, resources.workspace->pool())),
+        output_(step.output) {}
+
+  void run(const Pass& pass, Workspace& workspace) override {
+    workspace.for_each(pass.rows.size(), [&](std::size_t index) {
+      const Row& row = pass.rows[index];
+      const TokenId token = pass.sequence(row).tokens[static_cast<std::size_t>(row.position)];
+      table_->read_row(static_cast<std::size_t>(token), workspace.row(output_, pass.first + index));
+    });
+  }
+
+  [[nodiscard]] std::string_view name() const override { return "embedding"; }
+
+  [[nodiscard]] std::size_t bytes_read(const Pass& pass) const override {
+    return pass.rows.size() * (table_->bytes() / table_->rows());
+  }
+
+ private:
+  const PackedMatrix* table_;
+  BufferId output_;
+};
+
+}  // namespace
+
+std::unique_ptr<PreparedStep> prepare(const Embedding& step, const Resources& resources) {
+  return std::make_unique<PreparedEmbedding>(step, resources);
+}
+
+}  // namespace thinbit::cpu

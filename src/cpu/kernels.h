@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "base/half.h"
+#include "cpu/activations.h"
+#include "cpu/tile.h"
+
+namespace thinbit::cpu {
+
+/// Tokens in one batch, which all share the cost of reading and unpacking the weights.
+inline constexpr std::size_t kMaxRows = 64;
+
+/// Sets sums[token][row] to the product of a tile's row and a token's activations. The result for
+/// one token does not depend on the others in its batch.
+using MultiplyTile = void (*)(const void* tile, const Activations& input, PerRow<float>* sums);
+
+/// What the width of Kernels::add_rows must be a multiple of.
+inline constexpr std::size_t kVectorFloats = 8;
+
+/// The inner loops for one instruction set.
+struct Kernels {
+  std::string_view name;
+  MultiplyTile (*multiply_for)(const Layout& layout);
+  /// Adds weights[i] times row i to `sums`, for rows as wide as `sums` that follow one another.
+  void (*add_rows)(std::span<const float> weights, const Half* rows, std::span<float> sums);
+};
+
+const Kernels& scalar_kernels();
+
+/// Null unless this processor has AVX2, FMA and F16C.
+const Kernels* avx2_kernels();
+
+}  // namespace thinbit::cpu

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "cpu/step.h"
+
+namespace thinbit::cpu {
+namespace {
+
+/// Enough tasks that a thread which falls behind does not hold up the others.
+constexpr std::size_t kTasksPerThread = 4;
+
+using TileSums = std::array<PerRow<float>, kMaxRows>;
+
+float silu(float x) { return x / (1 + std::exp(-x)); }
+
+class PreparedProjection final : public PreparedStep {
+ public:
+  PreparedProjection(const Projection& step, const Resources& resources)
+      : label_(step.label),
+        input_(step.input),
+        output_(step.output),
+        columns_(step.matrices.front().columns),
+        norm_(step.norm),
+        bias_(step.bias),
+        epilogue_(step.epilogue) {
+    std::size_t rows = 0;
+    for (const Matrix& matrix : step.matrices) {
+      const PackedMatrix& packed = resources.weights->pack(matrix, resources.workspace->pool());
+      parts_.push_back({.matrix = &packed,
+                        .multiply = resources.workspace->kernels().multiply_for(packed.layout()),
+                        .first_row = rows,
+                        .first_tile = tiles_});
+      rows += packed.rows();
+      tiles_ += packed.tiles();
+      (packed.layout().is_integer() ? needs_quantized_ : needs_floats_) = true;
+    }
+    if (epilogue_ == Epilogue::kSwiGlu) tiles_ = parts_.front().matrix->tiles();
+  }
+
+  void run(const Pass& pass, Workspace& workspace) override {
+    const std::size_t tokens = pass.rows.size();
+    workspace.for_each(tokens, [&](std::size_t token) { prepare_input(pass, token, workspace); });
+
+    const Activations input{workspace.quantized(), workspace.floats(), columns_, tokens};
+    const std::size_t tasks =
+        std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
+    workspace.for_each(tasks, [&](std::size_t task) {
+      for (std::size_t tile = task * tiles_ / tasks; tile < (task + 1) * tiles_ / tasks; ++tile) {
+        compute_tile(tile, input, pass.first, workspace);
+      }
+    });
+  }
+
+  [[nodiscard]] std::string_view name() const override { return label_; }
+
+  [[nodiscard]] std::size_t bytes_read(const Pass& /*pass*/) const override {
+    std::size_t total = 0;
+    for (const Part& part : parts_) total += part.matrix->bytes();
+    return total;
+  }
+
+ private:
+  /// One matrix, and where it stands in the stack.
+  struct Part {
+    const PackedMatrix* matrix;
+    MultiplyTile multiply;
+    std::size_t first_row;
+    std::size_t first_tile;
+
+    [[nodiscard]] std::size_t rows_in(std::size_t tile) const {
+      return std::min(kTileRows, matrix->rows() - (tile * kTileRows));
+    }
+  };
+
+  void prepare_input(const Pass& pass, std::size_t token, const Workspace& workspace) const {
+    const float* values = workspace.row(input_, pass.first + token);
+    if (norm_) {
+      float* normed = workspace.normed() + (token * columns_);
+      apply_norm(*norm_, values, normed);
+      values = normed;
+    }
+    for (std::size_t first = 0; first < round_up(columns_, kSliceWeights); first += kBlockColumns) {
+      FloatBlock block{};
+      if (first < columns_) {
+        std::copy_n(values + first, std::min(kBlockColumns, columns_ - first), block.begin());
+      }
+      const std::size_t index = (first / kBlockColumns * pass.rows.size()) + token;
+      if (needs_quantized_) workspace.quantized()[index] = quantize(block);
+      if (needs_floats_) workspace.floats()[index] = block;
+    }
+  }
+
+  /// matrix * input + bias, for one tile of one part.
+  void multiply(const Part& part, std::size_t tile, const Activations& input,
+                TileSums& sums) const {
+    part.multiply(part.matrix->tile(tile), input, sums.data());
+    if (bias_.empty()) return;
+    const float* bias = &bias_[part.first_row + (tile * kTileRows)];
+    for (std::size_t token = 0; token < input.tokens; ++token) {
+      for (std::size_t row = 0; row < part.rows_in(tile); ++row) sums[token][row] += bias[row];
+    }
+  }
+
+  void compute_tile(std::size_t stacked_tile, const Activations& input, std::size_t first_token,
+                    const Workspace& workspace) const {
+    const Part& part = *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& candidate) {
+      return candidate.first_tile <= stacked_tile;
+    });
+    const std::size_t tile = stacked_tile - part.first_tile;
+    TileSums sums;
+    TileSums up;
+    multiply(part, tile, input, sums);
+    if (epilogue_ == Epilogue::kSwiGlu) multiply(parts_[1], tile, input, up);
+
+    const std::size_t rows = part.rows_in(tile);
+    for (std::size_t token = 0; token < input.tokens; ++token) {
+      float* output =
+          workspace.row(output_, first_token + token) + part.first_row + (tile * kTileRows);
+      for (std::size_t row = 0; row < rows; ++row) {
+        switch (epilogue_) {
+          case Epilogue::kStore:
+            output[row] = sums[token][row];
+            break;
+          case Epilogue::kAdd:
+            output[row] += sums[token][row];
+            break;
+          case Epilogue::kSwiGlu:
+            output[row] = silu(sums[token][row]) * up[token][row];
+            break;
+        }
+      }
+    }
+  }
+
+  std::string label_;
+  BufferId input_;
+  BufferId output_;
+  std::size_t columns_;
+  std::optional<RmsNorm> norm_;
+  std::vector<float> bias_;
+  Epilogue epilogue_;
+  std::vector<Part> parts_;
+  std::size_t tiles_ = 0;  // of the output
+  bool needs_quantized_ = false;
+  bool needs_floats_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<PreparedStep> prepare(const Projection& step, const Resources& resources) {
+  return std::make_unique<PreparedProjection>(step, resources);
+}
+
+}  // namespace thinbit::cpu

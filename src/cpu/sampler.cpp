@@ -1,0 +1,92 @@
+#include "cpu/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <utility>
+
+namespace thinbit::cpu {
+namespace {
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+
+TokenId draw(const Sampling& sampling, std::int32_t position, std::span<const float> logits,
+             float best, float cut) {
+  // Above -log(-log(u)) for every u of Sampling::uniform, so hopeless tokens need no noise.
+  constexpr float kMostNoise = 17;
+  TokenId winner = 0;
+  float winning_score = kLowest;
+  for (std::size_t index = 0; index < logits.size(); ++index) {
+    if (logits[index] < cut) continue;
+    const float tempered = (logits[index] - best) / sampling.temperature;
+    if (tempered + kMostNoise < winning_score) continue;
+    const auto token = static_cast<TokenId>(index);
+    const float score = tempered - std::log(-std::log(sampling.uniform(position, token)));
+    if (score > winning_score) {
+      winner = token;
+      winning_score = score;
+    }
+  }
+  return winner;
+}
+
+}  // namespace
+
+TokenId Sampler::sample(const Sampling& sampling, std::span<const TokenId> history,
+                        std::span<float> logits) {
+  if (sampling.has_penalties()) penalize(sampling, history, logits);
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+    return kNonFiniteLogits;
+  }
+  const auto best = std::ranges::max_element(logits);
+  if (sampling.temperature <= 0) return static_cast<TokenId>(best - logits.begin());
+
+  float cut = kLowest;
+  if (sampling.top_k > 0 && std::cmp_less(sampling.top_k, logits.size())) {
+    cut = top_k_cut(static_cast<std::size_t>(sampling.top_k), logits);
+  }
+  if (sampling.top_p < 1) cut = top_p_cut(sampling.top_p, logits, *best, cut);
+  if (sampling.min_p > 0) cut = std::max(cut, *best + std::log(std::min(sampling.min_p, 1.0F)));
+  return draw(sampling, static_cast<std::int32_t>(history.size() - 1), logits, *best, cut);
+}
+
+void Sampler::penalize(const Sampling& sampling, std::span<const TokenId> history,
+                       std::span<float> logits) {
+  const std::span<const TokenId> window =
+      history.last(std::min(history.size(), static_cast<std::size_t>(sampling.penalty_window)));
+  for (const TokenId token : window) ++counts_[static_cast<std::size_t>(token)];
+  for (const TokenId token : window) {
+    const auto index = static_cast<std::size_t>(token);
+    logits[index] = sampling.penalize(logits[index], std::exchange(counts_[index], 0));
+  }
+}
+
+float Sampler::top_k_cut(std::size_t top_k, std::span<const float> logits) {
+  const std::span<float> top(candidates_.data(), top_k);
+  std::ranges::partial_sort_copy(logits, top, std::greater{});
+  return top.back();
+}
+
+float Sampler::top_p_cut(float top_p, std::span<const float> logits, float best,
+                         float earlier_cut) {
+  auto end = candidates_.begin();
+  double total = 0;
+  for (const float logit : logits) {
+    if (logit < earlier_cut) continue;
+    *end++ = logit;
+    total += std::exp(logit - best);
+  }
+  // A heap orders only as many candidates as the share takes.
+  std::make_heap(candidates_.begin(), end);
+  float cut = best;
+  for (double missing = top_p * total; missing > 0 && end != candidates_.begin(); --end) {
+    cut = candidates_.front();
+    missing -= std::exp(cut - best);
+    std::pop_heap(candidates_.begin(), end);
+  }
+  return cut;
+}
+
+}  // namespace thinbit::cpu

@@ -1,0 +1,54 @@
+#include "cpu/workspace.h"
+
+#include <algorithm>
+#include <variant>
+
+namespace thinbit::cpu {
+namespace {
+
+const Kernels* choose_kernels(const Options& options) {
+  const Kernels* fast = options.scalar ? nullptr : avx2_kernels();
+  return fast != nullptr ? fast : &scalar_kernels();
+}
+
+std::size_t widest_input(const Model& model) {
+  std::size_t widest = 0;
+  for (const std::vector<Step>* steps : {&model.body, &model.head}) {
+    for (const Step& step : *steps) {
+      if (const auto* projection = std::get_if<Projection>(&step)) {
+        widest = std::max(widest, projection->matrices.front().columns);
+      }
+    }
+  }
+  return widest;
+}
+
+LazyMemory allocate_rows(std::size_t row_bytes, const Options& options) {
+  LazyMemory memory(kMaxRows, row_bytes);
+  if (options.poison) std::fill_n(memory.as<std::byte>(), memory.bytes(), kPoison);
+  return memory;
+}
+
+}  // namespace
+
+Workspace::Workspace(const Model& model, const Options& options)
+    : kernels_(choose_kernels(options)),
+      pool_(options.threads),
+      widths_(model.buffer_widths),
+      input_blocks_(ceil_div(widest_input(model), kSliceWeights) * kSliceBlocks),
+      normed_(allocate_rows(input_blocks_ * sizeof(FloatBlock), options)),
+      quantized_(allocate_rows(input_blocks_ * sizeof(QuantizedBlock), options)),
+      floats_(allocate_rows(input_blocks_ * sizeof(FloatBlock), options)),
+      turns_(allocate_rows(kMaxHeadSize * sizeof(float), options)) {
+  for (const std::size_t width : widths_) {
+    buffers_.push_back(allocate_rows(width * sizeof(float), options));
+  }
+}
+
+std::size_t Workspace::bytes() const {
+  std::size_t total = normed_.bytes() + quantized_.bytes() + floats_.bytes() + turns_.bytes();
+  for (const LazyMemory& buffer : buffers_) total += buffer.bytes();
+  return total;
+}
+
+}  // namespace thinbit::cpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "base/lazy_memory.h"
+#include "base/thread_pool.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/kernels.h"
+
+namespace thinbit::cpu {
+
+/// What all the steps of a model share: threads, kernels, buffers and scratch memory.
+class Workspace {
+ public:
+  Workspace(const Model& model, const Options& options);
+
+  [[nodiscard]] const Kernels& kernels() const { return *kernels_; }
+  [[nodiscard]] ThreadPool& pool() { return pool_; }
+  [[nodiscard]] int threads() const { return pool_.size(); }
+  [[nodiscard]] std::size_t bytes() const;
+
+  /// Calls task(index) for every index below `count`, in parallel and without allocating.
+  template <class Task>
+  void for_each(std::size_t count, const Task& task) {
+    const auto call = [&task](std::size_t index, int) { task(index); };
+    pool_.for_each(count, std::cref(call));
+  }
+
+  [[nodiscard]] float* row(BufferId buffer, std::size_t index) const {
+    return buffers_[buffer].as<float>() + (index * widths_[buffer]);
+  }
+
+  // Scratch that lasts for one step, with room for kMaxRows rows of any projection's input.
+  [[nodiscard]] float* normed() const { return normed_.as<float>(); }
+  [[nodiscard]] QuantizedBlock* quantized() const { return quantized_.as<QuantizedBlock>(); }
+  [[nodiscard]] FloatBlock* floats() const { return floats_.as<FloatBlock>(); }
+  /// The cosines and sines of one row's position, kMaxHeadSize in all.
+  [[nodiscard]] float* turns(std::size_t row) const {
+    return turns_.as<float>() + (row * kMaxHeadSize);
+  }
+
+ private:
+  const Kernels* kernels_;
+  ThreadPool pool_;
+  std::vector<std::size_t> widths_;
+  std::vector<LazyMemory> buffers_;
+  std::size_t input_blocks_;
+  LazyMemory normed_;
+  LazyMemory quantized_;
+  LazyMemory floats_;
+  LazyMemory turns_;
+};
+
+/// A byte that makes a NaN of every half and float.
+inline constexpr std::byte kPoison{0xff};
+
+}  // namespace thinbit::cpu
