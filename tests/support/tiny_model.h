@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "support/gguf_writer.h"
+
+namespace thinbit::test {
+
+/// A Hugging Face folder before it is written, open to changes.
+struct HfFolder {
+  struct Tensor {
+    std::string dtype;
+    std::vector<std::uint64_t> shape;
+    Bytes data;
+  };
+
+  std::map<std::string, std::string> config;  ///< values are JSON text
+  std::map<std::string, Tensor> tensors;
+
+  /// Creates `folder`, with config.json and model.safetensors.
+  void write(const std::filesystem::path& folder) const;
+};
+
+/// A small model with seeded random weights: TinyModel{.type = "q4_k"}.gguf().write(path).
+struct TinyModel {
+  /// Ids below 256 are the bytes. The rest of the vocabulary prints as " t", then " w260" and so
+  /// on.
+  static constexpr std::uint32_t kBos = 256;  ///< <|endoftext|>, which texts do not start with
+  static constexpr std::uint32_t kStartOfTurn = 257;  ///< <|im_start|>
+  static constexpr std::uint32_t kEos = 258;          ///< <|im_end|>
+
+  std::string architecture = "qwen3";
+  std::string type = "q8_0";  ///< of every matrix
+  std::uint32_t layers = 2;
+  std::uint32_t width = 256;
+  std::uint32_t feed_forward = 512;
+  std::uint32_t heads = 4;
+  std::uint32_t kv_heads = 2;
+  std::uint32_t head_size = 64;
+  std::uint32_t vocabulary = 263;
+  std::uint32_t context = 512;
+  bool tied_head = false;
+  bool every_bias = false;  ///< on all of a layer's projections, whatever the architecture
+  std::uint64_t seed = 1;
+
+  /// With a byte-level tokenizer and a ChatML template.
+  [[nodiscard]] GgufWriter gguf() const;
+
+  /// The same weights, as F32 if `type` is quantised. There is no tokenizer.
+  [[nodiscard]] HfFolder hugging_face() const;
+};
+
+}  // namespace thinbit::test
