@@ -31,6 +31,9 @@ struct TensorInfo {
   [[nodiscard]] std::vector<float> to_floats() const;
 };
 
+/// The bytes that a tensor takes. Fails if its rows are not whole blocks, or it is empty or huge.
+std::size_t tensor_bytes(const TensorType& type, std::span<const std::size_t> shape);
+
 /// The tensors of a model, in the order in which they were added and by name.
 class TensorTable {
  public:

@@ -13,8 +13,8 @@ namespace thinbit {
 
 inline constexpr std::size_t kSliceWeights = 128;
 
-/// 128 consecutive weights of one row, in the terms of their Layout: what a reader makes of a file's
-/// blocks, and what a back end packs. Entries that the layout does not use are unspecified.
+/// 128 consecutive weights of one row, in the terms of their Layout: what a reader makes of a
+/// file's blocks, and what a back end packs. Entries that the layout does not use are unspecified.
 struct Slice {
   std::array<std::uint8_t, kSliceWeights> codes;
   std::array<Half, 4> scales;  ///< one per group, or with two levels only the first
@@ -36,6 +36,10 @@ struct TensorType {
   /// already their layout.
   void (*read_slices)(std::span<const std::byte> row, Slice* slices);
 
+  /// Where in a block its fp16 scale lies and, if the layout has one, its fp16 minimum.
+  std::size_t scale_offset = 0;
+  std::size_t minimum_offset = 0;
+
   [[nodiscard]] constexpr std::size_t row_bytes(std::size_t columns) const {
     return columns / block_weights * block_bytes;
   }
@@ -46,6 +50,9 @@ std::span<const TensorType* const> tensor_types();
 
 /// The type called `name`, in either case. Fails, listing the names, if there is none.
 const TensorType& tensor_type(std::string_view name);
+
+/// The type that GGUF numbers `id`; for 42, llama.cpp's. Fails, naming it, if it cannot be read.
+const TensorType& gguf_tensor_type(std::uint32_t id);
 
 /// The values of the whole blocks in `row`.
 void dequantize(const TensorType& type, std::span<const std::byte> row, std::span<float> values);

@@ -1,0 +1,72 @@
+#include "formats/json_file.h"
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "formats/diagnostics.h"
+
+namespace thinbit {
+namespace {
+
+/// Checks what the parser does not, and rewrites Python's non-finite numbers, which it refuses.
+std::string prepare(std::string text) {
+  if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
+    fail("not valid JSON: there is a NUL byte at offset {}", nul);
+  }
+  std::ptrdiff_t depth = 0;
+  bool in_string = false;
+  std::string result;
+  std::size_t copied = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (letter == '\\') ++i;
+    } else if (letter == '[' || letter == '{') {
+      if (std::cmp_greater(++depth, kMaxJsonDepth)) {
+        fail("the JSON is nested more than {} levels deep", kMaxJsonDepth);
+      }
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == 'N' || letter == 'I' || letter == '-') {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (text.compare(i, word.size(), word) != 0) continue;
+        result.append(text, copied, i - copied).append("null");
+        copied = i + word.size();
+        i = copied - 1;
+      }
+    }
+  }
+  if (copied == 0) return text;
+  return result.append(text, copied);
+}
+
+nlohmann::json parse_object(std::string text) {
+  reject_placeholder(std::as_bytes(std::span(text)));
+  nlohmann::json value;
+  try {
+    value = nlohmann::json::parse(prepare(std::move(text)));
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.parse_error.101] ..."
+    fail("not valid JSON: {}", printable(message.substr(message.find(' ') + 1), 240));
+  }
+  if (!value.is_object()) fail("expected a JSON object, but found {}", value.type_name());
+  return value;
+}
+
+}  // namespace
+
+nlohmann::json parse_json_object(std::string_view text, std::string_view source) {
+  return within(source, [&] { return parse_object(std::string(text)); });
+}
+
+nlohmann::json read_json_file(const std::filesystem::path& path, std::size_t max_bytes) {
+  std::string text = read_text_file(path, max_bytes);
+  return within(path.string(), [&] { return parse_object(std::move(text)); });
+}
+
+}  // namespace thinbit

@@ -1,0 +1,56 @@
+#include "formats/tensor_type.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "formats/types/list.h"
+
+namespace thinbit {
+namespace {
+
+#define THINBIT_TYPE_ADDRESS(name) &types::name,
+constexpr std::array kTypes{THINBIT_TENSOR_TYPES(THINBIT_TYPE_ADDRESS)};
+#undef THINBIT_TYPE_ADDRESS
+
+/// Types that GGUF files are known to hold, and that have no reader.
+constexpr auto kUnsupported = std::to_array<std::pair<std::uint32_t, std::string_view>>({
+    {9, "Q8_1"},    {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"},  {18, "IQ3_XXS"}, {19, "IQ1_S"},
+    {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {23, "IQ4_XS"},  {24, "I8"},      {25, "I16"},
+    {26, "I32"},    {27, "I64"},   {28, "F64"},     {29, "IQ1_M"},   {34, "TQ1_0"},   {35, "TQ2_0"},
+    {36, "I2_S"},   {39, "MXFP4"}, {40, "NVFP4"},   {143, "PTQ1_0"},
+});
+
+std::string type_names() {
+  std::string names;
+  for (const TensorType* type : kTypes) names.append(names.empty() ? "" : ", ").append(type->name);
+  return names;
+}
+
+}  // namespace
+
+std::span<const TensorType* const> tensor_types() { return kTypes; }
+
+const TensorType& tensor_type(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const TensorType* type : kTypes) {
+    if (std::ranges::equal(type->name, name, {}, lower, lower)) return *type;
+  }
+  fail("there is no tensor type '{}'; the types are {}", name, type_names());
+}
+
+const TensorType& gguf_tensor_type(std::uint32_t id) {
+  for (const TensorType* type : kTypes) {
+    if (type->gguf_id == id) return *type;
+  }
+  for (const auto& [known_id, name] : kUnsupported) {
+    if (known_id == id) {
+      fail("type {} (id {}) is not supported; the supported types are {}", name, id, type_names());
+    }
+  }
+  fail("type id {} is unknown; the supported types are {}", id, type_names());
+}
+
+}  // namespace thinbit

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "formats/types/list.h"
+
+// What the readers share. A reader is a struct that mirrors the bytes of one block and has
+//
+//   kWeights, kLayout
+//   scale, and minimum if the layout has one
+//   read(Slice&, part): a block no larger than a slice fills group `part` of the slice; a larger
+//                       block fills the slice from its own 128 weights number `part`.
+
+namespace thinbit::types {
+
+static_assert(std::endian::native == std::endian::little, "blocks are read as they are stored");
+
+template <std::size_t kCount>
+using Bytes = std::array<std::uint8_t, kCount>;
+
+/// Sixteen bytes that operators treat one by one: a vector register of any baseline x86-64 or ARM.
+using Lanes = std::uint8_t __attribute__((vector_size(16)));
+inline constexpr std::size_t kLanes = sizeof(Lanes);
+
+inline Lanes load(const std::uint8_t* bytes) {
+  Lanes lanes;
+  std::memcpy(&lanes, bytes, sizeof lanes);
+  return lanes;
+}
+
+inline void store(std::uint8_t* bytes, Lanes lanes) { std::memcpy(bytes, &lanes, sizeof lanes); }
+
+/// From each of sixteen bytes, the `kWidth` bits that start at bit `shift`.
+template <int kWidth>
+Lanes field(const std::uint8_t* bytes, std::size_t shift) {
+  // SSE2 cannot shift bytes. Shifting words does as well, since the mask drops what crosses over.
+  using Words = std::uint64_t __attribute__((vector_size(16)));
+  constexpr std::uint8_t kMask = (1U << kWidth) - 1;
+  return std::bit_cast<Lanes>(std::bit_cast<Words>(load(bytes)) >> shift) & kMask;
+}
+
+/// For each byte, its fields of `kWidth` bits, lowest first, a byte each.
+template <int kWidth>
+inline constexpr auto kSpread = [] {
+  std::array<Bytes<8 / kWidth>, 256> table{};
+  for (std::size_t byte = 0; byte < table.size(); ++byte) {
+    for (std::size_t i = 0; i < 8 / kWidth; ++i) {
+      table[byte][i] = byte >> (i * kWidth) & ((1U << kWidth) - 1);
+    }
+  }
+  return table;
+}();
+
+/// Unpacks consecutive fields of `kWidth` bits, lowest first, into a byte each.
+template <int kWidth, std::size_t kCount>
+void spread(const Bytes<kCount>& packed, std::uint8_t* codes) {
+  constexpr std::size_t kFields = 8 / kWidth;
+#pragma GCC unroll 32
+  for (std::size_t i = 0; i < kCount; ++i) {
+    std::memcpy(codes + i * kFields, kSpread<kWidth>[packed[i]].data(), kFields);
+  }
+}
+
+constexpr Half negate(Half value) { return {static_cast<std::uint16_t>(value.bits ^ 0x8000U)}; }
+
+template <class Block>
+void read_blocks(std::span<const std::byte> row, Slice* slices) {
+  const std::size_t count = row.size() / sizeof(Block);
+  for (std::size_t i = 0; i < count; ++i) {
+    Block block;  // a copy, because the row may have any alignment
+    std::memcpy(&block, row.data() + i * sizeof(Block), sizeof(Block));
+    if constexpr (Block::kWeights > kSliceWeights) {
+      constexpr std::size_t kParts = Block::kWeights / kSliceWeights;
+      for (std::size_t part = 0; part < kParts; ++part) block.read(slices[i * kParts + part], part);
+    } else {
+      constexpr std::size_t kParts = kSliceWeights / Block::kWeights;
+      if (i % kParts == 0 && count - i < kParts) slices[i / kParts] = {};
+      block.read(slices[i / kParts], i % kParts);
+    }
+  }
+}
+
+template <class Block>
+constexpr TensorType block_type(std::string_view name, std::uint32_t gguf_id) {
+  TensorType type{.name = name,
+                  .gguf_id = gguf_id,
+                  .block_weights = Block::kWeights,
+                  .block_bytes = sizeof(Block),
+                  .layout = Block::kLayout,
+                  .read_slices = read_blocks<Block>,
+                  .scale_offset = offsetof(Block, scale)};
+  if constexpr (Block::kLayout.has_minimum) type.minimum_offset = offsetof(Block, minimum);
+  return type;
+}
+
+}  // namespace thinbit::types

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "formats/tensor_type.h"
+
+/// Every type that can be read, each defined by a file in this folder.
+#define THINBIT_TENSOR_TYPES(X) \
+  X(q1_0)                       \
+  X(q2_0)                       \
+  X(q2_0_g128)                  \
+  X(tq2_0_g128)                 \
+  X(pq2_0)                      \
+  X(q4_0)                       \
+  X(q4_1)                       \
+  X(q5_0)                       \
+  X(q5_1)                       \
+  X(q8_0)                       \
+  X(q2_k)                       \
+  X(q3_k)                       \
+  X(q4_k)                       \
+  X(q5_k)                       \
+  X(q6_k)                       \
+  X(f16)                        \
+  X(bf16)                       \
+  X(f32)
+
+namespace thinbit::types {
+
+#define THINBIT_DECLARE_TYPE(name) extern const TensorType name;
+THINBIT_TENSOR_TYPES(THINBIT_DECLARE_TYPE)
+#undef THINBIT_DECLARE_TYPE
+
+}  // namespace thinbit::types

@@ -1,0 +1,66 @@
+#include "formats/types/block.h"
+
+namespace thinbit::types {
+namespace {
+
+/// Byte i holds code i in its low half and code i + 16 in its high half.
+struct FourBitCodes {
+  Bytes<16> nibbles;
+
+  void read(std::uint8_t* codes) const {
+    store(codes, field<4>(nibbles.data(), 0));
+    store(codes + kLanes, field<4>(nibbles.data(), 4));
+  }
+};
+
+struct FiveBitCodes {
+  Bytes<4> top_bits;  ///< lowest bit first
+  Bytes<16> nibbles;  ///< as in FourBitCodes
+
+  void read(std::uint8_t* codes) const {
+    for (std::size_t half = 0; half < 2; ++half) {
+      const auto top = std::bit_cast<Lanes>(
+          std::array{kSpread<1>[top_bits[2 * half]], kSpread<1>[top_bits[2 * half + 1]]});
+      store(codes + half * kLanes, field<4>(nibbles.data(), 4 * half) | top << 4);
+    }
+  }
+};
+
+template <class Codes, Layout kBlockLayout>
+struct CentredBlock {
+  static constexpr std::size_t kWeights = 32;
+  static constexpr Layout kLayout = kBlockLayout;
+
+  Half scale;
+  Codes codes;
+
+  void read(Slice& slice, std::size_t group) const {
+    slice.scales[group] = scale;
+    codes.read(&slice.codes[group * kWeights]);
+  }
+};
+
+template <class Codes, Layout kBlockLayout>
+struct MinimumBlock {
+  static constexpr std::size_t kWeights = 32;
+  static constexpr Layout kLayout = kBlockLayout;
+
+  Half scale;
+  Half minimum;
+  Codes codes;
+
+  void read(Slice& slice, std::size_t group) const {
+    slice.scales[group] = scale;
+    slice.minima[group] = minimum;
+    codes.read(&slice.codes[group * kWeights]);
+  }
+};
+
+}  // namespace
+
+constexpr TensorType q4_0 = block_type<CentredBlock<FourBitCodes, layouts::b4g32>>("q4_0", 2);
+constexpr TensorType q4_1 = block_type<MinimumBlock<FourBitCodes, layouts::b4g32m>>("q4_1", 3);
+constexpr TensorType q5_0 = block_type<CentredBlock<FiveBitCodes, layouts::b5g32>>("q5_0", 6);
+constexpr TensorType q5_1 = block_type<MinimumBlock<FiveBitCodes, layouts::b5g32m>>("q5_1", 7);
+
+}  // namespace thinbit::types
