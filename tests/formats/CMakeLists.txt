@@ -1,0 +1,1 @@
+thinbit_test(formats thinbit_formats test_support)

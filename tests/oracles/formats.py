@@ -1,0 +1,137 @@
+"""Writes tests/formats/data: what the `gguf` and `safetensors` packages make of seeded inputs.
+
+`gguf` does not decode the 1-bit and 2-bit types, so decode_low_bit() follows their published
+description, one weight at a time.
+"""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+import safetensors.numpy
+
+DATA = Path(__file__).resolve().parents[1] / "formats" / "data"
+ROWS = 3
+
+# Where each block keeps its fp16 scales.
+PACKAGE_TYPES = {
+    "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q8_0": [0],
+    "q2_k": [80, 82],
+    "q3_k": [108],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+}
+
+# Weights and bytes in a block, the offsets of its scale and codes, and the value of each code.
+LOW_BIT_TYPES = {
+    "q1_0": (128, 18, 0, 2, [-1, 1]),
+    "q2_0": (64, 18, 0, 2, [-1, 0, 1, 2]),
+    "q2_0_g128": (128, 34, 0, 2, [-1, 0, 1, 2]),
+    "tq2_0_g128": (128, 34, 32, 0, [-1, 0, 1, 0]),
+    "pq2_0": (128, 34, 0, 2, [-1, 0, 1, 2]),
+}
+
+
+def random_blocks(rng, weights, size, scale_offsets):
+    """Rows of random bytes with finite scales, one of them subnormal."""
+    count = ROWS * (3 if weights < 128 else 1)
+    blocks = rng.integers(0, 256, (count, size), dtype=np.uint8)
+    for offset in scale_offsets:
+        scales = rng.normal(0, 1, (count, 1)).astype(np.float16)
+        scales[1] = 3e-6
+        blocks[:, offset : offset + 2] = scales.view(np.uint8)
+    return blocks
+
+
+def decode_low_bit(blocks, weights, scale_offset, codes_offset, levels):
+    bits = len(levels) // 2
+    values = []
+    for block in blocks:
+        scale = np.float32(block[scale_offset : scale_offset + 2].view(np.float16)[0])
+        for i in range(weights):
+            code = int(block[codes_offset + i * bits // 8]) >> (i * bits % 8) & (len(levels) - 1)
+            values.append(scale * np.float32(levels[code]))
+    return np.array(values, dtype=np.float32).reshape(ROWS, -1)
+
+
+def add_package_type(writer, name, rows):
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    writer.add_tensor(name, rows, raw_dtype=kind)
+    writer.add_tensor(f"{name}.decoded", gguf.dequantize(rows, kind))
+
+
+def add_decodings(writer, rng):
+    for name, scale_offsets in PACKAGE_TYPES.items():
+        weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name.upper()]]
+        blocks = random_blocks(rng, weights, size, scale_offsets)
+        add_package_type(writer, name, blocks.reshape(ROWS, -1))
+
+    floats = rng.normal(0, 1, (ROWS, 7)).astype(np.float32)
+    floats[0] = [0, -0.0, 6e-8, -3e-6, 65504, np.inf, -np.inf]
+    for name in ["f16", "bf16", "f32"]:
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        add_package_type(writer, name, gguf.quantize(floats, kind).view(np.uint8))
+
+    # One file cannot hold several meanings of type id 42, so these blocks go in as metadata.
+    for name, (weights, size, scale_offset, codes_offset, levels) in LOW_BIT_TYPES.items():
+        blocks = random_blocks(rng, weights, size, [scale_offset])
+        writer.add_array(name, blocks.tobytes())
+        decoded = decode_low_bit(blocks, weights, scale_offset, codes_offset, levels)
+        writer.add_tensor(f"{name}.decoded", decoded)
+
+
+def add_encodings(writer, rng):
+    values = rng.normal(0, 1, (24, 32)) * 10 ** rng.uniform(-7, 3, (24, 1))
+    values[0] = 0
+    values[1] = -0.0
+    values[2] = [127, *np.arange(-15, 16) + 0.5]  # q8_0 ties
+    values[3] = [-8, *np.arange(-15, 16) / 2]  # q4_0 ties
+    values[4] = [1, -1] * 16  # the extreme has both signs
+    values[5] = [-1, 1] * 16
+    values[6] = [127, *[np.nextafter(np.float32(0.5), np.float32(0))] * 31]
+    values = values.astype(np.float32)
+    writer.add_tensor("plain", values)
+    for name in ["q8_0", "q4_0"]:
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        writer.add_tensor(f"plain.{name}", gguf.quantize(values, kind), raw_dtype=kind)
+
+
+def add_values(writer):
+    for bits in [8, 16, 32, 64]:
+        getattr(writer, f"add_uint{bits}")(f"u{bits}", 2**bits - 1)
+        getattr(writer, f"add_int{bits}")(f"i{bits}", -(2 ** (bits - 1)))
+    writer.add_float32("f32.value", 1e-6)
+    writer.add_float64("f64.value", 0.1)
+    writer.add_bool("bool", True)
+    writer.add_array("strings", ["a", "", "né\n"])
+    writer.add_array("integers", [1, -2, 3, 4, 5])
+    writer.add_array("floats", [0.5, -2.0])
+    writer.add_array("bools", [True, False])
+
+
+def main():
+    rng = np.random.default_rng(1)
+    writer = gguf.GGUFWriter(DATA / "oracle.gguf", "none")
+    add_values(writer)
+    add_decodings(writer, rng)
+    add_encodings(writer, rng)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    tensors = {
+        "matrix": np.arange(6, dtype=np.float16).reshape(2, 3),
+        "vector": np.array([0.5, -1], dtype=np.float32),
+        "scalar": np.array(7, dtype=np.float32),
+    }
+    safetensors.numpy.save_file(tensors, DATA / "oracle.safetensors", metadata={"format": "pt"})
+
+
+if __name__ == "__main__":
+    main()
