@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cctype>
 #include <fstream>
 #include <utility>
 
@@ -225,8 +226,9 @@ HfFolder TinyModel::hugging_face() const {
           to_bytes(to_floats(*weight.type, weight.shape[0] * weight.shape[1], weight.data));
       weight.type = &tensor_type("f32");
     }
-    folder.tensors[weight.hf_name] = {std::string(weight.type->name), weight.shape,
-                                      std::move(weight.data)};
+    std::string dtype(weight.type->name);
+    for (char& letter : dtype) letter = static_cast<char>(std::toupper(letter));
+    folder.tensors[weight.hf_name] = {dtype, weight.shape, std::move(weight.data)};
   }
   return folder;
 }
