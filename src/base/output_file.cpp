@@ -45,7 +45,6 @@ void OutputFile::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write();
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes the file's state.
 bool OutputFile::lock(bool wait) {
   while (flock(descriptor_, wait ? LOCK_EX : LOCK_EX | LOCK_NB) != 0) {
     if (errno != EINTR) return errno != EWOULDBLOCK;

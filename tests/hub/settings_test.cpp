@@ -1,0 +1,74 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "hub/hub.h"
+#include "support/expect_error.h"
+#include "support/temp_dir.h"
+
+namespace thinbit {
+namespace {
+
+/// Starts with none of the variables set, and puts them back afterwards.
+class HubEnvironment : public testing::Test {
+ protected:
+  void SetUp() override {
+    for (const char* name :
+         {"HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN",
+          "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_ENDPOINT",
+          "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+      const char* value = std::getenv(name);
+      saved_[name] = value == nullptr ? std::nullopt : std::optional<std::string>(value);
+      unsetenv(name);
+    }
+  }
+
+  void TearDown() override {
+    for (const auto& [name, value] : saved_) {
+      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+    }
+  }
+
+  static HubSettings with(const char* name, const std::string& value) {
+    setenv(name, value.c_str(), 1);
+    return HubSettings::from_environment();
+  }
+
+  test::TempDir home;
+
+ private:
+  std::map<std::string, std::optional<std::string>> saved_;
+};
+
+TEST_F(HubEnvironment, TheMostSpecificVariableChoosesTheCache) {
+  EXPECT_ERROR(fetch_model("acme/tiny", HubSettings::from_environment()), "set HF_HOME or HOME");
+  EXPECT_EQ(with("HOME", home.path()).cache, home / ".cache/huggingface/hub");
+  EXPECT_EQ(with("XDG_CACHE_HOME", home / "xdg").cache, home / "xdg/huggingface/hub");
+  EXPECT_EQ(with("HF_HOME", "~/hf").cache, home / "hf/hub");
+  EXPECT_EQ(with("HF_HUB_CACHE", "").cache, home / "hf/hub");
+  EXPECT_EQ(with("HF_HUB_CACHE", home / "models").cache, home / "models");
+}
+
+TEST_F(HubEnvironment, TheTokenComesFromTheVariableOrElseTheFile) {
+  EXPECT_EQ(with("HF_HOME", home.path()).token, "");
+  home.write("token", "\xEF\xBB\xBFsaved\r\n");
+  EXPECT_EQ(HubSettings::from_environment().token, "saved");
+  EXPECT_EQ(with("HF_TOKEN_PATH", home.write("other", "moved")).token, "moved");
+  EXPECT_EQ(with("HF_TOKEN", " given\n").token, "given");
+  EXPECT_EQ(with("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").token, "");
+}
+
+TEST_F(HubEnvironment, ReadsEndpointAndOfflineMode) {
+  EXPECT_EQ(HubSettings::from_environment().endpoint, "https://huggingface.co");
+  EXPECT_EQ(with("HF_ENDPOINT", "https://mirror.example").endpoint, "https://mirror.example");
+  for (const char* value : {"1", "ON", "yes", "True"}) {
+    EXPECT_TRUE(with("HF_HUB_OFFLINE", value).offline) << value;
+  }
+  EXPECT_FALSE(with("HF_HUB_OFFLINE", "0").offline);
+}
+
+}  // namespace
+}  // namespace thinbit
