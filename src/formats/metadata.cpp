@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <type_traits>
 #include <variant>
 
 #include "formats/byte_reader.h"
@@ -108,28 +107,31 @@ template <class T>
        want_array ? " array" : "");
 }
 
+template <class T, class Stored>
+T convert(Stored value, const MetadataEntry& entry) {
+  if constexpr (std::same_as<T, Stored>) {
+    return value;
+  } else if constexpr (kIsInteger<T> && kIsInteger<Stored>) {
+    if (!std::in_range<T>(value)) {
+      fail("the metadata key '{}' holds {}, outside the range {} to {}", entry.key, value,
+           std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+    }
+    return static_cast<T>(value);
+  } else if constexpr (std::floating_point<T> &&
+                       (kIsInteger<Stored> || std::floating_point<Stored>)) {
+    if (std::isfinite(value) && std::isinf(static_cast<T>(value))) {
+      fail("the metadata key '{}' holds {}, outside the range of a float", entry.key, value);
+    }
+    return static_cast<T>(value);
+  } else {
+    fail_type<T>(entry, entry.is_array);
+  }
+}
+
 template <class T>
 T read_as(ByteReader& reader, const MetadataEntry& entry) {
-  const auto convert = [&]<class Stored>(Stored value) -> T {
-    if constexpr (std::same_as<T, Stored>) {
-      return value;
-    } else if constexpr (kIsInteger<T> && kIsInteger<Stored>) {
-      if (!std::in_range<T>(value)) {
-        fail("the metadata key '{}' holds {}, outside the range {} to {}", entry.key, value,
-             std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
-      }
-      return static_cast<T>(value);
-    } else if constexpr (std::floating_point<T> &&
-                         (kIsInteger<Stored> || std::floating_point<Stored>)) {
-      if (std::isfinite(value) && std::isinf(static_cast<T>(value))) {
-        fail("the metadata key '{}' holds {}, outside the range of a float", entry.key, value);
-      }
-      return static_cast<T>(value);
-    } else {
-      fail_type<T>(entry, entry.is_array);
-    }
-  };
-  return std::visit(convert, read_value(reader, entry.type));
+  return std::visit([&](auto value) { return convert<T>(value, entry); },
+                    read_value(reader, entry.type));
 }
 
 std::string show(const Value& value, std::size_t max_bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -24,9 +25,20 @@ static_assert(std::endian::native == std::endian::little, "blocks are read as th
 template <std::size_t kCount>
 using Bytes = std::array<std::uint8_t, kCount>;
 
+/// An fp16 number at any address.
+struct StoredHalf {
+  Bytes<2> bytes;
+
+  [[nodiscard]] Half get() const { return std::bit_cast<Half>(bytes); }
+  [[nodiscard]] Half negated() const { return {static_cast<std::uint16_t>(get().bits ^ 0x8000U)}; }
+};
+
 /// Sixteen bytes that operators treat one by one: a vector register of any baseline x86-64 or ARM.
 using Lanes = std::uint8_t __attribute__((vector_size(16)));
 inline constexpr std::size_t kLanes = sizeof(Lanes);
+
+/// The same register as two halves.
+using Words = std::uint64_t __attribute__((vector_size(16)));
 
 inline Lanes load(const std::uint8_t* bytes) {
   Lanes lanes;
@@ -40,7 +52,6 @@ inline void store(std::uint8_t* bytes, Lanes lanes) { std::memcpy(bytes, &lanes,
 template <int kWidth>
 Lanes field(const std::uint8_t* bytes, std::size_t shift) {
   // SSE2 cannot shift bytes. Shifting words does as well, since the mask drops what crosses over.
-  using Words = std::uint64_t __attribute__((vector_size(16)));
   constexpr std::uint8_t kMask = (1U << kWidth) - 1;
   return std::bit_cast<Lanes>(std::bit_cast<Words>(load(bytes)) >> shift) & kMask;
 }
@@ -67,23 +78,23 @@ void spread(const Bytes<kCount>& packed, std::uint8_t* codes) {
   }
 }
 
-constexpr Half negate(Half value) { return {static_cast<std::uint16_t>(value.bits ^ 0x8000U)}; }
-
 template <class Block>
 void read_blocks(std::span<const std::byte> row, Slice* slices) {
+  // Blocks are read in place: a copy on the stack stalls the loads that straddle its stores.
+  static_assert(alignof(Block) == 1, "a row may have any alignment");
+  const auto* blocks = reinterpret_cast<const Block*>(row.data());
   const std::size_t count = row.size() / sizeof(Block);
-  for (std::size_t i = 0; i < count; ++i) {
-    Block block;  // a copy, because the row may have any alignment
-    std::memcpy(&block, row.data() + i * sizeof(Block), sizeof(Block));
-    if constexpr (Block::kWeights > kSliceWeights) {
-      constexpr std::size_t kParts = Block::kWeights / kSliceWeights;
-      for (std::size_t part = 0; part < kParts; ++part) block.read(slices[i * kParts + part], part);
-    } else {
-      constexpr std::size_t kParts = kSliceWeights / Block::kWeights;
-      if (i % kParts == 0 && count - i < kParts) slices[i / kParts] = {};
-      block.read(slices[i / kParts], i % kParts);
+  constexpr std::size_t kSlices = std::max<std::size_t>(1, Block::kWeights / kSliceWeights);
+  constexpr std::size_t kBlocks = std::max<std::size_t>(1, kSliceWeights / Block::kWeights);
+
+  std::size_t i = 0;
+  for (; i + kBlocks <= count; i += kBlocks, slices += kSlices) {
+    for (std::size_t part = 0; part < kBlocks * kSlices; ++part) {
+      blocks[i + part % kBlocks].read(slices[part % kSlices], part);
     }
   }
+  if (i < count) *slices = {};
+  for (std::size_t part = 0; part < count % kBlocks; ++part) blocks[i + part].read(*slices, part);
 }
 
 template <class Block>

@@ -7,11 +7,11 @@ struct Block {
   static constexpr std::size_t kWeights = 128;
   static constexpr Layout kLayout = layouts::b1g128;
 
-  Half scale;
+  StoredHalf scale;
   Bytes<16> signs;  ///< lowest bit first; set is +scale and clear is -scale
 
   void read(Slice& slice, std::size_t /*group*/) const {
-    slice.scales[0] = scale;
+    slice.scales[0] = scale.get();
     spread<1>(signs, slice.codes.data());
   }
 };

@@ -9,11 +9,11 @@ struct ScaleFirstBlock {
   static constexpr std::size_t kWeights = kBlockLayout.group;
   static constexpr Layout kLayout = kBlockLayout;
 
-  Half scale;
+  StoredHalf scale;
   Bytes<kWeights / 4> codes;
 
   void read(Slice& slice, std::size_t group) const {
-    slice.scales[group] = scale;
+    slice.scales[group] = scale.get();
     spread<2>(codes, &slice.codes[group * kWeights]);
   }
 };
@@ -24,7 +24,7 @@ struct OxibonsaiBlock {
   static constexpr Layout kLayout = layouts::b2g128;
 
   Bytes<32> codes;
-  Half scale;
+  StoredHalf scale;
 
   void read(Slice& slice, std::size_t /*group*/) const {
     Bytes<32> ternary;
@@ -32,7 +32,7 @@ struct OxibonsaiBlock {
       const Lanes packed = load(&codes[i]);
       store(&ternary[i], packed & ~((packed & 0x55) << 1));
     }
-    slice.scales[0] = scale;
+    slice.scales[0] = scale.get();
     spread<2>(ternary, slice.codes.data());
   }
 };

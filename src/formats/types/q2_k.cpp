@@ -9,12 +9,12 @@ struct Block {
 
   Bytes<16> groups;  ///< the sub-scale in the low half, the sub-minimum in the high half
   std::array<Bytes<32>, 2> codes;  ///< a slice's weight i is field i / 32 of byte i % 32
-  Half scale;
-  Half minimum;  ///< subtracted
+  StoredHalf scale;
+  StoredHalf minimum;  ///< subtracted
 
   void read(Slice& slice, std::size_t half) const {
-    slice.scales[0] = scale;
-    slice.minima[0] = negate(minimum);
+    slice.scales[0] = scale.get();
+    slice.minima[0] = minimum.negated();
     for (std::size_t group = 0; group < 8; ++group) {
       slice.sub_scales[group] = static_cast<std::int8_t>(groups[half * 8 + group] & 15);
       slice.sub_minima[group] = groups[half * 8 + group] >> 4;

@@ -11,10 +11,10 @@ struct Block {
   std::array<Bytes<32>, 2> low_bits;  ///< a slice's weight i is field i / 32 of byte i % 32
   Bytes<8> sub_scale_low_bits;        ///< group g is half g / 8 of byte g % 8
   Bytes<4> sub_scale_top_bits;        ///< group g is field g / 4 of byte g % 4
-  Half scale;
+  StoredHalf scale;
 
   void read(Slice& slice, std::size_t half) const {
-    slice.scales[0] = scale;
+    slice.scales[0] = scale.get();
     for (std::size_t group = 0; group < 8; ++group) {
       const int low = sub_scale_low_bits[group] >> (half * 4) & 15;
       const int top = sub_scale_top_bits[group % 4] >> (half * 4 + group / 4 * 2) & 3;

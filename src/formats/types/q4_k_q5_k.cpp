@@ -31,14 +31,14 @@ struct FourBitBlock {
   static constexpr std::size_t kWeights = 256;
   static constexpr Layout kLayout = layouts::b4k32m;
 
-  Half scale;
-  Half minimum;  ///< subtracted
+  StoredHalf scale;
+  StoredHalf minimum;  ///< subtracted
   Groups groups;
   std::array<Bytes<64>, 2> nibbles;
 
   void read(Slice& slice, std::size_t half) const {
-    slice.scales[0] = scale;
-    slice.minima[0] = negate(minimum);
+    slice.scales[0] = scale.get();
+    slice.minima[0] = minimum.negated();
     groups.read(slice, half);
     for (std::size_t i = 0; i < kSliceWeights; i += kLanes) {
       store(&slice.codes[i], low_bits(nibbles[half], i));
@@ -50,15 +50,15 @@ struct FiveBitBlock {
   static constexpr std::size_t kWeights = 256;
   static constexpr Layout kLayout = layouts::b5k32m;
 
-  Half scale;
-  Half minimum;  ///< subtracted
+  StoredHalf scale;
+  StoredHalf minimum;  ///< subtracted
   Groups groups;
   Bytes<32> top_bits;  ///< the block's weight i is bit i / 32 of byte i % 32
   std::array<Bytes<64>, 2> nibbles;
 
   void read(Slice& slice, std::size_t half) const {
-    slice.scales[0] = scale;
-    slice.minima[0] = negate(minimum);
+    slice.scales[0] = scale.get();
+    slice.minima[0] = minimum.negated();
     groups.read(slice, half);
     for (std::size_t i = 0; i < kSliceWeights; i += kLanes) {
       const Lanes top = field<1>(&top_bits[i % 32], half * 4 + i / 32);

@@ -18,10 +18,12 @@ struct FiveBitCodes {
   Bytes<16> nibbles;  ///< as in FourBitCodes
 
   void read(std::uint8_t* codes) const {
+    const auto eight = [this](std::size_t i) {
+      return std::bit_cast<std::uint64_t>(kSpread<1>[top_bits[i]]);
+    };
     for (std::size_t half = 0; half < 2; ++half) {
-      const auto top = std::bit_cast<Lanes>(
-          std::array{kSpread<1>[top_bits[2 * half]], kSpread<1>[top_bits[2 * half + 1]]});
-      store(codes + half * kLanes, field<4>(nibbles.data(), 4 * half) | top << 4);
+      const auto top = std::bit_cast<Lanes>(Words{eight(2 * half), eight(2 * half + 1)} << 4);
+      store(codes + half * kLanes, field<4>(nibbles.data(), 4 * half) | top);
     }
   }
 };
@@ -31,11 +33,11 @@ struct CentredBlock {
   static constexpr std::size_t kWeights = 32;
   static constexpr Layout kLayout = kBlockLayout;
 
-  Half scale;
+  StoredHalf scale;
   Codes codes;
 
   void read(Slice& slice, std::size_t group) const {
-    slice.scales[group] = scale;
+    slice.scales[group] = scale.get();
     codes.read(&slice.codes[group * kWeights]);
   }
 };
@@ -45,13 +47,13 @@ struct MinimumBlock {
   static constexpr std::size_t kWeights = 32;
   static constexpr Layout kLayout = kBlockLayout;
 
-  Half scale;
-  Half minimum;
+  StoredHalf scale;
+  StoredHalf minimum;
   Codes codes;
 
   void read(Slice& slice, std::size_t group) const {
-    slice.scales[group] = scale;
-    slice.minima[group] = minimum;
+    slice.scales[group] = scale.get();
+    slice.minima[group] = minimum.get();
     codes.read(&slice.codes[group * kWeights]);
   }
 };

@@ -7,11 +7,11 @@ struct Block {
   static constexpr std::size_t kWeights = 32;
   static constexpr Layout kLayout = layouts::b8g32;
 
-  Half scale;
+  StoredHalf scale;
   Bytes<32> values;  ///< signed, so flipping the top bit adds the layout's 128
 
   void read(Slice& slice, std::size_t group) const {
-    slice.scales[group] = scale;
+    slice.scales[group] = scale.get();
     for (std::size_t i = 0; i < kWeights; i += kLanes) {
       store(&slice.codes[group * kWeights + i], load(&values[i]) ^ 0x80);
     }
