@@ -27,7 +27,14 @@ inline std::ostream& operator<<(std::ostream& out, BackendKind kind) {
   return out << (kind == BackendKind::kCpu ? "Cpu" : "CpuScalar");
 }
 
-/// A back end whose memory starts as NaN. CUDA takes the first usable card.
+inline int usable_card() {
+  for (const cuda::Card& card : cuda::probe().cards) {
+    if (card.problem.empty()) return card.index;
+  }
+  return 0;
+}
+
+/// A back end whose memory starts as NaN.
 inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& model,
                                              const Capacity& capacity) {
   if (kind != BackendKind::kCuda) {
@@ -35,14 +42,9 @@ inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& mode
     return cpu::make_backend(
         model, capacity, {.threads = 2, .scalar = kind == BackendKind::kCpuScalar, .poison = true});
   }
-  cuda::Options options{.portable = cuda::portable_kernels_requested(), .poison = true};
-  for (const cuda::Card& card : cuda::probe().cards) {
-    if (card.problem.empty()) {
-      options.card = card.index;
-      break;
-    }
-  }
-  return cuda::make_backend(model, capacity, options);
+  return cuda::make_backend(
+      model, capacity,
+      {.card = usable_card(), .portable = cuda::portable_kernels_requested(), .poison = true});
 }
 
 /// Skips, saying why, when its back end cannot run here.

@@ -1,0 +1,205 @@
+#include "backend/harness.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "formats/random_weights.h"
+
+namespace thinbit::test {
+namespace {
+
+constexpr std::size_t kGuardValues = 36;
+constexpr std::size_t kGuardRows = 8;
+constexpr std::uint32_t kGuardBits = 0x7fc0beef;
+
+std::size_t guarded_rows(const Backend& backend, Region region, std::size_t rows) {
+  return std::min(backend.max_rows(), region.first + rows + kGuardRows);
+}
+
+Floats guards(std::size_t count) {
+  Floats values(count, std::bit_cast<float>(kGuardBits));
+  return values;
+}
+
+bool agrees(float got, const Estimate& want) {
+  if (!std::isfinite(want.value)) return !std::isfinite(got);
+  return std::abs(got - want.value) <= want.tolerance;
+}
+
+}  // namespace
+
+std::uint64_t Random::next() {
+  state_ = (state_ * 6364136223846793005ULL) + 1442695040888963407ULL;
+  return state_ ^ (state_ >> 32);
+}
+
+Floats Random::normal(std::size_t count, float deviation, float mean) {
+  Floats values(count);
+  for (float& value : values) {
+    // Three uniform numbers between -1 and 1 add up to a variance of 1.
+    float sum = 0;
+    for (int term = 0; term < 3; ++term) sum += (static_cast<float>(next() >> 40) * 0x1p-23F) - 1;
+    value = mean + (deviation * sum);
+  }
+  return values;
+}
+
+Floats Random::exact_in_int8(std::size_t count) {
+  Floats values(count);
+  for (std::size_t first = 0; first < count; first += 32) {
+    const std::span block =
+        std::span(values).subspan(first, std::min<std::size_t>(32, count - first));
+    const float step = static_cast<float>(3 + below(12)) / 512;
+    for (float& value : block) value = step * (static_cast<float>(below(255)) - 127);
+    block[below(block.size())] = step * (below(2) == 0 ? 127.0F : -127.0F);
+  }
+  return values;
+}
+
+ModelBuilder::ModelBuilder(std::size_t vocabulary) {
+  model.vocabulary = vocabulary;
+  model.logits = buffer(vocabulary);
+}
+
+BufferId ModelBuilder::buffer(std::size_t width) {
+  model.buffer_widths.push_back(width + kGuardValues);
+  return model.buffer_widths.size() - 1;
+}
+
+Matrix ModelBuilder::matrix(const TensorType& type, std::size_t rows, std::size_t columns) {
+  return matrix(type, rows, random_matrix_bytes(type, rows, columns, random.next()));
+}
+
+Matrix ModelBuilder::matrix(const TensorType& type, std::size_t rows,
+                            std::vector<std::byte> bytes) {
+  const std::size_t columns = bytes.size() / rows / type.block_bytes * type.block_weights;
+  return {&type, rows, columns, weights_.emplace_back(std::move(bytes))};
+}
+
+RmsNorm ModelBuilder::norm(std::size_t width) {
+  // An epsilon large enough that leaving it out shows.
+  return {.gain = random.normal(width, 0.3F, 1), .epsilon = 0.25F};
+}
+
+std::size_t output_width(const Projection& step) {
+  std::size_t rows = 0;
+  for (const Matrix& matrix : step.matrices) rows += matrix.rows;
+  return step.epilogue == Epilogue::kSwiGlu ? rows / 2 : rows;
+}
+
+std::size_t input_width(const Attention& step) {
+  return (step.heads + (2 * step.kv_heads)) * step.head_size;
+}
+
+std::string describe(const Projection& step) {
+  constexpr std::array kEpilogues{"store", "add", "swiglu"};
+  std::string text = kEpilogues.at(static_cast<std::size_t>(step.epilogue));
+  for (const Matrix& matrix : step.matrices) {
+    text += fmt::format(" {} {}x{}", matrix.type->name, matrix.rows, matrix.columns);
+  }
+  return text + (step.norm ? ", norm" : "") + (step.bias.empty() ? "" : ", bias");
+}
+
+std::string describe(const Attention& step) {
+  return fmt::format("{} heads of {} on {} KV heads, {} pairs of {}{}{}", step.heads,
+                     step.head_size, step.kv_heads, step.rope.frequencies.size(),
+                     step.rope.pairing == Rope::Pairing::kHalves ? "halves" : "neighbours",
+                     step.query_norm ? ", query norm" : "", step.key_norm ? ", key norm" : "");
+}
+
+Rope make_rope(std::size_t rotated_dimensions, Rope::Pairing pairing) {
+  Rope rope{.pairing = pairing};
+  for (std::size_t i = 0; i < rotated_dimensions; i += 2) {
+    rope.frequencies.push_back(
+        std::pow(1e4, -static_cast<double>(i) / static_cast<double>(rotated_dimensions)));
+  }
+  return rope;
+}
+
+std::vector<Row> consecutive_rows(std::size_t count, std::size_t sequence, std::size_t first) {
+  std::vector<Row> rows(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    rows[i] = {static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(first + i)};
+  }
+  return rows;
+}
+
+void map_pages_in_order(Backend& backend, const Capacity& capacity) {
+  std::vector<std::int32_t> pages(capacity.pages / capacity.sequences);
+  for (std::size_t sequence = 0; sequence < capacity.sequences; ++sequence) {
+    std::iota(pages.begin(), pages.end(), static_cast<std::int32_t>(sequence * pages.size()));
+    backend.set_pages(sequence, 0, pages);
+  }
+}
+
+std::vector<TokenId> run(Backend& backend, const Batch& batch) {
+  backend.submit(batch);
+  const std::span<const TokenId> tokens = backend.collect();
+  return {tokens.begin(), tokens.end()};
+}
+
+Floats read_row(Backend& backend, BufferId buffer, std::size_t row, std::size_t width) {
+  Floats values(width);
+  backend.read(buffer, row, values);
+  return values;
+}
+
+void write_guarded(Backend& backend, Region region, std::span<const Floats> rows) {
+  for (std::size_t row = 0; row < guarded_rows(backend, region, rows.size()); ++row) {
+    Floats values = guards(rows.front().size() + kGuardValues);
+    if (row >= region.first && row < region.first + rows.size()) {
+      std::ranges::copy(rows[row - region.first], values.begin());
+    }
+    backend.write(region.buffer, row, values);
+  }
+}
+
+void poison(Backend& backend, Region region, std::size_t rows, std::size_t width) {
+  write_guarded(backend, region, std::vector(rows, guards(width)));
+}
+
+testing::AssertionResult holds_guarded(Backend& backend, Region region,
+                                       std::span<const Estimates> rows) {
+  for (std::size_t row = 0; row < guarded_rows(backend, region, rows.size()); ++row) {
+    const Floats got = read_row(backend, region.buffer, row, rows.front().size() + kGuardValues);
+    std::size_t written = 0;
+    if (row >= region.first && row < region.first + rows.size()) {
+      written = rows.front().size();
+      const auto result = matches(std::span(got).first(written), rows[row - region.first]);
+      if (!result) return testing::AssertionFailure() << "row " << row << ": " << result.message();
+    }
+    for (std::size_t i = written; i < got.size(); ++i) {
+      if (std::bit_cast<std::uint32_t>(got[i]) != kGuardBits) {
+        return testing::AssertionFailure()
+               << fmt::format("row {}: the guard at [{}] became {}", row, i, got[i]);
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult matches(std::span<const float> got, const Estimates& want) {
+  constexpr std::size_t kShown = 4;
+  std::size_t wrong = 0;
+  std::size_t last = 0;
+  std::string examples;
+  for (std::size_t i = 0; i < want.size(); ++i) {
+    const bool unwritten = std::bit_cast<std::uint32_t>(got[i]) == kGuardBits;
+    if (agrees(got[i], want[i])) continue;
+    last = i;
+    if (++wrong > kShown) continue;
+    examples += fmt::format(" [{}] got {}{}, want {:.7g} +- {:.2g};", i, got[i],
+                            unwritten ? " (a guard)" : "", want[i].value, want[i].tolerance);
+  }
+  if (wrong == 0) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << fmt::format("{} of {} are wrong:{} the last is [{}]", wrong,
+                                                    want.size(), examples, last);
+}
+
+}  // namespace thinbit::test

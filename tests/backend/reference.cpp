@@ -1,0 +1,271 @@
+#include "backend/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+
+namespace thinbit::test {
+namespace {
+
+using Doubles = std::vector<double>;
+
+/// Independent roundings add in squares. A sum of them never strays this many deviations.
+constexpr double kDeviations = 8;
+/// Of a long float32 sum, relative to the sum of its terms' magnitudes.
+constexpr double kFloatError = 4e-6;
+/// One step of fp16 or tf32, relative to the value.
+constexpr double kShortStep = 0x1p-10;
+
+double square(double x) { return x * x; }
+
+Doubles normed(std::span<const float> input, const std::optional<RmsNorm>& norm) {
+  Doubles x(input.begin(), input.end());
+  if (!norm) return x;
+  double squares = 0;
+  for (const double value : x) squares += square(value);
+  const double rms = std::sqrt((squares / static_cast<double>(x.size())) + norm->epsilon);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] *= norm->gain[i] / rms;
+  return x;
+}
+
+/// What each value loses as an int8 in a block of 32.
+Doubles int8_errors(const Doubles& x) {
+  Doubles errors(x.size());
+  for (std::size_t first = 0; first < x.size(); first += 32) {
+    const std::size_t end = std::min(x.size(), first + 32);
+    double step = std::numeric_limits<double>::min();
+    for (std::size_t i = first; i < end; ++i) step = std::max(step, std::abs(x[i]) / 127);
+    for (std::size_t i = first; i < end; ++i) errors[i] = x[i] - (std::round(x[i] / step) * step);
+  }
+  return errors;
+}
+
+Estimate dot(const Floats& weights, bool quantized, const Doubles& x, const Doubles& x_errors) {
+  double sum = 0;
+  double variance = 0;
+  double largest_weight = 0;  // zeros and minima cancel, so even a zero weight rounds like this one
+  double magnitude = 0;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    sum += weights[i] * x[i];
+    variance += square(weights[i] * (quantized ? x_errors[i] : x[i] * kShortStep));
+    largest_weight = std::max<double>(largest_weight, std::abs(weights[i]));
+    magnitude += std::abs(x[i]);
+  }
+  // Truncation to tf32 shrinks every term alike.
+  const double drift = quantized ? 0 : 2 * kShortStep * std::abs(sum);
+  return {sum,
+          (kDeviations * std::sqrt(variance)) + drift + (kFloatError * largest_weight * magnitude)};
+}
+
+Estimate plus(Estimate y, double term) {
+  return {y.value + term, y.tolerance + (kFloatError * std::abs(term))};
+}
+
+Estimate swiglu(Estimate gate, Estimate up) {
+  constexpr double kSteepestSilu = 1.1;
+  const double silu = gate.value / (1 + std::exp(-gate.value));
+  const double silu_error = (kSteepestSilu * gate.tolerance) + (kFloatError * std::abs(gate.value));
+  return {silu * up.value,
+          (silu_error * (std::abs(up.value) + up.tolerance)) + (std::abs(silu) * up.tolerance)};
+}
+
+void apply_epilogue(const Projection& step, const Floats& previous, Estimates& y) {
+  for (std::size_t i = 0; i < step.bias.size(); ++i) y[i] = plus(y[i], step.bias[i]);
+  if (step.epilogue == Epilogue::kAdd) {
+    for (std::size_t i = 0; i < y.size(); ++i) y[i] = plus(y[i], previous[i]);
+  } else if (step.epilogue == Epilogue::kSwiGlu) {
+    const std::size_t rows = y.size() / 2;
+    for (std::size_t i = 0; i < rows; ++i) y[i] = swiglu(y[i], y[rows + i]);
+    y.resize(rows);
+  }
+}
+
+Doubles rotated(Doubles x, const Rope& rope, std::size_t position) {
+  const std::size_t pairs = rope.frequencies.size();
+  const bool adjacent = rope.pairing == Rope::Pairing::kAdjacent;
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    const std::size_t i = adjacent ? 2 * pair : pair;
+    const std::size_t j = adjacent ? i + 1 : i + pairs;
+    const double angle = static_cast<double>(position) * rope.frequencies[pair];
+    const double a = x[i] * rope.magnitude;
+    const double b = x[j] * rope.magnitude;
+    x[i] = (a * std::cos(angle)) - (b * std::sin(angle));
+    x[j] = (a * std::sin(angle)) + (b * std::cos(angle));
+  }
+  return x;
+}
+
+double as_cached(double value) { return to_float(to_half(static_cast<float>(value))); }
+
+/// The lowest logit that passes the filters, with their thresholds eased by the share `slack`.
+double lowest_kept(const Sampling& sampling, const Floats& descending, double slack) {
+  const auto weight = [&](std::size_t i) {
+    return std::exp(double{descending[i]} - descending[0]);
+  };
+  std::size_t kept = descending.size();
+  if (sampling.top_k > 0) {
+    kept = std::min(kept, static_cast<std::size_t>(sampling.top_k));
+    while (kept < descending.size() && descending[kept] == descending[kept - 1]) ++kept;
+  }
+  if (sampling.top_p < 1) {
+    double total = 0;
+    for (std::size_t i = 0; i < kept; ++i) total += weight(i);
+    std::size_t fewest = 1;
+    for (double sum = 1; fewest < kept && sum < (sampling.top_p + slack) * total; ++fewest) {
+      sum += weight(fewest);
+    }
+    kept = fewest;
+  }
+  while (kept > 1 && weight(kept - 1) < sampling.min_p * (1 - slack)) --kept;
+  return descending[kept - 1];
+}
+
+}  // namespace
+
+Estimates reference_embedding(const Embedding& step, TokenId token) {
+  Floats weights(step.table.columns);
+  dequantize(*step.table.type, step.table.row(static_cast<std::size_t>(token)), weights);
+  Estimates row;
+  // Only the order of two multiplications and one addition can differ.
+  for (const float weight : weights) row.push_back({weight, 1e-6 * (std::abs(weight) + 0.1)});
+  return row;
+}
+
+std::vector<Estimates> reference_projection(const Projection& step, std::span<const Floats> inputs,
+                                            std::span<const Floats> outputs) {
+  std::vector<Doubles> x;
+  std::vector<Doubles> x_errors;
+  for (const Floats& input : inputs) {
+    x.push_back(normed(input, step.norm));
+    x_errors.push_back(int8_errors(x.back()));
+  }
+  std::vector<Estimates> y(inputs.size());
+  for (const Matrix& matrix : step.matrices) {
+    Floats weights(matrix.columns);
+    for (std::size_t row = 0; row < matrix.rows; ++row) {
+      dequantize(*matrix.type, matrix.row(row), weights);
+      for (std::size_t token = 0; token < y.size(); ++token) {
+        y[token].push_back(
+            dot(weights, matrix.type->layout.is_integer(), x[token], x_errors[token]));
+      }
+    }
+  }
+  for (std::size_t token = 0; token < y.size(); ++token) {
+    apply_epilogue(step, outputs[token], y[token]);
+  }
+  return y;
+}
+
+void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t position,
+                               const Floats& input) {
+  Entry entry;
+  const std::size_t size = step_.head_size;
+  for (std::size_t head = step_.heads; head < step_.heads + step_.kv_heads; ++head) {
+    const std::span key = std::span(input).subspan(head * size, size);
+    const std::span value = std::span(input).subspan((head + step_.kv_heads) * size, size);
+    for (const double x : rotated(normed(key, step_.key_norm), step_.rope, position)) {
+      entry.keys.push_back(as_cached(x));
+    }
+    for (const double x : value) entry.values.push_back(as_cached(x));
+  }
+  pages_[pages[position / kPageTokens]][position % kPageTokens] = std::move(entry);
+}
+
+Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::size_t position,
+                                     const Floats& input) const {
+  std::vector<const Entry*> entries;
+  for (std::size_t t = 0; t <= position; ++t) {
+    entries.push_back(&pages_.at(pages[t / kPageTokens])[t % kPageTokens]);
+  }
+  const std::size_t size = step_.head_size;
+  const double scale = 1 / std::sqrt(static_cast<double>(size));
+  Estimates output(step_.heads * size);
+  for (std::size_t head = 0; head < step_.heads; ++head) {
+    const Doubles query =
+        rotated(normed(std::span(input).subspan(head * size, size), step_.query_norm), step_.rope,
+                position);
+    const std::size_t kv = head / (step_.heads / step_.kv_heads) * size;
+
+    // Queries and softmax weights may be rounded to fp16, and a key may round the other way.
+    Estimates scores;
+    for (const Entry* entry : entries) {
+      double score = 0;
+      double squares = 0;
+      for (std::size_t i = 0; i < size; ++i) {
+        score += query[i] * entry->keys.at(kv + i) * scale;
+        squares += square(query[i] * entry->keys[kv + i] * scale);
+      }
+      scores.push_back({score, kShortStep * (1 + (2 * std::sqrt(squares)))});
+    }
+    const double best = std::ranges::max(scores, {}, &Estimate::value).value;
+    double total = 0;
+    for (const Estimate& score : scores) total += std::exp(score.value - best);
+
+    const std::span mixed = std::span(output).subspan(head * size, size);
+    double total_error = 0;
+    for (std::size_t t = 0; t < entries.size(); ++t) {
+      constexpr double kSmallestHalf = 0x1p-24;
+      const double weight = std::exp(scores[t].value - best) / total;
+      const double error = (weight * scores[t].tolerance) + (kSmallestHalf / total);
+      total_error += error;
+      for (std::size_t i = 0; i < size; ++i) {
+        mixed[i].value += weight * entries[t]->values[kv + i];
+        mixed[i].tolerance += error * std::abs(entries[t]->values[kv + i]);
+      }
+    }
+    for (Estimate& value : mixed) value.tolerance += total_error * std::abs(value.value);
+  }
+  return output;
+}
+
+Estimates reference_penalties(const Sampling& sampling, std::span<const TokenId> history,
+                              const Floats& logits) {
+  std::map<TokenId, int> counts;
+  const auto window = std::min(history.size(), static_cast<std::size_t>(sampling.penalty_window));
+  for (const TokenId token : history.last(window)) ++counts[token];
+
+  Estimates penalised;
+  for (const float logit : logits) penalised.push_back({logit, 0});
+  for (const auto& [token, count] : counts) {
+    Estimate& logit = penalised[static_cast<std::size_t>(token)];
+    logit.value *= logit.value > 0 ? 1.0 / sampling.repeat_penalty : sampling.repeat_penalty;
+    logit.tolerance = kFloatError * std::abs(logit.value);
+    logit =
+        plus(plus(logit, -sampling.presence_penalty), -count * double{sampling.frequency_penalty});
+  }
+  return penalised;
+}
+
+std::vector<TokenId> reference_sample(const Sampling& sampling, std::int32_t position,
+                                      const Floats& logits) {
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+    return {kNonFiniteLogits};
+  }
+  if (sampling.temperature == 0) {
+    return {static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin())};
+  }
+  constexpr double kSlack = 1e-4;
+  Floats descending = logits;
+  std::ranges::sort(descending, std::greater{});
+  const double surely_kept = lowest_kept(sampling, descending, -kSlack);
+  const double maybe_kept = lowest_kept(sampling, descending, kSlack);
+
+  std::vector<std::pair<TokenId, double>> scores;
+  double to_beat = -std::numeric_limits<double>::infinity();
+  for (TokenId token = 0; const double logit : logits) {
+    if (logit >= maybe_kept) {
+      const double noise = -std::log(-std::log(double{sampling.uniform(position, token)}));
+      scores.emplace_back(token, ((logit - descending[0]) / sampling.temperature) + noise);
+      if (logit >= surely_kept) to_beat = std::max(to_beat, scores.back().second);
+    }
+    ++token;
+  }
+  std::vector<TokenId> winners;
+  for (const auto& [token, score] : scores) {
+    if (score >= to_beat - kSlack) winners.push_back(token);
+  }
+  return winners;
+}
+
+}  // namespace thinbit::test

@@ -1,0 +1,59 @@
+#pragma once
+
+// Each operation in plain float64, with the error that a correct back end may have on those inputs.
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "model/batch.h"
+#include "model/model.h"
+#include "model/sampling.h"
+
+namespace thinbit::test {
+
+using Floats = std::vector<float>;
+
+/// A right answer. If `value` is not finite, any non-finite answer is right.
+struct Estimate {
+  double value = 0;
+  double tolerance = 0;
+};
+using Estimates = std::vector<Estimate>;
+
+Estimates reference_embedding(const Embedding& step, TokenId token);
+
+/// For each token, given its input and what its output held before.
+std::vector<Estimates> reference_projection(const Projection& step, std::span<const Floats> inputs,
+                                            std::span<const Floats> outputs);
+
+class ReferenceAttention {
+ public:
+  explicit ReferenceAttention(Attention step) : step_(std::move(step)) {}
+
+  void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input);
+  [[nodiscard]] Estimates attend(std::span<const std::int32_t> pages, std::size_t position,
+                                 const Floats& input) const;
+
+ private:
+  /// All the KV heads of one position.
+  struct Entry {
+    std::vector<double> keys;
+    std::vector<double> values;
+  };
+
+  Attention step_;
+  std::map<std::int32_t, std::array<Entry, kPageTokens>> pages_;
+};
+
+Estimates reference_penalties(const Sampling& sampling, std::span<const TokenId> history,
+                              const Floats& logits);
+
+/// The tokens that may follow `position`: one, unless rounding decides. `logits` are penalised.
+std::vector<TokenId> reference_sample(const Sampling& sampling, std::int32_t position,
+                                      const Floats& logits);
+
+}  // namespace thinbit::test

@@ -1,0 +1,240 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "backend/harness.h"
+#include "support/backends.h"
+
+namespace thinbit::test {
+namespace {
+
+using Tokens = std::vector<TokenId>;
+using TokenSet = std::set<TokenId>;
+
+constexpr std::size_t kSequences = 8;
+constexpr Capacity kCapacity{.sequences = kSequences, .context = 256, .pages = 4 * kSequences};
+
+std::string describe(const Sampling& s) {
+  return fmt::format(
+      "temperature {}, top-k {}, top-p {}, min-p {}, penalties {} {} {} over {}, seed {}",
+      s.temperature, s.top_k, s.top_p, s.min_p, s.repeat_penalty, s.presence_penalty,
+      s.frequency_penalty, s.penalty_window, s.seed);
+}
+
+/// Samples from logits that the test writes, in a model without steps.
+class Sampler : public BackendTest {
+ protected:
+  void start(std::size_t vocabulary) {
+    backend_ = make_backend(ModelBuilder(vocabulary).model, kCapacity);
+    map_pages_in_order(*backend_, kCapacity);
+    for (std::size_t sequence = 0; sequence < kSequences; ++sequence) {
+      Tokens& history = histories_.at(sequence);
+      history.resize(kCapacity.context);
+      // Few distinct tokens, from both ends of the vocabulary, so that many repeat.
+      for (TokenId& token : history) {
+        token = static_cast<TokenId>(((vocabulary * 20) + random_.below(40) - 20) % vocabulary);
+      }
+      backend_->set_tokens(sequence, 0, history);
+    }
+  }
+
+  /// Draws once for each of the settings, in one batch, and compares with the reference.
+  Tokens check(const std::vector<Sampling>& settings, std::int32_t position, const Floats& logits) {
+    std::vector<Row> rows;
+    for (const Sampling& sampling : settings) {
+      const std::size_t sequence = kSequences - 1 - rows.size();
+      backend_->set_sampling(sequence, sampling);
+      rows.push_back({static_cast<std::int32_t>(sequence), position});
+    }
+    write_guarded(*backend_, {}, std::vector(rows.size(), logits));
+    const Tokens tokens = run(*backend_, {.rows = rows, .outputs = rows.size(), .sample = true});
+
+    std::vector<Estimates> penalised;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const auto length = static_cast<std::size_t>(position) + 1;
+      Tokens& history = histories_.at(static_cast<std::size_t>(rows[i].sequence));
+      penalised.push_back(reference_penalties(settings[i], {history.data(), length}, logits));
+      const Tokens want =
+          reference_sample(settings[i], position, read_row(*backend_, 0, i, logits.size()));
+      EXPECT_TRUE(std::ranges::count(want, tokens.at(i)) == 1)
+          << "got " << tokens[i] << ", want " << want.front() << " in row " << i << " of "
+          << rows.size() << "; vocabulary " << logits.size() << ", position " << position << ", "
+          << describe(settings[i]);
+      if (length < history.size()) history[length] = std::max(tokens[i], 0);
+    }
+    EXPECT_TRUE(holds_guarded(*backend_, {}, penalised)) << "logits after sampling at " << position;
+    return tokens;
+  }
+
+  /// Draws 8 times at each position below `positions`, with as many seeds.
+  Tokens draw(Sampling sampling, std::int32_t positions, const Floats& logits) {
+    std::vector<Sampling> settings;
+    for (; settings.size() < kSequences; ++sampling.seed) settings.push_back(sampling);
+    Tokens all;
+    for (std::int32_t position = 0; position < positions && !HasFailure(); ++position) {
+      const Tokens tokens = check(settings, position, logits);
+      all.insert(all.end(), tokens.begin(), tokens.end());
+    }
+    return all;
+  }
+
+  /// The tokens that pass the filters, found by drawing so hot that all are as likely.
+  TokenSet kept(Sampling sampling, const Floats& logits) {
+    sampling.temperature = 1000;
+    const Tokens tokens = draw(sampling, 8, logits);
+    return {tokens.begin(), tokens.end()};
+  }
+
+  void check_every_setting(std::size_t vocabulary, std::int32_t positions) {
+    start(vocabulary);
+    const Sampling all{1.5F, 300, 0.9F, 0.001F, 1.3F, 0.4F, 0.2F, 50, ~std::uint64_t{0}};
+    for (std::int32_t position = 100; position < 100 + positions && !HasFailure(); ++position) {
+      const Floats logits = random_.normal(vocabulary, 3, position % 2 == 0 ? 0.0F : -20.0F);
+      check({{},
+             {.temperature = 0.8F, .seed = 1},
+             {.temperature = 5, .top_k = 40, .seed = 2},
+             {.temperature = 5, .top_p = 0.6F, .seed = 3},
+             {.temperature = 5, .min_p = 0.05F, .seed = 4},
+             {.temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F, .seed = 5},
+             {.temperature = 50, .top_k = 20000, .top_p = 0.99F, .seed = 6},
+             all},
+            position, logits);
+      check({{.temperature = 1e-6F},
+             {.temperature = 9, .top_k = std::numeric_limits<std::int32_t>::max()},
+             {.temperature = 9, .top_k = 1}},
+            position, logits);
+    }
+  }
+
+  Random random_;
+  std::unique_ptr<Backend> backend_;
+  std::array<Tokens, kSequences> histories_;
+};
+
+THINBIT_TEST_ON_EVERY_BACKEND(Sampler);
+
+/// Logits that give these probabilities to the first tokens, and next to none to the rest.
+Floats logits_for(std::initializer_list<float> probabilities, std::size_t vocabulary) {
+  Floats logits(vocabulary, -60);
+  std::ranges::transform(probabilities, logits.begin(), [](float p) { return 2 + std::log(p); });
+  return logits;
+}
+
+TEST_P(Sampler, GreedyTakesTheLowestIdAmongEquals) {
+  start(5000);
+  Floats logits(5000, -3);
+  EXPECT_EQ(check({{}}, 0, logits), Tokens{0});
+  logits[4999] = logits[1301] = logits[1300] = logits[2324] = -1;
+  EXPECT_EQ(check({{}}, 1, logits), Tokens{1300});
+  logits[77] = -0.0F;
+  logits[4000] = 0.0F;
+  EXPECT_EQ(check({{}}, 2, logits), Tokens{77});
+}
+
+TEST_P(Sampler, EachFilterKeepsExactlyItsTokens) {
+  start(33);
+  const Floats logits = logits_for({0.06F, 0.4F, 0.04F, 0.3F, 0.2F}, 33);
+  EXPECT_EQ(kept({.top_k = 2}, logits), (TokenSet{1, 3}));
+  EXPECT_EQ(kept({.top_p = 0.75F}, logits), (TokenSet{1, 3, 4}));
+  EXPECT_EQ(kept({.top_p = 0}, logits), (TokenSet{1}));
+  EXPECT_EQ(kept({.min_p = 0.12F}, logits), (TokenSet{0, 1, 3, 4}));
+  EXPECT_EQ(kept({.min_p = 1}, logits), (TokenSet{1}));
+  // Top-p takes its share of the 0.9 that top-k left, and comes before min-p.
+  EXPECT_EQ(kept({.top_k = 3, .top_p = 0.75F}, logits), (TokenSet{1, 3}));
+  EXPECT_EQ(kept({.top_p = 0.75F, .min_p = 0.3F}, logits), (TokenSet{1, 3, 4}));
+}
+
+TEST_P(Sampler, FiltersKeepTiesAtTheirCut) {
+  start(33);
+  const Floats logits = logits_for({0.15F, 0.5F, 0.15F, 0.05F, 0.15F}, 33);
+  EXPECT_EQ(kept({.top_k = 2}, logits), (TokenSet{0, 1, 2, 4}));
+  EXPECT_EQ(kept({.top_p = 0.55F}, logits), (TokenSet{0, 1, 2, 4}));
+  // The ties count towards what top-k left: 0.5 is under 0.6 of 0.95, but not of 0.65.
+  EXPECT_EQ(kept({.top_k = 2, .top_p = 0.6F}, logits), (TokenSet{0, 1, 2, 4}));
+}
+
+TEST_P(Sampler, ThousandsOfTiesAllStayInTheDraw) {
+  start(5000);
+  const Tokens tokens = draw({.temperature = 1, .top_k = 3, .top_p = 0.1F}, 2, Floats(5000, 1));
+  EXPECT_GT(std::ranges::max(tokens), 2500);
+}
+
+TEST_P(Sampler, PenaltiesCountTheLatestTokens) {
+  start(100);
+  for (const std::int32_t position : {0, 3, 63, 64, 200, 255}) {
+    check({{.repeat_penalty = 1.5F},
+           {.presence_penalty = 2},
+           {.frequency_penalty = 0.7F},
+           {.repeat_penalty = 0.5F, .presence_penalty = -1, .frequency_penalty = -0.1F},
+           {.repeat_penalty = 2, .penalty_window = 0},
+           {.repeat_penalty = 2, .penalty_window = 1},
+           {.frequency_penalty = 1, .penalty_window = std::numeric_limits<std::int32_t>::max()},
+           {.temperature = 1, .top_k = 5, .repeat_penalty = 3, .frequency_penalty = 1}},
+          position, random_.normal(100, 2));
+  }
+}
+
+TEST_P(Sampler, ADrawDependsOnSeedAndPositionButNotOnItsRow) {
+  start(1000);
+  const Floats flat(1000, 0);
+  const Sampling first{.temperature = 1, .seed = 7};
+  const Sampling second{.temperature = 1, .seed = 7 + (std::uint64_t{1} << 40)};
+  const Tokens tokens = check({first, second, first}, 5, flat);
+  EXPECT_EQ(tokens[0], tokens[2]);
+  EXPECT_NE(tokens[0], tokens[1]);
+  EXPECT_EQ(check({second}, 5, flat), Tokens{tokens[1]});
+  EXPECT_NE(check({first}, 6, flat), Tokens{tokens[0]});
+}
+
+TEST_P(Sampler, LargeSampleFollowsTheTemperedDistribution) {
+  start(33);
+  // At a temperature of one half, the probabilities are squared.
+  const std::array shares{16.0 / 30, 9.0 / 30, 4.0 / 30, 1.0 / 30};
+  const Tokens tokens = draw({.temperature = 0.5F}, 250, logits_for({0.4F, 0.3F, 0.2F, 0.1F}, 33));
+  double chi_squared = 0;
+  for (TokenId token = 0; const double share : shares) {
+    const double expected = share * static_cast<double>(tokens.size());
+    const auto seen = static_cast<double>(std::ranges::count(tokens, token++));
+    chi_squared += (seen - expected) * (seen - expected) / expected;
+  }
+  EXPECT_LT(chi_squared, 16.27);  // p = 0.001 with 3 degrees of freedom
+}
+
+TEST_P(Sampler, NonFiniteLogitsAreReported) {
+  start(3001);
+  using Limits = std::numeric_limits<float>;
+  for (const float bad : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
+    for (const std::size_t index : {0, 1500, 3000}) {
+      Floats logits = random_.normal(3001);
+      logits[index] = bad;
+      EXPECT_EQ(
+          check({{}, {.temperature = 1}, {.temperature = 1, .top_k = 5, .top_p = 0.5F}}, 9, logits),
+          Tokens(3, kNonFiniteLogits));
+    }
+  }
+  EXPECT_GE(check({{}}, 9, random_.normal(3001)).front(), 0);
+}
+
+TEST_P(Sampler, TheLastTokenOfAnOddVocabularyCanWinAndPaddingCannot) {
+  for (const std::size_t vocabulary : {1, 33, 32001}) {
+    start(vocabulary);
+    Floats logits = random_.normal(vocabulary, 1, -100);  // far below padding of zeros
+    logits.back() = -50;
+    const auto last = static_cast<TokenId>(vocabulary - 1);
+    EXPECT_EQ(check({{}}, 0, logits), Tokens{last});
+    EXPECT_EQ(check({{.temperature = 1}, {.temperature = 1, .top_k = 40}}, 0, logits),
+              Tokens(2, last));
+  }
+}
+
+TEST_P(Sampler, EverySettingOnAVocabularyOfOne) { check_every_setting(1, 1); }
+TEST_P(Sampler, EverySettingOnASmallVocabulary) { check_every_setting(33, 8); }
+TEST_P(Sampler, EverySettingOnAMiddlingVocabulary) { check_every_setting(32001, 2); }
+TEST_P(Sampler, EverySettingOnALargeVocabulary) { check_every_setting(151669, 2); }
+
+}  // namespace
+}  // namespace thinbit::test
