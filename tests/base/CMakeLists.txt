@@ -1,0 +1,1 @@
+thinbit_test(base thinbit_base)
