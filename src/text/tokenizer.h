@@ -27,7 +27,7 @@ struct EncodeOptions {
 /// TextDecoder turns tokens back into text.
 class Tokenizer {
  public:
-  static constexpr std::size_t kMaxTextBytes = std::size_t{1} << 28;
+  static constexpr std::size_t kMaxTextBytes = std::size_t{1} << 26;
 
   static Tokenizer from_gguf(const Metadata& metadata);
   /// Reads a Hugging Face folder's tokenizer.json and the configuration files beside it.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/bpe.h"
+#include "text/token_finder.h"
+#include "text/tokenizer_spec.h"
+#include "text/vocabulary.h"
+#include "text/word_splitter.h"
+
+namespace thinbit {
+
+/// Text to tokens, in the order that Hugging Face's `tokenizers` works in: cut out the added
+/// tokens, normalise what lies between, cut out the tokens that are found in normalised text, split
+/// the rest into words, and merge within each word.
+class TextEncoder {
+ public:
+  /// `vocabulary` must outlive this.
+  TextEncoder(const Vocabulary& vocabulary, const TokenizerSpec& spec);
+
+  /// Appends the tokens of `text`, which must be valid UTF-8.
+  void encode(std::string_view text, const TokenFinder::ControlFilter& allows_control,
+              std::vector<TokenId>& tokens) const;
+
+ private:
+  [[nodiscard]] TokenFinder make_finder(const Vocabulary& vocabulary, bool normalized) const;
+  [[nodiscard]] std::string normalize(std::string_view text) const;
+  void encode_stretch(std::string_view text, TextRange stretch,
+                      const TokenFinder::ControlFilter& allows_control,
+                      std::vector<TokenId>& tokens) const;
+  void encode_words(std::string_view text, bool is_first, std::vector<TokenId>& tokens) const;
+
+  bool nfc_;
+  SpacePrefix space_prefix_;
+  TokenFinder raw_finder_;
+  TokenFinder normalized_finder_;
+  WordSplitter splitter_;
+  Bpe bpe_;
+};
+
+}  // namespace thinbit

@@ -1,0 +1,159 @@
+// Reads the tokenizer.ggml.* keys of a GGUF file.
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "base/error.h"
+#include "formats/metadata.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer_spec.h"
+
+namespace thinbit {
+namespace {
+
+TokenKind token_kind(std::int32_t type, std::size_t id) {
+  switch (type) {
+    case 1:
+    case 6:  // a byte, which its spelling shows
+      return TokenKind::kNormal;
+    case 2:  // the unknown token
+    case 3:
+      return TokenKind::kControl;
+    case 4:
+      return TokenKind::kAdded;
+    case 0:
+    case 5:
+      return TokenKind::kUnused;
+    default:
+      fail("tokenizer.ggml.token_type gives token {} the unknown type {}", id, type);
+  }
+}
+
+/// An array with one value for each token; `fallback` for all of them if it is absent.
+template <class T>
+std::vector<T> per_token(const Metadata& metadata, std::string_view key, std::size_t count,
+                         T fallback) {
+  std::optional<std::vector<T>> values = metadata.find_array<T>(key);
+  if (!values) return std::vector<T>(count, fallback);
+  if (values->size() != count) {
+    fail("{} has {} values, but there are {} tokens", key, values->size(), count);
+  }
+  return *std::move(values);
+}
+
+std::vector<TokenSpec> read_tokens(const Metadata& metadata) {
+  const auto spellings = metadata.get_array<std::string_view>("tokenizer.ggml.tokens");
+  const std::size_t count = spellings.size();
+  if (count > kMaxTokens) fail("the tokenizer has {} tokens; the limit is {}", count, kMaxTokens);
+  const auto types = per_token<std::int32_t>(metadata, "tokenizer.ggml.token_type", count, 1);
+  const auto scores = per_token<float>(metadata, "tokenizer.ggml.scores", count, 0);
+
+  std::vector<TokenSpec> tokens;
+  tokens.reserve(count);
+  for (std::size_t id = 0; id < count; ++id) {
+    if (std::isnan(scores[id])) fail("tokenizer.ggml.scores gives token {} the score NaN", id);
+    tokens.push_back({std::string(spellings[id]), token_kind(types[id], id), scores[id]});
+  }
+  return tokens;
+}
+
+std::optional<TokenId> special_token(const Metadata& metadata, const TokenizerSpec& spec,
+                                     std::string_view role,
+                                     std::optional<TokenId> fallback = std::nullopt) {
+  const std::string key = fmt::format("tokenizer.ggml.{}_token_id", role);
+  if (const auto id = metadata.find<std::int64_t>(key)) return spec.checked_id(*id, key);
+  if (fallback) return spec.checked_id(*fallback, fmt::format("the default for {}", key));
+  return std::nullopt;
+}
+
+// GGUF keeps only a name for all that tokenizer.json says about splitting.
+void apply_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
+  const auto is_one_of = [name](std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, name) != names.end();
+  };
+  if (name == "gpt-2") {
+    spec.split_rules = {SplitRule::kGpt2};
+  } else if (name == "smollm") {
+    spec.split_rules = {SplitRule::kEachDigit, SplitRule::kGpt2};
+  } else if (is_one_of({"qwen2", "deepseek-r1-qwen"})) {
+    spec.split_rules = {SplitRule::kQwen2};
+    // GGUF has no key for this, but Qwen's own tokenizer does it, so the models expect it.
+    spec.nfc = true;
+  } else if (is_one_of({"llama-bpe", "llama3", "llama-v3"})) {
+    spec.split_rules = {SplitRule::kLlama3};
+    spec.ignore_merges = true;
+    spec.add_bos = true;
+  } else {
+    fail(
+        "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
+        "llama-bpe, smollm",
+        name);
+  }
+}
+
+void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
+  const auto pre_tokenizer = metadata.find<std::string_view>("tokenizer.ggml.pre");
+  if (!pre_tokenizer) {
+    fail(
+        "tokenizer.ggml.pre is missing, so there is no telling how to split text; "
+        "convert the model again with a current converter");
+  }
+  apply_pre_tokenizer(*pre_tokenizer, spec);
+
+  std::vector<MergeSpec>& merges = spec.merges.emplace();
+  for (const auto line : metadata.get_array<std::string_view>("tokenizer.ggml.merges")) {
+    merges.push_back(parse_merge(line));
+  }
+  spec.bos = special_token(metadata, spec, "bos");
+  spec.eos = special_token(metadata, spec, "eos");
+}
+
+void read_sentence_piece(const Metadata& metadata, TokenizerSpec& spec) {
+  spec.alphabet = Alphabet::kSentencePiece;
+  if (metadata.find<bool>("tokenizer.ggml.add_space_prefix").value_or(true)) {
+    spec.space_prefix = SpacePrefix::kAlways;
+  }
+  spec.byte_fallback = true;
+  spec.fuse_unknown = true;
+  spec.unknown = special_token(metadata, spec, "unknown", 0);
+  spec.bos = special_token(metadata, spec, "bos", 1);
+  spec.eos = special_token(metadata, spec, "eos", 2);
+  spec.add_bos = true;
+}
+
+void refuse_if_set(const Metadata& metadata, std::string_view key) {
+  if (metadata.find<bool>(key).value_or(false)) fail("{} is set, which is not supported", key);
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
+  const auto model = metadata.find<std::string_view>("tokenizer.ggml.model").value_or("none");
+  if (model == "none" || model == "no_vocab") {
+    fail("the file has no tokenizer (tokenizer.ggml.model is missing or says so)");
+  }
+  if (model != "gpt2" && model != "llama") {
+    fail("the tokenizer '{}' (tokenizer.ggml.model) is not supported; these are: gpt2, llama",
+         model);
+  }
+  refuse_if_set(metadata, "tokenizer.ggml.add_eos_token");
+  refuse_if_set(metadata, "tokenizer.ggml.remove_extra_whitespaces");
+
+  TokenizerSpec spec;
+  spec.tokens = read_tokens(metadata);
+  if (model == "gpt2") {
+    read_byte_level(metadata, spec);
+  } else {
+    read_sentence_piece(metadata, spec);
+  }
+  spec.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
+  for (const std::string_view role : {"eot", "eom"}) {
+    if (const auto id = special_token(metadata, spec, role)) spec.other_end_tokens.push_back(*id);
+  }
+  return Tokenizer(std::move(spec));
+}
+
+}  // namespace thinbit

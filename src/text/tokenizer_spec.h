@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace thinbit {
+
+inline constexpr std::size_t kMaxTokens = std::size_t{1} << 22;
+inline constexpr std::size_t kMaxMerges = std::size_t{1} << 23;
+inline constexpr std::size_t kMaxTokenBytes = 4096;
+
+/// How a vocabulary spells text; see spelling.h.
+enum class Alphabet : std::uint8_t { kByteLevel, kSentencePiece };
+
+enum class TokenKind : std::uint8_t {
+  kUnused,   ///< a hole or padding: never produced, and stands for nothing
+  kNormal,   ///< reached by merging
+  kAdded,    ///< found in the text by name before merging, such as "<think>"
+  kControl,  ///< likewise, but only where the caller allows it
+};
+
+struct TokenSpec {
+  std::string spelling;
+  TokenKind kind = TokenKind::kUnused;
+  float score = 0;
+  // How an added or control token is found.
+  bool takes_space_before = false;
+  bool takes_space_after = false;
+  bool after_normalizing = false;
+};
+
+struct MergeSpec {
+  std::string_view left;
+  std::string_view right;
+};
+
+/// A way to cut text into words, across which nothing merges.
+enum class SplitRule : std::uint8_t { kGpt2, kQwen2, kLlama3, kEachDigit, kBeforeSpace };
+
+/// Which stretches of text between added tokens get a space put before them.
+enum class SpacePrefix : std::uint8_t {
+  kNone,
+  kAlways,         ///< SentencePiece's way; part of normalising
+  kIfMissing,      ///< Hugging Face's Metaspace, "always"
+  kFirstIfMissing  ///< Hugging Face's Metaspace, "first"
+};
+
+/// A tokenizer as a file describes it, whatever the format. Its views point into that file.
+struct TokenizerSpec {
+  Alphabet alphabet = Alphabet::kByteLevel;
+  std::vector<TokenSpec> tokens;
+
+  bool nfc = false;
+  SpacePrefix space_prefix = SpacePrefix::kNone;
+  std::vector<SplitRule> split_rules;
+
+  /// Most urgent first. With no list, two tokens merge if together they spell a third, and the
+  /// highest score goes first.
+  std::optional<std::vector<MergeSpec>> merges;
+  /// A word that is itself a token is taken as it is.
+  bool ignore_merges = false;
+  /// A character with no token is written with the tokens <0x00> to <0xFF>.
+  bool byte_fallback = false;
+  /// Stands for a character that cannot be written; with `fuse_unknown`, for a run of them.
+  std::optional<TokenId> unknown;
+  bool fuse_unknown = false;
+
+  std::optional<TokenId> bos;
+  std::optional<TokenId> eos;
+  std::vector<TokenId> other_end_tokens;
+  bool add_bos = false;
+
+  /// `id` as a token, or an error that names where it came from.
+  [[nodiscard]] TokenId checked_id(std::int64_t id, std::string_view source) const;
+};
+
+/// Reads a merge written as "left right".
+[[nodiscard]] MergeSpec parse_merge(std::string_view line);
+
+}  // namespace thinbit
