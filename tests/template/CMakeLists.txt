@@ -1,0 +1,1 @@
+thinbit_test(template thinbit_text test_support)
