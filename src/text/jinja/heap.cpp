@@ -62,7 +62,7 @@ Value Heap::new_namespace(Entries entries) {
 }
 
 void Heap::set_attribute(Namespace& target, std::string_view name, Value value) {
-  spend(target.entries.size() / 4);
+  spend_on_copy(target.entries.size() * (16 + name.size()));
   for (auto& [key, held] : target.entries) {
     if (key.string() != nullptr && key.as_text().view() == name) {
       held = std::move(value);
