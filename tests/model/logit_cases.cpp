@@ -1,0 +1,136 @@
+#include "logit_cases.h"
+
+#include <utility>
+
+namespace thinbit::test {
+namespace {
+
+const TinyModel& float_qwen3() {
+  static const TinyModel model{.type = "f32"};
+  return model;
+}
+
+void add_yarn(GgufWriter& file) {
+  file.set("qwen3.rope.scaling.type", "yarn");
+  file.set("qwen3.rope.scaling.factor", 4.0F);
+  file.set("qwen3.rope.scaling.original_context_length", 32U);
+}
+
+LogitCase yarn(std::string name, const std::string& settings, void (*add_keys)(GgufWriter&)) {
+  const std::string usual =
+      R"("rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32)";
+  return {
+      std::move(name), float_qwen3(), {{"rope_scaling", "{" + usual + settings + "}"}}, add_keys};
+}
+
+/// What llama.cpp's converter makes of the llama3 case's settings.
+void add_llama3_divisors(GgufWriter& file) {
+  std::vector<float> divisors = {1,          1.0291744F, 1.4171448F, 1.9928337F,
+                                 2.8936216F, 4.427102F,  7.454414F};
+  divisors.resize(32, 8);
+  file.add_tensor("rope_freqs.weight", tensor_type("f32"), {divisors.size()},
+                  std::as_bytes(std::span(divisors)));
+}
+
+}  // namespace
+
+GgufWriter LogitCase::gguf() const {
+  GgufWriter file = model.gguf();
+  if (add_keys != nullptr) add_keys(file);
+  return file;
+}
+
+HfFolder LogitCase::hugging_face() const {
+  HfFolder folder = model.hugging_face();
+  for (const auto& [key, value] : config) folder.config[key] = value;
+  return folder;
+}
+
+std::vector<LogitCase> architecture_cases() {
+  return {
+      {"qwen3", float_qwen3()},
+      {"qwen3_wide_heads",
+       {.type = "bf16",
+        .width = 160,
+        .heads = 2,
+        .kv_heads = 1,
+        .head_size = 128,
+        .tied_head = true}},
+      {"qwen2", {.architecture = "qwen2", .type = "f16", .width = 448, .heads = 7, .kv_heads = 1}},
+      {"llama", {.architecture = "llama", .type = "bf16", .kv_heads = 4, .tied_head = true}},
+      {"llama_biases", {.architecture = "llama", .type = "f32", .every_bias = true}},
+  };
+}
+
+std::vector<LogitCase> rope_cases() {
+  return {
+      {"linear",
+       float_qwen3(),
+       {{"rope_scaling", R"({"type": "linear", "factor": 4.0})"}},
+       [](GgufWriter& file) {
+         file.set("qwen3.rope.scaling.type", "linear");
+         file.set("qwen3.rope.scaling.factor", 4.0F);
+       }},
+      {"partial",
+       float_qwen3(),
+       {{"partial_rotary_factor", "0.25"}},
+       [](GgufWriter& file) { file.set("qwen3.rope.dimension_count", 16U); }},
+      {"llama3",
+       {.architecture = "llama", .type = "f32"},
+       {{"rope_theta", "null"},
+        {"rope_parameters", R"({"rope_type": "llama3", "rope_theta": 5000, "factor": 8.0,
+            "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 32})"}},
+       add_llama3_divisors},
+      yarn("yarn", "", add_yarn),
+      yarn("yarn_attention_factor", R"(, "attention_factor": 1.3)",
+           [](GgufWriter& file) {
+             add_yarn(file);
+             file.set("qwen3.rope.scaling.yarn_attn_factor", 1.3F);
+           }),
+      yarn("yarn_cancelled_magnitude", R"(, "attn_factor": 0.8782488562869419)",
+           [](GgufWriter& file) {
+             add_yarn(file);
+             file.set("qwen3.rope.scaling.yarn_attn_factor", 0.87824886F);
+           }),
+      yarn("yarn_multiplied_magnitude", R"(, "mscale": 3.0, "mscale_all_dim": 1.0)",
+           [](GgufWriter& file) {
+             add_yarn(file);
+             file.set("qwen3.rope.scaling.attn_factor", 1.0921045F);
+           }),
+      yarn("yarn_extrapolation_factor", R"(, "extrapolation_factor": 0.5)",
+           [](GgufWriter& file) {
+             add_yarn(file);
+             file.set("qwen3.rope.scaling.yarn_ext_factor", 0.5F);
+           }),
+      yarn("yarn_own_ramp", R"(, "beta_fast": 3.0, "beta_slow": 0.25, "truncate": false)",
+           [](GgufWriter& file) {
+             add_yarn(file);
+             file.set("qwen3.rope.scaling.yarn_beta_fast", 3.0F);
+             file.set("qwen3.rope.scaling.yarn_beta_slow", 0.25F);
+             file.set("qwen3.rope.scaling.yarn_truncate", false);
+           }),
+  };
+}
+
+std::vector<LogitCase> type_cases() {
+  const std::array architectures = {"qwen3", "qwen2", "llama"};
+  std::vector<LogitCase> cases;
+  for (const TensorType* type : tensor_types()) {
+    // Chosen by id, so that a new type leaves the other cases as they are.
+    const char* architecture = architectures[type->gguf_id % architectures.size()];
+    const std::string name(type->name);
+    cases.push_back({name, {.architecture = architecture, .type = name}});
+  }
+  return cases;
+}
+
+std::vector<TokenId> probe_tokens() {
+  std::vector<TokenId> tokens;
+  for (std::size_t i = 0; i <= kProbedPositions.back(); ++i) {
+    tokens.push_back(static_cast<TokenId>((i * 37 + 5) % TinyModel{}.vocabulary));
+  }
+  return tokens;
+}
+
+}  // namespace thinbit::test

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "support/tiny_model.h"
+
+namespace thinbit::test {
+
+/// One model, described both ways. fixtures/logits.safetensors holds, under its name, the logits
+/// that transformers computes from the Hugging Face folder.
+struct LogitCase {
+  std::string name;
+  TinyModel model;
+  std::map<std::string, std::string> config;  ///< added to config.json
+  void (*add_keys)(GgufWriter&) = nullptr;    ///< says the same in the GGUF file
+
+  [[nodiscard]] GgufWriter gguf() const;
+  [[nodiscard]] HfFolder hugging_face() const;
+};
+
+std::vector<LogitCase> architecture_cases();
+std::vector<LogitCase> rope_cases();
+/// One for each tensor type.
+std::vector<LogitCase> type_cases();
+
+/// The first position that RoPE turns, and one past both a KV page and the original context.
+inline constexpr std::array<std::size_t, 2> kProbedPositions = {1, 69};
+
+/// Reaches the last probed position.
+std::vector<TokenId> probe_tokens();
+
+}  // namespace thinbit::test

@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Ask transformers, in float32, for the logits of the tiny models in tests/model/logit_cases.cpp.
+
+    cmake --build build --target write_logit_cases
+    tests/oracles/logits.py build/tests/write_logit_cases
+
+Rewrites tests/model/fixtures/logits.safetensors. Needs torch and transformers 5.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.gpt_neox import modeling_gpt_neox
+from transformers.models.qwen3 import modeling_qwen3
+
+FIXTURE = Path(__file__).parents[1] / "model/fixtures/logits.safetensors"
+
+
+def load(folder: Path) -> Any:
+    """The model, with the three settings that transformers' Qwen3 would ignore put into effect."""
+    config = AutoConfig.from_pretrained(folder)
+    rope = config.rope_parameters
+    if "partial_rotary_factor" in rope:  # honoured only when there is some scaling
+        rope |= {"rope_type": "linear", "factor": 1.0}
+    model = AutoModelForCausalLM.from_pretrained(folder, config=config, dtype=torch.float32)
+
+    # As the YaRN authors' code defines them.
+    rotary = model.model.rotary_emb
+    rotary.attention_scaling *= rope.get("attn_factor", 1)
+    if "extrapolation_factor" in rope:
+        slowed = rotary.compute_default_rope_parameters(config)[0] / rope["factor"]
+        rotary.inv_freq = torch.lerp(slowed, rotary.inv_freq, rope["extrapolation_factor"])
+    return model
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    # The same rotation, but able to leave the end of a head alone.
+    modeling_qwen3.apply_rotary_pos_emb = modeling_gpt_neox.apply_rotary_pos_emb
+    logits = {}
+    with tempfile.TemporaryDirectory() as cases:
+        probe = json.loads(subprocess.check_output([sys.argv[1], cases]))
+        for config in sorted(Path(cases).glob("*/config.json")):
+            output = load(config.parent)(torch.tensor([probe["tokens"]]))
+            logits[config.parent.name] = output.logits[0, probe["positions"]]
+    save_file(logits, FIXTURE)
+
+
+if __name__ == "__main__":
+    main()
