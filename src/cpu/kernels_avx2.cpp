@@ -57,7 +57,7 @@ THINBIT_AVX2_INLINE Integers unpack_plane(const QuadBytes* vectors, std::size_t 
   const int shift = P.shift(quad) - static_cast<int>(P.first_bit);
   const Integers moved =
       shift >= 0 ? _mm256_srli_epi16(packed, shift) : _mm256_slli_epi16(packed, -shift);
-  return moved & _mm256_set1_epi8(static_cast<char>(P.mask() << P.first_bit));
+  return moved & _mm256_set1_epi32(static_cast<int>(P.lane_mask() << P.first_bit));
 }
 
 /// The codes of a quad: unsigned, except that 8-bit ones have their zero taken off.

@@ -2,47 +2,52 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "cpu/kernels.h"
 
 namespace thinbit::cpu {
 namespace {
 
-/// stride * code - zero, for each weight of a block.
-using Levels = PerRow<std::array<std::int16_t, kBlockColumns>>;
+/// The codes of a block, row by row.
+using RowCodes = PerRow<std::array<std::uint8_t, kBlockColumns>>;
 
 template <std::size_t Bits>
-Levels unpack_levels(const CodeBlock<Bits>& block, int stride, int zero) {
-  Levels levels;
+RowCodes unpack_rows(const CodeBlock<Bits>& block) {
+  RowCodes rows;
   for (std::size_t quad = 0; quad < kBlockQuads; ++quad) {
     const QuadBytes codes = block.unpack(quad);
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      levels[i / kQuadColumns][(quad * kQuadColumns) + (i % kQuadColumns)] =
-          static_cast<std::int16_t>((stride * codes[i]) - zero);
+    for (std::size_t row = 0; row < kTileRows; ++row) {
+      std::memcpy(&rows[row][quad * kQuadColumns], &codes[row * kQuadColumns], kQuadColumns);
     }
   }
-  return levels;
+  return rows;
 }
 
 struct RunScales {
+  float stride;
+  float zero;
   PerRow<float> scale;
   PerRow<float> minimum;
 };
 
 /// Kept out of line, because all layouts share its two forms.
 template <std::size_t RunColumns>
-[[gnu::noinline]] void add_run(const Levels& levels, std::size_t run, const RunScales& scales,
+[[gnu::noinline]] void add_run(const RowCodes& codes, std::size_t run, const RunScales& scales,
                                std::span<const QuantizedBlock> tokens, PerRow<float>* sums) {
   const std::size_t first = run * RunColumns;
   for (const QuantizedBlock& input : tokens) {
+    PerRow<int> dots{};
     for (std::size_t row = 0; row < kTileRows; ++row) {
-      int dot = 0;
 #pragma GCC unroll 1  // unrolled, it would not be vectorised
       for (std::size_t i = 0; i < RunColumns; ++i) {
-        dot += levels[row][first + i] * input.codes[first + i];
+        dots[row] += codes[row][first + i] * input.codes[first + i];
       }
-      (*sums)[row] += input.scale * ((scales.scale[row] * static_cast<float>(dot)) +
-                                     (scales.minimum[row] * input.run_sum<RunColumns>(run)));
+    }
+    const float sum = input.run_sum<RunColumns>(run);
+    for (std::size_t row = 0; row < kTileRows; ++row) {
+      const float product = (scales.stride * static_cast<float>(dots[row])) - (scales.zero * sum);
+      (*sums)[row] += input.scale * ((scales.scale[row] * product) + (scales.minimum[row] * sum));
     }
     ++sums;
   }
@@ -53,16 +58,16 @@ void add_slice(const TileSlice<L>& slice, const QuantizedBlock* input, std::size
                PerRow<float>* sums) {
 #pragma GCC unroll 1
   for (std::size_t block = 0; block < kSliceBlocks; ++block) {
-    const Levels levels = unpack_levels(slice.blocks[block], L.stride, L.zero);
+    const RowCodes codes = unpack_rows(slice.blocks[block]);
     for (std::size_t run = 0; run < TileSlice<L>::kBlockRuns; ++run) {
       const std::size_t group = TileSlice<L>::group_of(block, run);
-      RunScales scales{};
+      RunScales scales{.stride = L.stride, .zero = L.zero};
 #pragma GCC unroll 1
       for (std::size_t row = 0; row < kTileRows; ++row) {
         scales.scale[row] = slice.scale(group, row);
         scales.minimum[row] = slice.minimum(group, row);
       }
-      add_run<TileSlice<L>::kRunColumns>(levels, run, scales, {input + (block * tokens), tokens},
+      add_run<TileSlice<L>::kRunColumns>(codes, run, scales, {input + (block * tokens), tokens},
                                          sums);
     }
   }

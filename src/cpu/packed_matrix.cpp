@@ -27,8 +27,7 @@ void pack_plane(const std::uint8_t* codes, std::size_t row, QuadBytes* vectors) 
   for (std::size_t quad = 0; quad < kBlockQuads; ++quad) {
     std::uint32_t four = 0;
     std::memcpy(&four, codes + (quad * kQuadColumns), sizeof four);
-    lanes[P.vector(quad) - P.first_bit] |= ((four >> P.first_bit) & (P.mask() * 0x01010101U))
-                                           << P.shift(quad);
+    lanes[P.vector(quad) - P.first_bit] |= ((four >> P.first_bit) & P.lane_mask()) << P.shift(quad);
   }
   for (std::size_t i = 0; i < P.width; ++i) {
     std::memcpy(&vectors[P.first_bit + i][row * kQuadColumns], &lanes[i], sizeof lanes[i]);

@@ -41,7 +41,10 @@ struct Plane {
   [[nodiscard]] constexpr int shift(std::size_t quad) const {
     return static_cast<int>(quad * width % 8);
   }
-  [[nodiscard]] constexpr unsigned mask() const { return (1U << width) - 1; }
+  /// The lowest `width` bits of each byte.
+  [[nodiscard]] constexpr std::uint32_t lane_mask() const {
+    return ((1U << width) - 1) * 0x01010101U;
+  }
 };
 
 /// The codes of 8 rows by 32 columns. Widths of 3, 5 and 6 bits are split into two planes.
@@ -54,15 +57,23 @@ struct CodeBlock {
   std::array<QuadBytes, Bits> vectors;
 
   [[nodiscard]] QuadBytes unpack(std::size_t quad) const {
-    QuadBytes codes;
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      codes[i] = (vectors[kLow.vector(quad)][i] >> kLow.shift(quad)) & kLow.mask();
-      if constexpr (kHigh.width > 0) {
-        codes[i] |= ((vectors[kHigh.vector(quad)][i] >> kHigh.shift(quad)) & kHigh.mask())
-                    << kHigh.first_bit;
-      }
+    Lanes codes = unpack_plane(kLow, quad);
+    if constexpr (kHigh.width > 0) {
+      const Lanes high = unpack_plane(kHigh, quad);
+      for (std::size_t row = 0; row < kTileRows; ++row) codes[row] |= high[row];
     }
-    return codes;
+    return std::bit_cast<QuadBytes>(codes);
+  }
+
+ private:
+  using Lanes = PerRow<std::uint32_t>;
+
+  [[nodiscard]] Lanes unpack_plane(Plane plane, std::size_t quad) const {
+    auto lanes = std::bit_cast<Lanes>(vectors[plane.vector(quad)]);
+    for (std::uint32_t& lane : lanes) {
+      lane = ((lane >> plane.shift(quad)) & plane.lane_mask()) << plane.first_bit;
+    }
+    return lanes;
   }
 };
 
