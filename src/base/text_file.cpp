@@ -29,6 +29,9 @@ constexpr WideEncoding kUtf16Be{"UTF-16", "\xFE\xFF"sv, 2, true};
 constexpr WideEncoding kUtf32Le{"UTF-32", "\xFF\xFE\0\0"sv, 4, false};
 constexpr WideEncoding kUtf32Be{"UTF-32", "\0\0\xFE\xFF"sv, 4, true};
 
+constexpr std::string_view kBinaryOrUnmarked =
+    "it looks like a binary file, or like UTF-16 or UTF-32 without a byte order mark";
+
 struct CloseFile {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 };
@@ -110,10 +113,18 @@ bool is_unmarked(std::string_view bytes, const WideEncoding& utf16) {
   return ascii >= 2 && ascii >= bytes.size() / 2 / 8 && ascii > 4 * low_byte_zero;
 }
 
+// Other unmarked UTF-16 and UTF-32, and much binary data, can pass for UTF-8. They give themselves
+// away by zero bytes in a crowd of control characters.
+void refuse_if_not_text(const std::string& name, std::string_view bytes) {
+  const auto controls = static_cast<std::size_t>(
+      std::ranges::count_if(bytes, [](unsigned char byte) { return byte < '\t'; }));
+  if (controls < 2 || controls < bytes.size() / 4) return;
+  fail("{}, line {}: found a zero byte; {}", name,
+       last_line_number(bytes.substr(0, bytes.find('\0'))), kBinaryOrUnmarked);
+}
+
 std::string_view likely_cause(std::string_view bytes, std::size_t invalid_at) {
-  if (bytes.find('\0') != std::string_view::npos) {
-    return "it looks like a binary file, or UTF-16 without a byte order mark";
-  }
+  if (bytes.find('\0') != std::string_view::npos) return kBinaryOrUnmarked;
   if (first_utf8_char(bytes.substr(invalid_at)).status == Utf8Char::Status::kCutShort) {
     return "the file is cut short, or is in a legacy encoding such as Latin-1";
   }
@@ -133,6 +144,7 @@ std::string decode(const std::string& name, std::string bytes) {
     for (const WideEncoding& encoding : {kUtf16Le, kUtf16Be}) {
       if (is_unmarked(bytes, encoding)) return to_utf8(name, bytes, encoding);
     }
+    refuse_if_not_text(name, bytes);
   }
   if (const std::optional<std::size_t> at = find_invalid_utf8(bytes)) {
     fail("{}, line {}: byte 0x{:02X} is not valid UTF-8; {}", name,

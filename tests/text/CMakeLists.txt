@@ -1,0 +1,1 @@
+thinbit_test(text thinbit_text test_support)
