@@ -21,6 +21,8 @@ struct Sampling {
   std::int32_t penalty_window = 64;  ///< how many of the latest tokens are counted, prompt included
   std::uint64_t seed = 0;
 
+  friend constexpr bool operator==(const Sampling&, const Sampling&) = default;
+
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool has_penalties() const {
     return penalty_window > 0 &&
            (repeat_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0);

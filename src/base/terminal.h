@@ -1,0 +1,35 @@
+#pragma once
+
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+
+namespace thinbit {
+
+[[nodiscard]] bool is_terminal(std::FILE* stream);
+
+/// In characters; 80 if the stream does not say.
+[[nodiscard]] std::size_t terminal_width(std::FILE* stream);
+
+/// Makes writing to a closed pipe, or past the limit on file size, an error instead of a signal.
+void ignore_write_signals();
+
+/// While one exists, Ctrl-C sets a flag instead of ending the process. One at a time.
+class InterruptGuard {
+ public:
+  /// What becomes of a read or write that is waiting when Ctrl-C comes.
+  enum class Waits : std::uint8_t { kResume, kAbort };
+
+  explicit InterruptGuard(Waits waits);
+  ~InterruptGuard();
+  InterruptGuard(const InterruptGuard&) = delete;
+  InterruptGuard& operator=(const InterruptGuard&) = delete;
+
+  [[nodiscard]] static bool interrupted();
+
+ private:
+  struct sigaction previous_{};
+};
+
+}  // namespace thinbit

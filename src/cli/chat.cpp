@@ -1,0 +1,119 @@
+#include <utility>
+
+#include "base/error.h"
+#include "base/terminal.h"
+#include "cli/command.h"
+#include "cli/line_reader.h"
+#include "cli/output.h"
+#include "cli/reply.h"
+#include "cli/text_input.h"
+
+namespace thinbit::cli {
+namespace {
+
+/// The messages so far. The engine finds for itself how much of each turn's prompt it has cached.
+class Conversation {
+ public:
+  Conversation(const Session& session, const ReplyFlags& flags)
+      : session_(&session),
+        flags_(&flags),
+        tokenizer_(session.file().tokenizer()),
+        template_(required(flags.chat_template(session.file(), tokenizer_))),
+        messages_(flags.opening_messages()),
+        context_(flags.choose_context(session.model(), ReplyFlags::kDefaultRoom)) {}
+
+  [[nodiscard]] std::size_t context() const { return context_; }
+
+  void clear() { messages_ = flags_->opening_messages(); }
+
+  /// The request that answers `message`. Fails if there can be none.
+  [[nodiscard]] Request prepare(const std::string& message) const {
+    check_utf8(message, "the message");
+    std::vector<ChatMessage> messages = messages_;
+    messages.push_back({.role = "user", .content = message});
+    Request request = flags_->request(tokenizer_);
+    request.prompt = encode_chat(template_, tokenizer_, messages);
+    if (request.prompt.size() > context_) {
+      fail(
+          "with this message the conversation has {} tokens, but the context holds {}: "
+          "type /clear, or start again with a larger -c",
+          request.prompt.size(), context_);
+    }
+    return request;
+  }
+
+  void answer(Engine& engine, const std::string& message, Request request) {
+    const InterruptGuard guard(InterruptGuard::Waits::kResume);
+    std::string reply = stream_reply(*session_, engine, std::move(request), TextDecoder(tokenizer_),
+                                     InterruptGuard::interrupted);
+    if (reply.empty() && InterruptGuard::interrupted()) return;  // the message is taken back
+    messages_.push_back({.role = "user", .content = message});
+    messages_.push_back({.role = "assistant", .content = std::move(reply)});
+  }
+
+ private:
+  static ChatTemplate required(std::optional<ChatTemplate> found) {
+    if (!found) fail("this model has no chat template: give one with --chat-template-file");
+    return std::move(*found);
+  }
+
+  const Session* session_;
+  const ReplyFlags* flags_;
+  Tokenizer tokenizer_;
+  ChatTemplate template_;
+  std::vector<ChatMessage> messages_;
+  std::size_t context_;
+};
+
+class ChatCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    source_.declare(flags);
+    reply_.declare(flags);
+    device_.declare(flags);
+  }
+
+  void run() override {
+    Session session(source_, device_);
+    Conversation conversation(session, reply_);
+    session.load(conversation.context());
+    Engine engine = session.make_engine();
+
+    LineReader reader;
+    if (reader.interactive()) {
+      note("Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves; \\ continues a line.");
+    }
+    while (const std::optional<std::string> message = reader.read_message()) {
+      if (*message == "/exit") break;
+      if (*message == "/clear") {
+        conversation.clear();
+      } else if (!message->empty()) {
+        take_turn(conversation, engine, *message, reader.interactive());
+      }
+    }
+  }
+
+ private:
+  static void take_turn(Conversation& conversation, Engine& engine, const std::string& message,
+                        bool interactive) {
+    Request request;
+    try {
+      request = conversation.prepare(message);
+    } catch (const Error& error) {
+      if (!interactive) throw;
+      write_error(error.what());  // a person can try again, and keeps the conversation
+      return;
+    }
+    conversation.answer(engine, message, std::move(request));
+  }
+
+  ModelSource source_;
+  ReplyFlags reply_;
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_chat_command() { return std::make_unique<ChatCommand>(); }
+
+}  // namespace thinbit::cli

@@ -1,0 +1,108 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace thinbit::cli {
+namespace {
+
+std::vector<std::string> names_of(const Flag& flag) { return CLI::detail::split(flag.names, ','); }
+
+/// "-hf", but not "-n" or "-n128". CLI11 would take it for -h followed by -f.
+bool is_single_dash_word(std::string_view argument) {
+  return argument.size() > 2 && argument[0] == '-' &&
+         std::ranges::all_of(argument.substr(1, 2), [](char c) { return c >= 'a' && c <= 'z'; });
+}
+
+const Flag* find_flag(const Flags& flags, const std::string& name) {
+  const auto found = std::ranges::find_if(
+      flags, [&](const Flag& flag) { return std::ranges::count(names_of(flag), name) > 0; });
+  return found == flags.end() ? nullptr : &*found;
+}
+
+/// Replaces each single-dash word by its flag's last name, and refuses what is no flag's.
+void normalize(std::string_view command, const Flags& flags, std::span<std::string> arguments) {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    std::string& argument = arguments[i];
+    if (const Flag* flag = find_flag(flags, argument)) {
+      if (!flag->value_name.empty() && ++i == arguments.size()) fail("{} needs a value", argument);
+      argument = names_of(*flag).back();
+    } else if (is_single_dash_word(argument)) {
+      fail("{0} has no flag {1}: see `thinbit {0} --help`", command, argument);
+    }
+  }
+}
+
+void add_flag(CLI::App& app, const Flag& flag) {
+  std::vector<std::string> names = names_of(flag);
+  std::string help = flag.help;
+  if (is_single_dash_word(names.front())) {
+    help = fmt::format("(or {}) {}", names.front(), help);
+    names.erase(names.begin());
+  }
+  if (flag.value_name.empty()) {
+    app.add_flag_callback(CLI::detail::join(names), [set = flag.set] { set(""); }, help);
+    return;
+  }
+  const CLI::callback_t set_each = [flag](const CLI::results_t& values) {
+    try {
+      for (const std::string& value : values) flag.set(value);
+    } catch (const Error& error) {
+      fail("{}: {}", CLI::detail::join(names_of(flag), "/"), error.what());
+    }
+    return true;
+  };
+  app.add_option(CLI::detail::join(names), set_each, help)->type_name(flag.value_name)->take_all();
+}
+
+}  // namespace
+
+Command* parse_command_line(std::span<const NamedCommand> commands,
+                            std::span<const char* const> arguments) {
+  CLI::App app("thinbit runs quantised language models, on an NVIDIA GPU or the CPU.", "thinbit");
+  app.set_version_flag("--version", "thinbit " THINBIT_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(32);
+
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  const NamedCommand* chosen = nullptr;
+  for (const NamedCommand& named : commands) {
+    CLI::App& subcommand = *app.add_subcommand(std::string(named.name), std::string(named.summary));
+    if (words.empty() || words.front() != named.name) continue;
+    chosen = &named;
+    Flags flags;
+    named.command->declare(flags);
+    for (const Flag& flag : flags) add_flag(subcommand, flag);
+    normalize(named.name, flags, std::span(words).subspan(1));
+  }
+  if (words.empty()) fail("name a command: see `thinbit --help`");
+  const std::string first = words.front();
+  if (chosen == nullptr && first != "-h" && first != "--help" && first != "--version") {
+    fail("'{}' is not a command: see `thinbit --help`", first);
+  }
+
+  try {
+    std::ranges::reverse(words);  // as CLI11 wants them
+    app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    print("{}", app.help());
+    return nullptr;
+  } catch (const CLI::CallForVersion& version) {
+    print("{}\n", version.what());
+    return nullptr;
+  } catch (const CLI::ExtrasError&) {
+    fail("{0} does not take '{1}': see `thinbit {0} --help`", first, app.remaining(true).front());
+  } catch (const CLI::ParseError& error) {
+    fail("{}", error.what());
+  }
+  return chosen == nullptr ? nullptr : chosen->command.get();
+}
+
+}  // namespace thinbit::cli

@@ -1,0 +1,79 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+
+namespace thinbit::cli {
+namespace {
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  text = trim(text);
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+std::int64_t parse_integer(std::string_view text, Range range) {
+  const auto value = parse_number<std::int64_t>(text);
+  if (!value || *value < range.least || *value > range.most) {
+    fail("'{}' is not a whole number from {} to {}", text, range.least, range.most);
+  }
+  return *value;
+}
+
+Flag switch_flag(std::string names, bool& target, std::string help) {
+  return {std::move(names), "", std::move(help), [&target](std::string_view) { target = true; }};
+}
+
+Flag text_flag(std::string names, std::string value_name, std::optional<std::string>& target,
+               std::string help) {
+  return {std::move(names), std::move(value_name), std::move(help),
+          [&target](std::string_view text) { target = text; }};
+}
+
+Flag real_flag(std::string names, float& target, std::string_view help) {
+  return {std::move(names), "X", fmt::format("{} (default {})", help, target),
+          [&target](std::string_view text) {
+            const auto value = parse_number<float>(text);
+            if (!value || !std::isfinite(*value)) fail("'{}' is not a number such as 0.5", text);
+            target = *value;
+          }};
+}
+
+Flag count_flag(std::string names, std::size_t& target, Range range, std::string help) {
+  return {std::move(names), "N", std::move(help), [&target, range](std::string_view text) {
+            target = static_cast<std::size_t>(parse_integer(text, range));
+          }};
+}
+
+Flag list_flag(std::string names, std::vector<std::size_t>& target, Range range, std::string help) {
+  return {std::move(names), "N,...", std::move(help), [&target, range](std::string_view text) {
+            // Brackets are allowed so that what `tokenize` prints can be passed on.
+            text = trim(text);
+            if (text.starts_with('[') && text.ends_with(']'))
+              text = text.substr(1, text.size() - 2);
+            for (std::size_t begin = 0; begin <= text.size();) {
+              const std::size_t end = std::min(text.find(',', begin), text.size());
+              const std::int64_t value = parse_integer(text.substr(begin, end - begin), range);
+              target.push_back(static_cast<std::size_t>(value));
+              begin = end + 1;
+            }
+          }};
+}
+
+}  // namespace thinbit::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace thinbit::cli {
+
+struct Flag {
+  std::string names;       ///< "-m,--model"; a single dash may lead a word, as in llama.cpp's "-hf"
+  std::string value_name;  ///< empty if it takes no value
+  std::string help;
+  std::function<void(std::string_view)> set;  ///< called for each occurrence; fails on a bad value
+};
+
+using Flags = std::vector<Flag>;
+
+struct Range {
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+};
+
+// Each of these stores its value in `target`, which must outlive the parsing.
+Flag switch_flag(std::string names, bool& target, std::string help);
+Flag text_flag(std::string names, std::string value_name, std::optional<std::string>& target,
+               std::string help);
+Flag real_flag(std::string names, float& target, std::string_view help);
+Flag count_flag(std::string names, std::size_t& target, Range range, std::string help);
+/// Appends numbers separated by commas.
+Flag list_flag(std::string names, std::vector<std::size_t>& target, Range range, std::string help);
+
+/// Fails unless all of `text` is one decimal number in the range.
+std::int64_t parse_integer(std::string_view text, Range range);
+
+}  // namespace thinbit::cli

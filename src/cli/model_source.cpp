@@ -1,0 +1,58 @@
+#include "cli/model_source.h"
+
+#include "base/error.h"
+#include "cli/download_meter.h"
+#include "formats/q2_layout.h"
+#include "formats/quantize.h"
+#include "hub/hub.h"
+
+namespace thinbit::cli {
+namespace {
+
+FetchedModel download(const std::string& repository, bool offline) {
+  HubSettings settings = HubSettings::from_environment();
+  settings.offline = settings.offline || offline;
+  DownloadMeter meter;
+  return fetch_model(repository, settings,
+                     {.progress = [&](const DownloadProgress& now) { meter.update(now); },
+                      .notice = [&](std::string_view text) { meter.notice(text); }});
+}
+
+}  // namespace
+
+void ModelSource::declare(Flags& flags) {
+  flags.push_back(text_flag("-m,--model", "PATH", path_, "A GGUF file or a safetensors folder"));
+  flags.push_back(text_flag("-hf,--hf-repo", "REPO", repository_,
+                            "A model on Hugging Face, as owner/repo[:quant]"));
+  flags.push_back(switch_flag("--offline", offline_, "Use only models already downloaded"));
+  // These two are checked as they are read, so that a slip does not wait for a download.
+  flags.push_back({"--quant", "TYPE", "Quantise a safetensors model while loading, as in q8_0",
+                   [this](std::string_view name) {
+                     quantizable_type(name);
+                     quant_ = name;
+                   }});
+  flags.push_back({"--q2-layout", "NAME", "Read GGUF type 42 as g64, g128 or oxibonsai",
+                   [this](std::string_view name) {
+                     parse_q2_layout(name);
+                     q2_layout_ = name;
+                   }});
+}
+
+ModelFile ModelSource::open(int threads) const {
+  LoadOptions options{
+      .quant = quant_.value_or(""), .q2_layout = q2_layout_.value_or(""), .threads = threads};
+  if (path_ && repository_) fail("-m and -hf both name a model: give only one");
+  if (path_) return ModelFile(*path_, options);
+  if (!repository_) fail("name a model, with -m PATH or -hf owner/repo");
+
+  const FetchedModel fetched = download(*repository_, offline_);
+  if (!fetched.quantize_to.empty()) {
+    if (quant_ && &tensor_type(*quant_) != &tensor_type(fetched.quantize_to)) {
+      fail("-hf asks for {} but --quant for {}: give only one", fetched.quantize_to, *quant_);
+    }
+    options.quant = fetched.quantize_to;
+  }
+  return ModelFile(fetched.path, options);
+}
+
+}  // namespace thinbit::cli

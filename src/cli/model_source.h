@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/flags.h"
+#include "model/model_file.h"
+
+namespace thinbit::cli {
+
+/// The flags that say which model to use.
+class ModelSource {
+ public:
+  void declare(Flags& flags);
+
+  /// Downloads the model first, if need be. `threads` is for quantising.
+  [[nodiscard]] ModelFile open(int threads = 0) const;
+
+  /// What was given to -m.
+  [[nodiscard]] const std::optional<std::string>& path() const { return path_; }
+
+ private:
+  std::optional<std::string> path_;
+  std::optional<std::string> repository_;
+  std::optional<std::string> quant_;
+  std::optional<std::string> q2_layout_;
+  bool offline_ = false;
+};
+
+}  // namespace thinbit::cli

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <system_error>
+
+#include "base/error.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "cli/statistics.h"
+#include "cli/text_input.h"
+#include "engine/evaluate.h"
+#include "text/tokenizer.h"
+
+namespace thinbit::cli {
+namespace {
+
+/// Raw little-endian float32 values, one row after another.
+class LogitsFile {
+ public:
+  explicit LogitsFile(const std::string& path) : path_(path), stream_(path, std::ios::binary) {
+    check();
+  }
+
+  void append(std::span<const float> logits) {
+    static_assert(std::endian::native == std::endian::little);
+    stream_.write(reinterpret_cast<const char*>(logits.data()),
+                  static_cast<std::streamsize>(logits.size_bytes()));
+    stream_.flush();
+    check();
+  }
+
+ private:
+  void check() const {
+    if (!stream_) fail("cannot write {}: {}", path_, std::generic_category().message(errno));
+  }
+
+  std::string path_;
+  std::ofstream stream_;
+};
+
+/// llama.cpp's method: consecutive windows, each from an empty cache and starting with BOS if the
+/// model adds one, of which only the predictions made in the second half count.
+class PerplexityCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    source_.declare(flags);
+    input_.declare(flags, "text");
+    flags.push_back(
+        count_flag("-c,--ctx-size", window_, {4, kMaxContext}, "Tokens in a window (default 512)"));
+    flags.push_back(
+        {"--chunks", "N", "Most windows to use (default -1: all)", [this](std::string_view text) {
+           const std::int64_t count =
+               parse_integer(text, {-1, std::numeric_limits<std::int32_t>::max()});
+           max_windows_ = count <= 0 ? kUnlimited : static_cast<std::size_t>(count);
+         }});
+    flags.push_back(text_flag("--save-logits", "FILE", logits_path_,
+                              "Write float32 logits: [window][position][vocabulary]"));
+    device_.declare(flags);
+  }
+
+  void run() override {
+    check_logits_path();
+    const std::string text = input_.read(LineEnds::kCrlfToLf);
+    Session session(source_, device_);
+    const Tokenizer tokenizer = session.file().tokenizer();
+    std::vector<TokenId> tokens = tokenizer.encode(text);
+    const std::size_t windows = std::min(tokens.size() / window_, max_windows_);
+    if (windows == 0) {
+      fail("the text has {} tokens, fewer than one window of {}: use a longer text or a smaller -c",
+           tokens.size(), window_);
+    }
+    session.load(window_);
+    if (logits_path_) logits_file_.emplace(*logits_path_);
+
+    const std::optional<TokenId> bos = tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt;
+    for (std::size_t index = 0; index < windows; ++index) {
+      const std::span window = std::span(tokens).subspan(index * window_, window_);
+      if (bos) window.front() = *bos;
+      score(session, window);
+      note("window {} of {}: {:.4f}", index + 1, windows, std::exp(surprises_.mean()));
+    }
+    const double perplexity = std::exp(surprises_.mean());
+    const double error =
+        surprises_.deviation() / std::sqrt(static_cast<double>(surprises_.count()));
+    note("scored {} of the text's {} tokens", surprises_.count(), tokens.size());
+    print("perplexity {:.4f} +/- {:.4f}\n", perplexity, perplexity * error);
+  }
+
+ private:
+  void check_logits_path() const {
+    for (const std::optional<std::string>& input : {input_.file, source_.path()}) {
+      std::error_code absent;
+      if (logits_path_ && input && std::filesystem::equivalent(*logits_path_, *input, absent)) {
+        fail("--save-logits would overwrite {}", *input);
+      }
+    }
+  }
+
+  void score(const Session& session, std::span<const TokenId> window) {
+    const std::size_t half = window.size() / 2;
+    evaluate(session.backend(), session.model(), window, logits_file_ ? 0 : half,
+             [&](std::size_t position, std::span<const float> logits) {
+               if (logits_file_) logits_file_->append(logits);
+               if (position >= half && position + 1 < window.size()) {
+                 surprises_.add(surprise(logits, window[position + 1]));
+               }
+             });
+  }
+
+  ModelSource source_;
+  TextInput input_;
+  std::size_t window_ = 512;
+  std::size_t max_windows_ = kUnlimited;
+  std::optional<std::string> logits_path_;
+  DeviceFlags device_;
+
+  std::optional<LogitsFile> logits_file_;
+  Statistics surprises_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_perplexity_command() { return std::make_unique<PerplexityCommand>(); }
+
+}  // namespace thinbit::cli

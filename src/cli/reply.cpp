@@ -1,0 +1,104 @@
+#include "cli/reply.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "cli/output.h"
+#include "cli/text_input.h"
+#include "engine/generate.h"
+
+namespace thinbit::cli {
+namespace {
+
+constexpr std::size_t kMaxTemplateBytes = std::size_t{1} << 20;
+
+void report(const Session& session, const Outcome& outcome) {
+  if (outcome.finish == Finish::kCancelled) note("interrupted");
+  if (outcome.finish == Finish::kContextFull) note("the context is full: a larger -c allows more");
+  if (outcome.generated == 0) return;
+  note("prompt: {} tokens ({} cached), {:.1f} tokens/s, first token after {:.3f} s", outcome.prompt,
+       outcome.reused,
+       static_cast<double>(outcome.prompt - outcome.reused) / outcome.first_token_seconds,
+       outcome.first_token_seconds);
+  // The first token comes with the prompt, so only the others tell the speed of decoding.
+  const std::size_t decoded = outcome.generated - 1;
+  if (decoded == 0) return;
+  const double rate =
+      static_cast<double>(decoded) / (outcome.last_token_seconds - outcome.first_token_seconds);
+  note("reply: {} tokens, {:.1f} tokens/s, {:.1f} GB/s", outcome.generated, rate,
+       rate * session.bytes_per_token(outcome.prompt, decoded) / 1e9);
+}
+
+}  // namespace
+
+void ReplyFlags::declare(Flags& flags) {
+  flags.push_back({"-n,--predict,--n-predict", "N", "Most tokens in a reply (default -1: no limit)",
+                   [this](std::string_view text) {
+                     const std::int64_t count =
+                         parse_integer(text, {-1, std::numeric_limits<std::int32_t>::max()});
+                     if (count == 0) fail("ask for at least 1 token, or -1 for no limit");
+                     max_tokens = count < 0 ? kUnlimited : static_cast<std::size_t>(count);
+                   }});
+  flags.push_back(count_flag("-c,--ctx-size", context, {0, kMaxContext},
+                             "Context in tokens; 0 for all that the model was trained for"));
+  flags.push_back(text_flag("-sys,--system-prompt", "TEXT", system_prompt, "A system message"));
+  flags.push_back(text_flag("--chat-template-file", "FILE", template_file,
+                            "A Jinja template to use in place of the model's"));
+  flags.push_back(switch_flag("--ignore-eos", ignore_eos, "Go on past end-of-generation tokens"));
+  sampling.declare(flags);
+}
+
+std::size_t ReplyFlags::choose_context(const Model& model, std::size_t wanted) const {
+  if (context == kUnlimited) return std::min({wanted, model.trained_context, kMaxContext});
+  return context == 0 ? model.trained_context : context;
+}
+
+std::optional<ChatTemplate> ReplyFlags::chat_template(const ModelFile& file,
+                                                      const Tokenizer& tokenizer) const {
+  const std::optional<std::string> source =
+      template_file ? read_text_file(*template_file, kMaxTemplateBytes) : file.chat_template();
+  if (!source) return std::nullopt;
+  return ChatTemplate(*source, std::string(tokenizer.bos_text()),
+                      std::string(tokenizer.eos_text()));
+}
+
+std::vector<ChatMessage> ReplyFlags::opening_messages() const {
+  if (!system_prompt) return {};
+  check_utf8(*system_prompt, "the system prompt");
+  return {{.role = "system", .content = *system_prompt}};
+}
+
+Request ReplyFlags::request(const Tokenizer& tokenizer) const {
+  Request request{.max_tokens = max_tokens, .sampling = sampling.sampling()};
+  if (!ignore_eos) {
+    request.end_tokens.assign(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end());
+  }
+  return request;
+}
+
+std::vector<TokenId> encode_chat(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
+                                 std::span<const ChatMessage> messages) {
+  const ChatPrompt prompt = chat_template.render(messages, true);
+  if (prompt.text.empty()) fail("the chat template turns the conversation into no text");
+  return tokenizer.encode_prompt(prompt.text, prompt.user_text);
+}
+
+std::string stream_reply(const Session& session, Engine& engine, Request request,
+                         TextDecoder decoder, const std::function<bool()>& should_stop) {
+  std::string reply;
+  const auto show = [&reply](const std::string& text) {
+    write_result(text);
+    reply += text;
+  };
+  const Outcome outcome = generate(
+      engine, std::move(request),
+      {.on_token = [&](TokenId token) { show(decoder.push(token)); }, .should_stop = should_stop});
+  show(decoder.flush());
+  write_result("\n");
+  report(session, outcome);
+  return reply;
+}
+
+}  // namespace thinbit::cli

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/sampling_flags.h"
+#include "cli/session.h"
+#include "text/chat_template.h"
+#include "text/text_decoder.h"
+
+// What `run` and `chat` share.
+
+namespace thinbit::cli {
+
+struct ReplyFlags {
+  /// The positions set aside for replies when neither -c nor -n says how many.
+  static constexpr std::size_t kDefaultRoom = 8192;
+
+  std::size_t max_tokens = kUnlimited;
+  std::size_t context = kUnlimited;  ///< unless given
+  SamplingFlags sampling{{.temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F}};
+  bool ignore_eos = false;
+  std::optional<std::string> system_prompt;
+  std::optional<std::string> template_file;
+
+  void declare(Flags& flags);
+
+  /// What -c asks for; without it, `wanted` or the trained context, whichever is smaller.
+  [[nodiscard]] std::size_t choose_context(const Model& model, std::size_t wanted) const;
+  /// The one from --chat-template-file, else the model's own, if it has one.
+  [[nodiscard]] std::optional<ChatTemplate> chat_template(const ModelFile& file,
+                                                          const Tokenizer& tokenizer) const;
+  /// The system message, if there is one.
+  [[nodiscard]] std::vector<ChatMessage> opening_messages() const;
+  /// Without its prompt.
+  [[nodiscard]] Request request(const Tokenizer& tokenizer) const;
+};
+
+/// The tokens after which the assistant replies. Control tokens named in a message stay text.
+std::vector<TokenId> encode_chat(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
+                                 std::span<const ChatMessage> messages);
+
+/// Writes the reply to standard output as it comes, and then its speed to standard error. Returns
+/// its text.
+std::string stream_reply(const Session& session, Engine& engine, Request request,
+                         TextDecoder decoder, const std::function<bool()>& should_stop = {});
+
+}  // namespace thinbit::cli

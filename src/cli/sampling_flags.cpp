@@ -1,0 +1,48 @@
+#include "cli/sampling_flags.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+#include <random>
+
+#include "engine/engine.h"
+
+namespace thinbit::cli {
+
+void SamplingFlags::declare(Flags& flags) {
+  static constexpr std::int64_t kMaxInt = std::numeric_limits<std::int32_t>::max();
+  static constexpr std::int64_t kWholeContext = kMaxContext;
+  Sampling& s = sampling_;
+  flags.push_back(real_flag("--temp", s.temperature, "Temperature; 0 is greedy"));
+  flags.push_back({"--top-k", "N", fmt::format("Keep the N best; 0 for all (default {})", s.top_k),
+                   [&s](std::string_view text) {
+                     s.top_k = static_cast<std::int32_t>(parse_integer(text, {0, kMaxInt}));
+                   }});
+  flags.push_back(real_flag("--top-p", s.top_p, "Keep the best with this total probability"));
+  flags.push_back(real_flag("--min-p", s.min_p, "Keep those X times as likely as the best"));
+  flags.push_back(real_flag("--repeat-penalty", s.repeat_penalty, "Divides recent tokens' logits"));
+  flags.push_back(real_flag("--presence-penalty", s.presence_penalty, "Is taken from them once"));
+  flags.push_back(
+      real_flag("--frequency-penalty", s.frequency_penalty, "Is taken for each occurrence"));
+  flags.push_back({"--repeat-last-n", "N",
+                   fmt::format("Tokens that are recent; -1 for all (default {})", s.penalty_window),
+                   [&s](std::string_view text) {
+                     const std::int64_t count = parse_integer(text, {-1, kWholeContext});
+                     s.penalty_window =
+                         static_cast<std::int32_t>(count < 0 ? kWholeContext : count);
+                   }});
+  flags.push_back({"-s,--seed", "N", "Seed (default -1: random)", [this](std::string_view text) {
+                     seed_ = parse_integer(text, {-1, std::numeric_limits<std::int64_t>::max()});
+                   }});
+}
+
+Sampling SamplingFlags::sampling() const {
+  check_sampling(sampling_);
+  Sampling sampling = sampling_;
+  if (sampling.temperature > 0) {
+    sampling.seed = seed_ < 0 ? std::random_device()() : static_cast<std::uint64_t>(seed_);
+  }
+  return sampling;
+}
+
+}  // namespace thinbit::cli

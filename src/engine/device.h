@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cuda/cuda_backend.h"
+#include "model/backend.h"
+
+namespace thinbit {
+
+/// What a user asked for.
+struct DeviceWish {
+  enum class Kind : std::uint8_t { kAuto, kCpu, kCuda };
+  Kind kind = Kind::kAuto;
+  std::optional<int> card;  ///< absent for the first usable one
+};
+
+/// Reads "auto", "cpu", "cuda" or "cuda:N".
+DeviceWish parse_device(std::string_view text);
+
+struct Device {
+  std::optional<int> card;  ///< absent for the CPU
+  std::string why_cpu;      ///< set when the CPU is used without having been asked for
+};
+
+/// Fails, saying why, if the wish is for a GPU that cannot be used: only "auto" falls back.
+Device choose_device(const DeviceWish& wish, const cuda::Probe& probe);
+
+/// The same, asking the driver only if the wish needs it.
+Device choose_device(const DeviceWish& wish);
+
+struct BackendOptions {
+  int threads = 0;
+  bool graphs = true;
+  bool portable = false;
+  bool poison = false;
+};
+
+std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,
+                                      const Capacity& capacity, const BackendOptions& options);
+
+}  // namespace thinbit

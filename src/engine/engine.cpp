@@ -1,0 +1,57 @@
+#include "engine/engine.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/portable.h"
+
+namespace thinbit {
+
+Capacity full_capacity(std::size_t sequences, std::size_t context) {
+  if (context == 0 || context > kMaxContext) {
+    fail("the context must hold 1 to {} tokens, not {}", kMaxContext, context);
+  }
+  return {.sequences = sequences,
+          .context = context,
+          .pages = sequences * ceil_div(context, kPageTokens)};
+}
+
+Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary)
+    : backend_(&backend),
+      context_(capacity.context),
+      vocabulary_(vocabulary),
+      scheduler_(capacity, backend.max_rows()) {
+  pending_.reserve(capacity.sequences);
+  reported_.reserve(capacity.sequences);
+}
+
+RequestId Engine::submit(Request request) {
+  check_prompt(request.prompt, context_, vocabulary_);
+  check_sampling(request.sampling);
+  if (request.max_tokens == 0) fail("a request must ask for at least one token");
+  return scheduler_.add(std::move(request));
+}
+
+void Engine::cancel(RequestId id) {
+  if (const auto event = scheduler_.cancel(id)) pending_.push_back(*event);
+}
+
+std::span<const Event> Engine::step() {
+  while (const auto admission = scheduler_.admit()) upload(*admission);
+  while (const auto batch = scheduler_.plan()) backend_->submit(*batch);
+  if (scheduler_.in_flight() > 0) scheduler_.record(backend_->collect(), pending_);
+  // Two lists, so that the caller may cancel while it reads the events.
+  reported_.swap(pending_);
+  pending_.clear();
+  return reported_;
+}
+
+void Engine::upload(const Admission& admission) {
+  const std::size_t sequence = admission.sequence;
+  backend_->set_tokens(sequence, admission.first_token, admission.tokens);
+  if (!admission.pages.empty())
+    backend_->set_pages(sequence, admission.first_page, admission.pages);
+  if (admission.sampling) backend_->set_sampling(sequence, *admission.sampling);
+}
+
+}  // namespace thinbit

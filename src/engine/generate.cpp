@@ -1,0 +1,28 @@
+#include "engine/generate.h"
+
+#include <utility>
+
+#include "engine/stopwatch.h"
+
+namespace thinbit {
+
+Outcome generate(Engine& engine, Request request, const Listener& listener) {
+  Outcome outcome{.prompt = request.prompt.size()};
+  const Stopwatch watch;
+  const RequestId id = engine.submit(std::move(request));
+  while (engine.busy()) {
+    if (listener.should_stop && listener.should_stop()) engine.cancel(id);
+    for (const Event& event : engine.step()) {
+      outcome.reused = event.reused;
+      if (event.finish) outcome.finish = *event.finish;
+      if (!event.token) continue;
+      outcome.last_token_seconds = watch.seconds();
+      if (++outcome.generated == 1) outcome.first_token_seconds = outcome.last_token_seconds;
+      if (listener.on_token && event.finish != Finish::kEndToken) listener.on_token(*event.token);
+    }
+  }
+  if (outcome.finish == Finish::kNonFinite) fail_non_finite();
+  return outcome;
+}
+
+}  // namespace thinbit

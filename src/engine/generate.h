@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+#include "engine/engine.h"
+
+namespace thinbit {
+
+/// How one request went. Times count from its submission.
+struct Outcome {
+  Finish finish = Finish::kLength;
+  std::size_t prompt = 0;
+  std::size_t reused = 0;
+  std::size_t generated = 0;  ///< an end token included
+  double first_token_seconds = 0;
+  double last_token_seconds = 0;
+};
+
+/// Either may be empty.
+struct Listener {
+  std::function<void(TokenId)> on_token;  ///< gets every token but the end token
+  std::function<bool()> should_stop;      ///< asked before every step, during the prompt too
+};
+
+/// Runs one request on an idle engine, until that is idle again. Fails on non-finite logits.
+Outcome generate(Engine& engine, Request request, const Listener& listener = {});
+
+}  // namespace thinbit

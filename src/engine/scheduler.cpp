@@ -1,0 +1,185 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/portable.h"
+
+namespace thinbit {
+
+Scheduler::Scheduler(const Capacity& capacity, std::size_t max_rows)
+    : capacity_(capacity),
+      max_rows_(max_rows),
+      pool_(capacity.pages),
+      sequences_(capacity.sequences) {
+  for (Plan& plan : plans_) {
+    plan.rows.reserve(max_rows);
+    plan.outputs.reserve(max_rows);
+  }
+}
+
+RequestId Scheduler::add(Request request) {
+  // The last token that is generated is never computed, so it needs no position.
+  const std::size_t prompt = request.prompt.size();
+  const std::size_t positions =
+      prompt + std::min(request.max_tokens - 1, capacity_.context - prompt);
+  if (ceil_div(positions, kPageTokens) > capacity_.pages) {
+    fail("the request may need {} positions, but the KV cache holds {}", positions,
+         capacity_.pages * kPageTokens);
+  }
+  waiting_.push_back({.id = ++last_id_, .request = std::move(request), .positions = positions});
+  return last_id_;
+}
+
+std::optional<Event> Scheduler::cancel(RequestId id) {
+  Event event{.request = id, .finish = Finish::kCancelled};
+  if (std::erase_if(waiting_, [id](const Job& job) { return job.id == id; }) > 0) return event;
+  const auto found =
+      std::ranges::find(running_, id, [&](std::size_t index) { return sequences_[index].job.id; });
+  if (found == running_.end()) return std::nullopt;
+  event.reused = sequences_[*found].job.reused;
+  stop(*found);
+  return event;
+}
+
+std::size_t Scheduler::reusable(const Sequence& sequence, const Request& request) {
+  const auto common = static_cast<std::size_t>(
+      std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
+  // The prompt's last token is always computed, for its logits.
+  return std::min({common, sequence.computed, request.prompt.size() - 1, request.max_reuse});
+}
+
+/// The one with the most to reuse, and among those the one with the least to lose.
+std::optional<std::size_t> Scheduler::best_idle_sequence(const Request& request) const {
+  std::optional<std::size_t> best;
+  std::pair<std::size_t, std::size_t> best_merit;
+  for (std::size_t index = 0; index < sequences_.size(); ++index) {
+    const Sequence& sequence = sequences_[index];
+    if (sequence.running) continue;
+    const std::pair merit{reusable(sequence, request), capacity_.context - sequence.computed};
+    if (!best || merit > best_merit) {
+      best = index;
+      best_merit = merit;
+    }
+  }
+  return best;
+}
+
+/// Drops the caches of other idle sequences until `sequence` can grow to `pages`, if that helps.
+bool Scheduler::make_room(const Sequence& sequence, std::size_t pages) {
+  std::size_t obtainable = pool_.available();
+  for (const Sequence& other : sequences_) {
+    if (!other.running) obtainable += other.pages.size();
+  }
+  if (obtainable < pages) return false;
+  for (Sequence& other : sequences_) {
+    if (sequence.pages.size() + pool_.available() >= pages) break;
+    if (other.running || &other == &sequence) continue;
+    other.computed = 0;
+    pool_.resize(other.pages, 0);
+  }
+  return true;
+}
+
+std::optional<Admission> Scheduler::admit() {
+  if (waiting_.empty()) return std::nullopt;
+  const std::optional<std::size_t> index = best_idle_sequence(waiting_.front().request);
+  const std::size_t pages = ceil_div(waiting_.front().positions, kPageTokens);
+  if (!index || !make_room(sequences_[*index], pages)) return std::nullopt;
+
+  Sequence& sequence = sequences_[*index];
+  Job& job = sequence.job = std::move(waiting_.front());
+  waiting_.pop_front();
+  job.reused = reusable(sequence, job.request);
+  sequence.computed = job.reused;
+  sequence.tokens.reserve(job.positions + 1);
+  sequence.tokens.assign(job.request.prompt.begin(), job.request.prompt.end());
+  const std::size_t kept_pages = std::min(sequence.pages.size(), pages);
+  pool_.resize(sequence.pages, pages);
+  sequence.running = true;
+  running_.push_back(*index);
+
+  Admission admission{.sequence = *index,
+                      .first_token = job.reused,
+                      .tokens = std::span(sequence.tokens).subspan(job.reused),
+                      .first_page = kept_pages,
+                      .pages = std::span(sequence.pages).subspan(kept_pages)};
+  if (sequence.sampling != job.request.sampling) {
+    admission.sampling = sequence.sampling = job.request.sampling;
+  }
+  return admission;
+}
+
+std::optional<Batch> Scheduler::plan() {
+  if (in_flight() == kMaxBatchesInFlight) return std::nullopt;
+  Plan& plan = plans_[planned_ % kMaxBatchesInFlight];
+  plan.rows.clear();
+  plan.outputs.clear();
+
+  // Prompts are served in order of admission, so every decoding sequence comes before every
+  // unfinished prompt: it gets its one row first, and prompts share what is left.
+  std::size_t room = max_rows_;
+  for (const std::size_t index : running_) {
+    Sequence& sequence = sequences_[index];
+    const Job& job = sequence.job;
+    for (; room > 0 && sequence.computed < job.positions; --room) {
+      const Row row{.sequence = static_cast<std::int32_t>(index),
+                    .position = static_cast<std::int32_t>(sequence.computed++)};
+      if (sequence.computed >= job.request.prompt.size()) {
+        plan.outputs.push_back({.row = row, .request = job.id});
+        --room;
+        break;
+      }
+      plan.rows.push_back(row);
+    }
+  }
+  for (const Output& output : plan.outputs) plan.rows.push_back(output.row);
+  if (plan.rows.empty()) return std::nullopt;
+  ++planned_;
+  return Batch{.rows = plan.rows, .outputs = plan.outputs.size(), .sample = !plan.outputs.empty()};
+}
+
+void Scheduler::record(std::span<const TokenId> sampled, std::vector<Event>& events) {
+  const Plan& plan = plans_[recorded_++ % kMaxBatchesInFlight];
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+    const auto index = static_cast<std::size_t>(plan.outputs[i].row.sequence);
+    const Sequence& sequence = sequences_[index];
+    // Otherwise the row was planned before its request was known to have ended.
+    if (sequence.running && sequence.job.id == plan.outputs[i].request) {
+      events.push_back(accept(index, sampled[i]));
+    }
+  }
+}
+
+Event Scheduler::accept(std::size_t index, TokenId token) {
+  Sequence& sequence = sequences_[index];
+  const Request& request = sequence.job.request;
+  Event event{.request = sequence.job.id, .reused = sequence.job.reused};
+  if (token == kNonFiniteLogits) {
+    event.finish = Finish::kNonFinite;
+    sequence.computed = 0;  // the cache may hold the cause
+  } else {
+    event.token = token;
+    sequence.tokens.push_back(token);
+    if (std::ranges::find(request.end_tokens, token) != request.end_tokens.end()) {
+      event.finish = Finish::kEndToken;
+    } else if (sequence.tokens.size() - request.prompt.size() == request.max_tokens) {
+      event.finish = Finish::kLength;
+    } else if (sequence.tokens.size() > capacity_.context) {
+      event.finish = Finish::kContextFull;
+    }
+  }
+  if (event.finish) stop(index);
+  return event;
+}
+
+void Scheduler::stop(std::size_t index) {
+  Sequence& sequence = sequences_[index];
+  // A row in flight may be computing a token that the host will never see.
+  sequence.computed = std::min(sequence.computed, sequence.tokens.size());
+  sequence.running = false;
+  std::erase(running_, index);
+}
+
+}  // namespace thinbit

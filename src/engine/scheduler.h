@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/page_pool.h"
+#include "engine/request.h"
+#include "model/backend.h"
+
+namespace thinbit {
+
+/// What a back end must be told before a newly admitted request's first batch. The spans last until
+/// the next call of the scheduler.
+struct Admission {
+  std::size_t sequence = 0;
+  std::size_t first_token = 0;
+  std::span<const TokenId> tokens;
+  std::size_t first_page = 0;
+  std::span<const std::int32_t> pages;  ///< empty if the page table is long enough
+  std::optional<Sampling> sampling;     ///< absent if the sequence already has these settings
+};
+
+/// Decides which request gets which sequence and pages, and which rows make up each batch. It
+/// handles integers only, and plans a batch without knowing what the one before it sampled.
+///
+/// Requests are admitted in order of arrival, each with all the pages that it may come to need, so
+/// decoding needs no upload and cannot run out. A sequence keeps its cache when its request ends,
+/// and the next prompt that starts the same way continues it.
+class Scheduler {
+ public:
+  Scheduler(const Capacity& capacity, std::size_t max_rows);
+
+  /// Queues a request whose prompt fits the context. Fails if it could never be given its pages.
+  RequestId add(Request request);
+  /// Ends a request, unless it has ended already. Its rows in flight will be ignored.
+  std::optional<Event> cancel(RequestId id);
+
+  /// Starts the oldest waiting request, if there is room for it.
+  std::optional<Admission> admit();
+  /// The next batch, if there is work and fewer than kMaxBatchesInFlight are unrecorded.
+  std::optional<Batch> plan();
+  /// Takes what the oldest unrecorded batch sampled, and appends what that means to `events`.
+  void record(std::span<const TokenId> sampled, std::vector<Event>& events);
+
+  [[nodiscard]] std::size_t in_flight() const { return planned_ - recorded_; }
+  [[nodiscard]] bool busy() const {
+    return !waiting_.empty() || !running_.empty() || in_flight() > 0;
+  }
+
+ private:
+  struct Job {
+    RequestId id = 0;
+    Request request;
+    std::size_t positions = 0;  // how many it computes if nothing ends it early
+    std::size_t reused = 0;
+  };
+
+  struct Sequence {
+    std::vector<TokenId> tokens;  // those that the host has seen
+    std::size_t computed = 0;     // positions that have been planned; may be ahead of `tokens`
+    PageTable pages;
+    std::optional<Sampling> sampling;
+    Job job;  // the current one, or the last
+    bool running = false;
+  };
+
+  struct Output {
+    Row row;
+    RequestId request;
+  };
+
+  struct Plan {
+    std::vector<Row> rows;
+    std::vector<Output> outputs;
+  };
+
+  static std::size_t reusable(const Sequence& sequence, const Request& request);
+  [[nodiscard]] std::optional<std::size_t> best_idle_sequence(const Request& request) const;
+  bool make_room(const Sequence& sequence, std::size_t pages);
+  Event accept(std::size_t index, TokenId token);
+  void stop(std::size_t index);
+
+  Capacity capacity_;
+  std::size_t max_rows_;
+  PagePool pool_;
+  std::vector<Sequence> sequences_;
+  std::deque<Job> waiting_;
+  std::vector<std::size_t> running_;  // sequences, in order of admission
+  std::array<Plan, kMaxBatchesInFlight> plans_;
+  std::size_t planned_ = 0;
+  std::size_t recorded_ = 0;
+  RequestId last_id_ = 0;
+};
+
+}  // namespace thinbit
