@@ -46,7 +46,7 @@ class InfoCommand final : public Command {
   void declare(Flags& flags) override { source_.declare(flags); }
 
   void run() override {
-    const ModelFile file = source_.open();
+    const ModelFile file = source_.locate().open();
     print_model(file.summary());
     print_tokenizer(file.tokenizer());
     print_field("chat template", file.chat_template() ? "yes" : "none");

@@ -38,11 +38,11 @@ void ModelSource::declare(Flags& flags) {
                    }});
 }
 
-ModelFile ModelSource::open(int threads) const {
+LocalModel ModelSource::locate(int threads) const {
   LoadOptions options{
       .quant = quant_.value_or(""), .q2_layout = q2_layout_.value_or(""), .threads = threads};
   if (path_ && repository_) fail("-m and -hf both name a model: give only one");
-  if (path_) return ModelFile(*path_, options);
+  if (path_) return {*path_, options};
   if (!repository_) fail("name a model, with -m PATH or -hf owner/repo");
 
   const FetchedModel fetched = download(*repository_, offline_);
@@ -52,7 +52,7 @@ ModelFile ModelSource::open(int threads) const {
     }
     options.quant = fetched.quantize_to;
   }
-  return ModelFile(fetched.path, options);
+  return {fetched.path, options};
 }
 
 }  // namespace thinbit::cli

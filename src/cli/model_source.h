@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -8,13 +9,21 @@
 
 namespace thinbit::cli {
 
+/// A model that is on disk, and how to read it.
+struct LocalModel {
+  std::filesystem::path path;
+  LoadOptions options;
+
+  [[nodiscard]] ModelFile open() const { return ModelFile(path, options); }
+};
+
 /// The flags that say which model to use.
 class ModelSource {
  public:
   void declare(Flags& flags);
 
-  /// Downloads the model first, if need be. `threads` is for quantising.
-  [[nodiscard]] ModelFile open(int threads = 0) const;
+  /// Downloads the model, if need be. `threads` is for quantising.
+  [[nodiscard]] LocalModel locate(int threads = 0) const;
 
   /// What was given to -m.
   [[nodiscard]] const std::optional<std::string>& path() const { return path_; }

@@ -29,7 +29,8 @@ BackendOptions DeviceFlags::backend_options() const {
 Session::Session(const ModelSource& source, const DeviceFlags& device)
     : options_(device.backend_options()),
       device_(std::async(std::launch::async, [wish = device.wish] { return choose_device(wish); })),
-      file_(source.open(device.threads)),
+      local_(source.locate(device.threads)),
+      file_(local_.open()),
       summary_(file_.summary()),
       model_(file_.model()),
       weight_bytes_(weight_bytes_per_token(model_)),
@@ -50,7 +51,7 @@ void Session::load(std::size_t context) {
          model_.trained_context);
   }
   backend_ = make_backend(device, model_, capacity_, options_);
-  load_seconds_ = since_opened_.seconds();
+  load_seconds_ = since_located_.seconds();
 
   // Weights that were quantised while loading would otherwise be held twice.
   model_.body.clear();

@@ -47,8 +47,9 @@ class Session {
  private:
   BackendOptions options_;
   std::future<Device> device_;
+  LocalModel local_;
+  Stopwatch since_located_;  // a download is no part of the load time
   ModelFile file_;
-  Stopwatch since_opened_;
   ModelSummary summary_;
   Model model_;
   std::size_t weight_bytes_;

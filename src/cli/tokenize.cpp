@@ -20,7 +20,7 @@ class TokenizeCommand final : public Command {
   void run() override {
     // A carriage return is a character like any other to a tokenizer.
     const std::string text = input_.read(LineEnds::kKeep);
-    const Tokenizer tokenizer = source_.open().tokenizer();
+    const Tokenizer tokenizer = source_.locate().open().tokenizer();
     print_json_array(tokenizer.encode(text, {.add_bos = !no_bos_, .parse_control = !no_control_}));
   }
 
