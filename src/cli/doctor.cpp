@@ -1,0 +1,88 @@
+#include "base/error.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "cpu/cpu_backend.h"
+#include "engine/self_test.h"
+
+namespace thinbit::cli {
+namespace {
+
+std::string cuda_version(int version) {
+  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+}
+
+void print_cuda(const cuda::Probe& probe) {
+  print_field("driver", probe.driver_version == 0 ? "none" : cuda_version(probe.driver_version));
+  if (probe.build_version == 0) {
+    print_field("kernels", "none in this build");
+  } else {
+    std::string images;
+    for (const std::string& image : probe.images) images += ' ' + image;
+    print_field("kernels", fmt::format("built with {}:{}", cuda_version(probe.build_version), images));
+    print_field("driver needed", fmt::format("CUDA {}.0 or later; {} to compile the PTX",
+                                             probe.build_version / 1000,
+                                             cuda_version(probe.build_version)));
+  }
+  for (const cuda::Card& card : probe.cards) {
+    const bool usable = card.problem.empty() && probe.problem.empty();
+    print_field(fmt::format("cuda:{}", card.index),
+                fmt::format("{}, sm_{}, {}, {}", card.name, card.compute_capability,
+                            format_bytes(card.total_bytes),
+                            usable ? format_bytes(cuda::free_bytes(card.index)) + " free"
+                                   : "unusable: " + card.problem));
+  }
+  if (!probe.problem.empty()) print_field("no GPU", probe.problem);
+}
+
+void print_group(const CheckGroup& group) {
+  std::string details;
+  for (const KernelCheck& check : group.checks) {
+    details += fmt::format("  {} {:.4f}", check.name, check.error);
+    if (!check.passed()) details += fmt::format(" (over {})", check.tolerance);
+  }
+  if (!group.failure.empty()) details += "  " + group.failure;
+  print("{:<18}{:<6}{}\n", group.name, group.passed() ? "ok" : "FAILED", details);
+}
+
+class DoctorCommand final : public Command {
+ public:
+  void declare(Flags& flags) override { device_.declare(flags); }
+
+  void run() override {
+    BackendOptions options = device_.backend_options();
+    options.poison = true;
+    const cuda::Probe probe = cuda::probe();
+    print_cuda(probe);
+    const Device device = choose_device(device_.wish, probe);
+
+    const BackendMaker tested = [&](const Model& model, const Capacity& capacity) {
+      return make_backend(device, model, capacity, options);
+    };
+    // With no GPU, the CPU's fastest kernels are checked against its plainest.
+    const BackendMaker reference = [&](const Model& model, const Capacity& capacity) {
+      return cpu::make_backend(model, capacity,
+                               {.threads = options.threads, .scalar = !device.card});
+    };
+
+    // This one lives throughout, so that the others do not each start the device again.
+    const Model idle{.buffer_widths = {kPageTokens}, .vocabulary = kPageTokens};
+    const auto subject = tested(idle, full_capacity(1, 1));
+    print_field("checking", subject->description());
+    print_field("against", reference(idle, full_capacity(1, 1))->description());
+    print("\nThe largest error of each kernel, as a share of the largest value:\n");
+    if (!self_test(tested, reference, print_group)) {
+      fail("some kernels disagree with the reference: please report this output");
+    }
+    print("\nAll kernels agree.\n");
+  }
+
+ private:
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_doctor_command() { return std::make_unique<DoctorCommand>(); }
+
+}  // namespace thinbit::cli
