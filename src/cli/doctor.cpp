@@ -19,10 +19,11 @@ void print_cuda(const cuda::Probe& probe) {
   } else {
     std::string images;
     for (const std::string& image : probe.images) images += ' ' + image;
-    print_field("kernels", fmt::format("built with {}:{}", cuda_version(probe.build_version), images));
-    print_field("driver needed", fmt::format("CUDA {}.0 or later; {} to compile the PTX",
-                                             probe.build_version / 1000,
-                                             cuda_version(probe.build_version)));
+    print_field("kernels",
+                fmt::format("built with {}:{}", cuda_version(probe.build_version), images));
+    print_field("driver needed",
+                fmt::format("CUDA {}.0 or later; {} to compile the PTX", probe.build_version / 1000,
+                            cuda_version(probe.build_version)));
   }
   for (const cuda::Card& card : probe.cards) {
     const bool usable = card.problem.empty() && probe.problem.empty();

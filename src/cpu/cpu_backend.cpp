@@ -59,6 +59,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] double peak_bandwidth() const override { return 0; }
   [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
+  [[nodiscard]] bool is_asynchronous() const override { return false; }
 
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) override {

@@ -38,7 +38,10 @@ void Engine::cancel(RequestId id) {
 
 std::span<const Event> Engine::step() {
   while (const auto admission = scheduler_.admit()) upload(*admission);
-  while (const auto batch = scheduler_.plan()) backend_->submit(*batch);
+  while (const auto batch = scheduler_.plan()) {
+    backend_->submit(*batch);
+    if (!backend_->is_asynchronous()) break;
+  }
   if (scheduler_.in_flight() > 0) scheduler_.record(backend_->collect(), pending_);
   // Two lists, so that the caller may cancel while it reads the events.
   reported_.swap(pending_);

@@ -186,7 +186,8 @@ Model attention_model(std::size_t head_size) {
                         attention.heads * head_size);
 }
 
-void check_attention(const Makers& makers, std::size_t head_size, std::vector<KernelCheck>& checks) {
+void check_attention(const Makers& makers, std::size_t head_size,
+                     std::vector<KernelCheck>& checks) {
   constexpr std::size_t kFilledPages = 4;
   constexpr std::size_t kLongPages = 64;
   constexpr std::size_t kLong = kLongPages * kPageTokens;
@@ -213,11 +214,11 @@ void check_attention(const Makers& makers, std::size_t head_size, std::vector<Ke
 void check_sampling_kernels(const Makers& makers, std::vector<KernelCheck>& checks) {
   constexpr std::size_t kVocabulary = 32'001;
   constexpr std::size_t kDraws = 16;
-  const Model model{.buffer_widths = {kColumns, kVocabulary},
-                    .logits = kOutput,
-                    .vocabulary = kVocabulary};
+  const Model model{
+      .buffer_widths = {kColumns, kVocabulary}, .logits = kOutput, .vocabulary = kVocabulary};
   const Twins twins(makers, model, kOnePage);
-  const auto check = [&](const char* name, const Sampling& sampling, std::span<const float> logits) {
+  const auto check = [&](const char* name, const Sampling& sampling,
+                         std::span<const float> logits) {
     twins.both([&](Backend& backend) { backend.set_sampling(0, sampling); });
     double misses = 0;
     for (std::size_t position = 0; position < kDraws; ++position) {

@@ -51,6 +51,8 @@ class Backend {
   [[nodiscard]] virtual double peak_bandwidth() const = 0;
   /// The most rows that a batch may have; at least 8.
   [[nodiscard]] virtual std::size_t max_rows() const = 0;
+  /// False if submit does the work itself, so that queueing ahead would only hold results back.
+  [[nodiscard]] virtual bool is_asynchronous() const { return true; }
 
   virtual void set_tokens(std::size_t sequence, std::size_t position,
                           std::span<const TokenId> tokens) = 0;
