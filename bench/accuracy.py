@@ -68,12 +68,15 @@ def reference_model(path: Path, config_folder: Path) -> torch.nn.Module:
 
 
 def tokenize(args: argparse.Namespace) -> torch.Tensor:
-    """The start of the text, as [window][position]."""
+    """The start of the text, as [window][position]. Any BOS takes each window's first place."""
     command = [args.thinbit, "tokenize", "-m", args.model, "-f", args.text]
-    tokens = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    tokens = json.loads(subprocess.check_output(command))
     if len(tokens) < args.windows * args.window:
         sys.exit(f"{args.text} has only {len(tokens)} tokens")
-    return torch.tensor(tokens[: args.windows * args.window]).view(args.windows, args.window)
+    windows = torch.tensor(tokens[: args.windows * args.window]).view(args.windows, args.window)
+    if tokens != json.loads(subprocess.check_output([*command, "--no-bos"])):
+        windows[:, 0] = tokens[0]
+    return windows
 
 
 def save_logits(args: argparse.Namespace, device: str, path: Path) -> None:
