@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BUILD = Path("build")
+STAND_INS = BUILD / "tidy-headers"
 CLANG_TIDY = ["clang-tidy-22", "--quiet"]
 
 
@@ -26,10 +27,13 @@ def command(source: Path) -> list[str]:
     toolkit = cuda_toolkit()
     return [
         *CLANG_TIDY,
+        # Within a tile, kernels use 32-bit offsets on purpose; and the loop check is blind to asm.
+        "--checks=-bugprone-implicit-widening-of-multiplication-result,-bugprone-infinite-loop",
         str(source),
         "--",
         *("-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90a", "-nocudalib", "-std=c++20"),
-        *(f"--cuda-path={toolkit}", f"-isystem{toolkit}/include/cccl"),
+        *(f"--cuda-path={toolkit}", f"-isystem{STAND_INS}"),
+        *(f"-isystem{toolkit}/include", f"-isystem{toolkit}/include/cccl"),
         *(f"-I{Path('src').resolve()}", "-w"),
     ]
 
@@ -43,6 +47,10 @@ def check(source: Path) -> bool:
 
 
 def main() -> int:
+    # clang's CUDA mode always includes this header of cuRAND, which the pinned toolkit leaves out.
+    STAND_INS.mkdir(exist_ok=True)
+    (STAND_INS / "curand_mtgp32_kernel.h").touch()
+
     # The largest first, so that no core is left with a long file at the end.
     sources = sorted(map(Path, sys.argv[1:]), key=lambda path: -path.stat().st_size)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -48,10 +48,9 @@ std::optional<std::size_t> take_last_number(std::string_view& name, std::string_
   const std::size_t at = name.rfind(separator);
   if (at == kNone) return std::nullopt;
   const std::string_view digits = name.substr(at + separator.size());
-  const char* end = digits.data() + digits.size();
   std::size_t number = 0;
-  const auto parsed = std::from_chars(digits.data(), end, number);
-  if (parsed.ec != std::errc() || parsed.ptr != end) return std::nullopt;
+  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size()) return std::nullopt;
   name = name.substr(0, at);
   return number;
 }
