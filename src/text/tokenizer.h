@@ -34,7 +34,8 @@ class Tokenizer {
   static Tokenizer from_folder(const std::filesystem::path& folder);
   explicit Tokenizer(TokenizerSpec spec);
 
-  /// Fails if the text is not UTF-8 or is longer than kMaxTextBytes.
+  /// Fails if the text is not UTF-8 or is longer than kMaxTextBytes. As in Hugging Face's
+  /// `tokenizers`, a byte that the vocabulary has no way to write is left out.
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text,
                                             EncodeOptions options = {}) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -129,6 +130,7 @@ void read_model(const Json& model, TokenizerSpec& spec) {
   const Json& listed = field(model, "merges");
   if (!listed.is_array()) fail_type("model.merges in tokenizer.json", "a list", listed);
   std::vector<MergeSpec>& merges = spec.merges.emplace();
+  merges.reserve(listed.size());
   for (const Json& merge : listed) merges.push_back(read_merge(merge));
 
   spec.ignore_merges = flag(model, "ignore_merges");

@@ -103,10 +103,10 @@ void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
   }
   apply_pre_tokenizer(*pre_tokenizer, spec);
 
+  const auto lines = metadata.get_array<std::string_view>("tokenizer.ggml.merges");
   std::vector<MergeSpec>& merges = spec.merges.emplace();
-  for (const auto line : metadata.get_array<std::string_view>("tokenizer.ggml.merges")) {
-    merges.push_back(parse_merge(line));
-  }
+  merges.reserve(lines.size());
+  for (const std::string_view line : lines) merges.push_back(parse_merge(line));
   spec.bos = special_token(metadata, spec, "bos");
   spec.eos = special_token(metadata, spec, "eos");
 }

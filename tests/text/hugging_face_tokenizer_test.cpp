@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 
 #include "formats/json_file.h"
@@ -237,17 +238,20 @@ TEST(HuggingFaceTokenizer, AFieldOfTheWrongTypeLoadsOrGivesAnError) {
     ASSERT_NO_THROW(load_folder(sound));
 
     const Json leaves = sound.flatten();
-    int refused = 0;
+    std::set<std::string> fields;
     for (const auto& leaf : leaves.items()) {
-      for (Json::json_pointer at(leaf.key()); !at.empty(); at.pop_back()) {
-        for (const Json& wrong : {Json(), Json(-7), Json("x"), Json::array(), Json::object()}) {
-          Json damaged = sound;
-          damaged[at] = wrong;
-          try {
-            static_cast<void>(load_folder(damaged).encode("aa <s>"));
-          } catch (const Error&) {
-            ++refused;
-          }
+      for (Json::json_pointer at(leaf.key()); !at.empty(); at.pop_back())
+        fields.insert(at.to_string());
+    }
+    int refused = 0;
+    for (const std::string& field : fields) {
+      for (const Json& wrong : {Json(), Json(-7), Json("x"), Json::array(), Json::object()}) {
+        Json damaged = sound;
+        damaged[Json::json_pointer(field)] = wrong;
+        try {
+          static_cast<void>(load_folder(damaged).encode("aa <s>"));
+        } catch (const Error&) {
+          ++refused;
         }
       }
     }
