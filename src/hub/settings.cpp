@@ -33,7 +33,7 @@ fs::path below(const fs::path& folder, std::string_view name) {
 }
 
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
-  const std::string value = variable(names);
+  std::string value = variable(names);
   if (value.empty()) return otherwise;
   // Service files and Dockerfiles leave the tilde for the program to expand.
   if (value == "~" || value.starts_with("~/")) return variable({"HOME"}) + value.substr(1);
