@@ -51,15 +51,15 @@ void add_flag(CLI::App& app, const Flag& flag) {
     app.add_flag_callback(CLI::detail::join(names), [set = flag.set] { set(""); }, help);
     return;
   }
-  const CLI::callback_t set_each = [flag](const CLI::results_t& values) {
+  const auto set = [flag](const std::string& value) {
     try {
-      for (const std::string& value : values) flag.set(value);
+      flag.set(value);
     } catch (const Error& error) {
       fail("{}: {}", CLI::detail::join(names_of(flag), "/"), error.what());
     }
-    return true;
   };
-  app.add_option(CLI::detail::join(names), set_each, help)->type_name(flag.value_name)->take_all();
+  CLI::Option* option = app.add_option(CLI::detail::join(names));
+  option->description(help)->type_name(flag.value_name)->take_all()->each(set);
 }
 
 }  // namespace

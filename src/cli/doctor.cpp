@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/thread_pool.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/session.h"
@@ -10,6 +11,16 @@ namespace {
 
 std::string cuda_version(int version) {
   return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+}
+
+void print_cpu() {
+  std::string features;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) features += ", AVX2";
+  if (__builtin_cpu_supports("fma")) features += ", FMA";
+  if (__builtin_cpu_supports("avx512f")) features += ", AVX-512";
+#endif
+  print_field("CPU", fmt::format("{} processors{}", available_threads(), features));
 }
 
 void print_cuda(const cuda::Probe& probe) {
@@ -54,6 +65,7 @@ class DoctorCommand final : public Command {
     BackendOptions options = device_.backend_options();
     options.poison = true;
     const cuda::Probe probe = cuda::probe();
+    print_cpu();
     print_cuda(probe);
     const Device device = choose_device(device_.wish, probe);
 
@@ -69,8 +81,13 @@ class DoctorCommand final : public Command {
     // This one lives throughout, so that the others do not each start the device again.
     const Model idle{.buffer_widths = {kPageTokens}, .vocabulary = kPageTokens};
     const auto subject = tested(idle, full_capacity(1, 1));
+    const std::string standard = reference(idle, full_capacity(1, 1))->description();
+    if (subject->description() == standard) {
+      print("\nThere are only the scalar kernels here, and so nothing to compare.\n");
+      return;
+    }
     print_field("checking", subject->description());
-    print_field("against", reference(idle, full_capacity(1, 1))->description());
+    print_field("against", standard);
     print("\nThe largest error of each kernel, as a share of the largest value:\n");
     if (!self_test(tested, reference, print_group)) {
       fail("some kernels disagree with the reference: please report this output");

@@ -36,6 +36,12 @@ std::int64_t parse_integer(std::string_view text, Range range) {
   return *value;
 }
 
+float parse_real(std::string_view text) {
+  const auto value = parse_number<float>(text);
+  if (!value || !std::isfinite(*value)) fail("'{}' is not a number such as 0.5", text);
+  return *value;
+}
+
 Flag switch_flag(std::string names, bool& target, std::string help) {
   return {std::move(names), "", std::move(help), [&target](std::string_view) { target = true; }};
 }
@@ -44,15 +50,6 @@ Flag text_flag(std::string names, std::string value_name, std::optional<std::str
                std::string help) {
   return {std::move(names), std::move(value_name), std::move(help),
           [&target](std::string_view text) { target = text; }};
-}
-
-Flag real_flag(std::string names, float& target, std::string_view help) {
-  return {std::move(names), "X", fmt::format("{} (default {})", help, target),
-          [&target](std::string_view text) {
-            const auto value = parse_number<float>(text);
-            if (!value || !std::isfinite(*value)) fail("'{}' is not a number such as 0.5", text);
-            target = *value;
-          }};
 }
 
 Flag count_flag(std::string names, std::size_t& target, Range range, std::string help) {

@@ -28,12 +28,13 @@ struct Range {
 Flag switch_flag(std::string names, bool& target, std::string help);
 Flag text_flag(std::string names, std::string value_name, std::optional<std::string>& target,
                std::string help);
-Flag real_flag(std::string names, float& target, std::string_view help);
 Flag count_flag(std::string names, std::size_t& target, Range range, std::string help);
 /// Appends numbers separated by commas.
 Flag list_flag(std::string names, std::vector<std::size_t>& target, Range range, std::string help);
 
 /// Fails unless all of `text` is one decimal number in the range.
 std::int64_t parse_integer(std::string_view text, Range range);
+/// Fails unless all of `text` is one finite number.
+float parse_real(std::string_view text);
 
 }  // namespace thinbit::cli

@@ -14,7 +14,7 @@ class SamplingFlags {
 
   void declare(Flags& flags);
 
-  /// Fails if a value is out of range. Unless a seed was given, each call draws a new one.
+  /// Unless a seed was given, each call draws a new one.
   [[nodiscard]] Sampling sampling() const;
 
  private:

@@ -1,0 +1,1 @@
+thinbit_test(engine thinbit_engine test_support)

@@ -1,0 +1,187 @@
+// The engine over real back ends, with a tiny model.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+#include "engine/device.h"
+#include "engine/evaluate.h"
+#include "engine/generate.h"
+#include "engine/self_test.h"
+#include "engine/transcript.h"
+#include "model/model_file.h"
+#include "support/backends.h"
+#include "support/expect_error.h"
+#include "support/temp_dir.h"
+#include "support/tiny_model.h"
+
+namespace thinbit::test {
+namespace {
+
+// Random weights often make greedy decoding repeat one token, which would prove little. At this
+// temperature the reply varies, and still follows the logits.
+constexpr Sampling kVaried{.temperature = 0.7F, .seed = 5};
+
+class Generation : public BackendTest {
+ protected:
+  Generation() {
+    TinyModel{}.gguf().write(folder_ / "tiny.gguf");
+    model = ModelFile(folder_ / "tiny.gguf").model();
+  }
+
+  struct Rig {
+    Rig(std::unique_ptr<Backend> made, const Capacity& capacity, const Model& model)
+        : backend(std::move(made)), engine(*backend, capacity, model.vocabulary) {}
+
+    std::unique_ptr<Backend> backend;
+    Engine engine;
+    Transcript transcript{engine};
+  };
+
+  [[nodiscard]] Rig rig(std::size_t sequences = 1, std::size_t context = 160) const {
+    const Capacity capacity = full_capacity(sequences, context);
+    return {make_backend(model, capacity), capacity, model};
+  }
+
+  [[nodiscard]] std::vector<TokenId> alone(const Request& request) const {
+    return rig().transcript.complete(request).tokens;
+  }
+
+  Model model;
+
+ private:
+  TempDir folder_;
+};
+THINBIT_TEST_ON_EVERY_BACKEND(Generation);
+
+TEST_P(Generation, GreedyTokensHaveTheBestLogitsOfTheWholeText) {
+  const Request request{.prompt = counting(59), .max_tokens = 12};
+  const std::vector<TokenId> text = joined(request.prompt, alone(request));
+  ASSERT_EQ(text.size(), 71U);
+  std::size_t next = 59;
+  evaluate(*rig().backend, model, std::span(text).first(70), 58,
+           [&](std::size_t position, std::span<const float> logits) {
+             EXPECT_EQ(position + 1, next++);
+             // Another batch shape may round differently, and so turn a near tie.
+             EXPECT_NEAR(logits[static_cast<std::size_t>(text[position + 1])],
+                         std::ranges::max(logits), 0.05);
+           });
+  EXPECT_EQ(next, 71U);
+}
+
+TEST_P(Generation, ASeedDecidesTheReply) {
+  Request request{.prompt = counting(5), .max_tokens = 16, .sampling = kVaried};
+  const std::vector<TokenId> reply = alone(request);
+  EXPECT_GT(std::set(reply.begin(), reply.end()).size(), 8U);
+  EXPECT_EQ(alone(request), reply);
+  ++request.sampling.seed;
+  EXPECT_NE(alone(request), reply);
+}
+
+TEST_P(Generation, RequestsTogetherEqualTheirSoloRuns) {
+  Rig shared = rig(3);
+  std::map<RequestId, Request> requests;
+  for (const TokenId size : {1, 61, 9, 20}) {
+    const Request request{.prompt = counting(static_cast<std::size_t>(size), size),
+                          .max_tokens = 6,
+                          .sampling = kVaried};
+    requests[shared.engine.submit(request)] = request;
+  }
+  shared.transcript.drain();
+  for (const auto& [id, request] : requests) {
+    EXPECT_EQ(shared.transcript[id].tokens, alone(request));
+  }
+}
+
+TEST_P(Generation, ATurnAfterACancelledReplyEqualsAFreshRun) {
+  Rig chat = rig();
+  const Request first{.prompt = counting(60), .sampling = kVaried};
+  const RequestId id = chat.engine.submit(first);
+  while (chat.transcript[id].tokens.size() < 6) chat.transcript.step();
+  chat.engine.cancel(id);
+
+  const Request second{
+      .prompt = joined(joined(first.prompt, chat.transcript[id].tokens), {9, 8, 7}),
+      .max_tokens = 6,
+      .sampling = kVaried};
+  const Reply reply = chat.transcript.complete(second);
+  EXPECT_EQ(chat.transcript[id].finish, Finish::kCancelled);
+  EXPECT_EQ(chat.transcript[id].tokens.size(), 6U);
+  EXPECT_GE(reply.reused, 65U);
+  EXPECT_EQ(reply.tokens, alone(second));
+}
+
+TEST_P(Generation, AFullContextEndsTheReply) {
+  Request request{.prompt = counting(60), .sampling = kVaried};
+  const Reply reply = rig(1, 64).transcript.complete(request);
+  EXPECT_EQ(reply.finish, Finish::kContextFull);
+  request.max_tokens = 5;
+  EXPECT_EQ(reply.tokens, alone(request));
+}
+
+TEST_P(Generation, NonFiniteLogitsAreAnError) {
+  auto& head = std::get<Projection>(model.head.back());
+  head.bias.assign(model.vocabulary, 0);
+  head.bias.back() = std::numeric_limits<float>::infinity();
+  EXPECT_ERROR(generate(rig().engine, {.prompt = {1, 2}}), "NaN or infinite");
+  EXPECT_ERROR(evaluate(*rig().backend, model, counting(2), 1, [](auto, auto) {}), "NaN");
+}
+
+class Graphs : public Generation {};
+INSTANTIATE_TEST_SUITE_P(, Graphs, testing::Values(BackendKind::kCuda),
+                         testing::PrintToStringParamName());
+
+TEST_P(Graphs, OnAndOffGiveTheSameTokens) {
+  const Capacity capacity = full_capacity(1, 512);
+  const Request request{.prompt = counting(21), .max_tokens = 400, .sampling = kVaried};
+  const auto reply = [&](bool graphs) {
+    const BackendOptions options{.graphs = graphs, .portable = cuda::portable_kernels_requested()};
+    Rig one(thinbit::make_backend(choose_device(parse_device("cuda")), model, capacity, options),
+            capacity, model);
+    return one.transcript.complete(request).tokens;
+  };
+  const std::vector<TokenId> with_graphs = reply(true);
+  EXPECT_EQ(with_graphs.size(), 400U);
+  EXPECT_EQ(with_graphs, reply(false));
+}
+
+TEST(Surprise, IsTheNegativeLogOfTheSoftmax) {
+  const std::vector<float> logits{1000, 1000 + std::log(3.0F), -1000};
+  EXPECT_NEAR(surprise(logits, 0), std::log(4.0), 1e-4);
+  EXPECT_NEAR(surprise(logits, 2), 2000 + std::log(4.0), 1e-3);
+}
+
+TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
+  const BackendMaker sound = [](const Model& model, const Capacity& capacity) {
+    return make_backend(BackendKind::kCpu, model, capacity);
+  };
+  const BackendMaker faulty = [&](Model model, const Capacity& capacity) {
+    for (Step& step : model.body) {
+      if (auto* attention = std::get_if<Attention>(&step)) {
+        if (attention->head_size == 256) fail("no such kernel");
+        // Too little to show in a short context.
+        if (attention->head_size == 64) attention->rope.frequencies.front() *= 1.00002;
+      } else if (auto* projection = std::get_if<Projection>(&step)) {
+        if (projection->matrices[0].type == &tensor_type("q4_0") && !projection->bias.empty()) {
+          projection->bias.back() += 1;
+        }
+      }
+    }
+    return sound(model, capacity);
+  };
+  std::vector<std::string> wrong;
+  EXPECT_FALSE(self_test(faulty, sound, [&](const CheckGroup& group) {
+    if (!group.failure.empty()) wrong.push_back(group.name + ": " + group.failure);
+    for (const KernelCheck& check : group.checks) {
+      if (!check.passed()) wrong.push_back(group.name + ": " + check.name);
+    }
+  }));
+  EXPECT_EQ(wrong, (std::vector<std::string>{"q4_0: store", "attention 64: long decode",
+                                             "attention 64: long prompt",
+                                             "attention 256: no such kernel"}));
+}
+
+}  // namespace
+}  // namespace thinbit::test

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/request.h"
+#include "model/backend.h"
+#include "model/backend_checks.h"
+
+namespace thinbit::test {
+
+/// A back end whose "model" is a hash. Its cache holds a digest of each prefix, reached through the
+/// page table, so a stale entry, a lost page or a wrong token changes what it samples.
+class ScriptedBackend final : public Backend {
+ public:
+  static constexpr std::size_t kVocabulary = 1000;
+  /// A sequence that holds this token samples kNonFiniteLogits; it is never sampled itself.
+  static constexpr TokenId kPoison = kVocabulary - 1;
+
+  struct Counts {
+    std::size_t token_uploads = 0;
+    std::size_t page_uploads = 0;
+    std::size_t sampling_uploads = 0;
+    std::size_t rows = 0;
+    std::size_t submitted = 0;
+    std::size_t collected = 0;
+  };
+
+  ScriptedBackend(const Capacity& capacity, bool asynchronous);
+
+  /// The `count` tokens that follow a request's prompt, worked out with no cache or scheduler.
+  static std::vector<TokenId> continuation(const Request& request, std::size_t count);
+
+  [[nodiscard]] const Counts& counts() const { return counts_; }
+  [[nodiscard]] const std::vector<Row>& last_rows() const { return last_rows_; }
+
+  [[nodiscard]] std::string description() const override { return "scripted"; }
+  [[nodiscard]] MemoryUse memory_use() const override { return {}; }
+  [[nodiscard]] double peak_bandwidth() const override { return 0; }
+  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
+  [[nodiscard]] bool is_asynchronous() const override { return asynchronous_; }
+  void set_tokens(std::size_t sequence, std::size_t position,
+                  std::span<const TokenId> tokens) override;
+  void set_pages(std::size_t sequence, std::size_t first,
+                 std::span<const std::int32_t> pages) override;
+  void set_sampling(std::size_t sequence, const Sampling& sampling) override;
+  void submit(const Batch& batch) override;
+  std::span<const TokenId> collect() override;
+  void read(BufferId buffer, std::size_t row, std::span<float> values) override {
+    checks_.access(buffer, row, values.size());
+  }
+  void write(BufferId buffer, std::size_t row, std::span<const float> values) override {
+    checks_.access(buffer, row, values.size());
+  }
+  void start_profile() override {}
+  std::vector<KernelTime> stop_profile() override { return {}; }
+
+ private:
+  static constexpr std::size_t kMaxRows = 8;
+
+  struct Sequence {
+    std::vector<TokenId> tokens;
+    std::vector<std::int32_t> pages;
+    Sampling sampling;
+  };
+
+  std::uint64_t& slot(const Sequence& sequence, std::size_t position);
+
+  BackendChecks checks_;
+  bool asynchronous_;
+  std::vector<Sequence> sequences_;
+  std::vector<std::uint64_t> cache_;
+  std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
+  std::vector<Row> last_rows_;
+  Counts counts_;
+};
+
+}  // namespace thinbit::test
