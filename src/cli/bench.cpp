@@ -45,7 +45,7 @@ Request make_request(const Test& test, const Sampling& sampling, std::size_t voc
                   .max_tokens = test.generates ? test.count : 1,
                   .sampling = sampling,
                   .max_reuse = test.depth};
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): the same text every time
+  std::minstd_rand random;
   for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % vocabulary);
   return request;
 }

@@ -125,7 +125,8 @@ TEST_P(Generation, NonFiniteLogitsAreAnError) {
   auto& head = std::get<Projection>(model.head.back());
   head.bias.assign(model.vocabulary, 0);
   head.bias.back() = std::numeric_limits<float>::infinity();
-  EXPECT_ERROR(generate(rig().engine, {.prompt = {1, 2}}), "NaN or infinite");
+  Rig broken = rig();
+  EXPECT_ERROR(generate(broken.engine, {.prompt = {1, 2}}), "NaN or infinite");
   EXPECT_ERROR(evaluate(*rig().backend, model, counting(2), 1, [](auto, auto) {}), "NaN");
 }
 

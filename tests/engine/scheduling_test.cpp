@@ -1,31 +1,13 @@
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
-#include <new>
 #include <random>
 
+#include "backend/allocation_count.h"
 #include "engine/device.h"
 #include "engine/generate.h"
 #include "engine/scripted_backend.h"
 #include "engine/transcript.h"
 #include "support/expect_error.h"
-
-namespace {
-thread_local std::size_t allocations = 0;
-}  // namespace
-
-// Replaced for the whole test program, so that a test can count allocations.
-void* operator new(std::size_t size) {
-  ++allocations;
-  void* memory = std::malloc(std::max<std::size_t>(size, 1));
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  return std::malloc(std::max<std::size_t>(size, 1));
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
 namespace thinbit::test {
 namespace {
@@ -71,9 +53,9 @@ TEST(Scheduling, DecodingAllocatesAndUploadsNothing) {
   rig.engine.submit({.prompt = counting(20, 5), .max_tokens = 150});
   std::size_t events = rig.engine.step().size();
   const ScriptedBackend::Counts before = rig.backend.counts();
-  const std::size_t allocations_before = allocations;
+  const std::size_t allocations_before = allocation_count();
   while (rig.engine.busy()) events += rig.engine.step().size();
-  EXPECT_EQ(allocations, allocations_before);
+  EXPECT_EQ(allocation_count(), allocations_before);
   EXPECT_EQ(events, 350U);
   EXPECT_EQ(rig.backend.counts().token_uploads, before.token_uploads);
   EXPECT_EQ(rig.backend.counts().page_uploads, before.page_uploads);

@@ -1,0 +1,31 @@
+"""A published chat model, downloaded as a user would."""
+
+import pytest
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def real_model(thinbit):
+    # Only a failure of the download may skip, and `tokenize` does little else.
+    result = thinbit.start("tokenize", "-hf", REPOSITORY, "-p", "")
+    if result.returncode == 1 and "tokenizer" not in result.stderr.splitlines()[-1]:
+        pytest.skip(f"cannot download {REPOSITORY}: {result.stderr.strip()}")
+    assert result.returncode == 0, result.stderr
+    return REPOSITORY
+
+
+@pytest.mark.parametrize("quant", ["", ":q8_0"])
+def test_it_answers_a_question(thinbit, real_model, device, quant):
+    flags = ["--offline", "--temp", 0, "-n", 12, "--device", device]
+    result = thinbit(
+        "run", "-hf", real_model + quant, "-p", "What is the capital of France?", *flags
+    )
+    assert result.stdout.startswith("The capital of France is Paris.")
+
+
+def test_it_remembers_an_earlier_turn(thinbit, real_model, device):
+    flags = ["--offline", "--quant", "q8_0", "--temp", 0, "-n", 30, "--device", device]
+    messages = b"My dog is called Biscuit.\nWhat is my dog called?\n"
+    replies = thinbit("chat", "-hf", real_model, *flags, stdin=messages).stdout
+    assert "Biscuit" in replies.splitlines()[-1]
