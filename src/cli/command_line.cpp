@@ -34,6 +34,8 @@ void normalize(std::string_view command, const Flags& flags, std::span<std::stri
     if (const Flag* flag = find_flag(flags, argument)) {
       if (!flag->value_name.empty() && ++i == arguments.size()) fail("{} needs a value", argument);
       argument = names_of(*flag).back();
+    } else if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
+      fail("{} needs a value", argument);  // CLI11 would take the next argument for it
     } else if (is_single_dash_word(argument)) {
       fail("{0} has no flag {1}: see `thinbit {0} --help`", command, argument);
     }
@@ -84,8 +86,11 @@ Command* parse_command_line(std::span<const NamedCommand> commands,
   }
   if (words.empty()) fail("name a command: see `thinbit --help`");
   const std::string first = words.front();
-  if (chosen == nullptr && first != "-h" && first != "--help" && first != "--version") {
-    fail("'{}' is not a command: see `thinbit --help`", first);
+  if (chosen == nullptr) {
+    if (first != "-h" && first != "--help" && first != "--version") {
+      fail("'{}' is not a command: see `thinbit --help`", first);
+    }
+    words.resize(1);
   }
 
   try {

@@ -42,6 +42,7 @@ LocalModel ModelSource::locate(int threads) const {
   LoadOptions options{
       .quant = quant_.value_or(""), .q2_layout = q2_layout_.value_or(""), .threads = threads};
   if (path_ && repository_) fail("-m and -hf both name a model: give only one");
+  if (path_ && path_->empty()) fail("the path given to -m is empty");
   if (path_) return {*path_, options};
   if (!repository_) fail("name a model, with -m PATH or -hf owner/repo");
 

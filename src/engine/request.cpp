@@ -8,20 +8,25 @@
 namespace thinbit {
 namespace {
 
-void require(bool in_range, std::string_view name, float value, std::string_view range) {
-  if (!in_range || !std::isfinite(value)) fail("{} must be {}, not {}", name, range, value);
+// Far above any use, and low enough that a penalty cannot make a logit infinite.
+constexpr float kMaxPenalty = 1000;
+
+void require(std::string_view name, float value, float least, float most) {
+  const bool in_range = value >= least && value <= most;  // false for NaN
+  if (!in_range) fail("{} must be from {} to {}, not {}", name, least, most, value);
 }
 
 }  // namespace
 
 void check_sampling(const Sampling& sampling) {
-  const auto is_share = [](float value) { return value >= 0 && value <= 1; };
-  require(sampling.temperature >= 0, "the temperature", sampling.temperature, "0 or more");
-  require(is_share(sampling.top_p), "top-p", sampling.top_p, "from 0 to 1");
-  require(is_share(sampling.min_p), "min-p", sampling.min_p, "from 0 to 1");
-  require(sampling.repeat_penalty > 0, "the repeat penalty", sampling.repeat_penalty, "above 0");
-  require(true, "the presence penalty", sampling.presence_penalty, "finite");
-  require(true, "the frequency penalty", sampling.frequency_penalty, "finite");
+  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
+    fail("the temperature must be 0 or more, not {}", sampling.temperature);
+  }
+  require("top-p", sampling.top_p, 0, 1);
+  require("min-p", sampling.min_p, 0, 1);
+  require("the repeat penalty", sampling.repeat_penalty, 1 / kMaxPenalty, kMaxPenalty);
+  require("the presence penalty", sampling.presence_penalty, -kMaxPenalty, kMaxPenalty);
+  require("the frequency penalty", sampling.frequency_penalty, -kMaxPenalty, kMaxPenalty);
   if (sampling.top_k < 0) fail("top-k must be 0 or more, not {}", sampling.top_k);
   if (sampling.penalty_window < 0) {
     fail("the penalty window must be 0 or more, not {}", sampling.penalty_window);
