@@ -1,0 +1,208 @@
+#include "cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "cuda/kernels/gemv_params.h"
+#include "cuda/sampler.h"
+#include "cuda/workspace.h"
+#include "cuda/tune.h"  // TUNE
+#include "model/backend_checks.h"
+
+namespace thinbit::cuda {
+namespace {
+
+constexpr std::size_t kMaxRows = kGemvMaxTokens;
+
+using Operations = std::vector<std::unique_ptr<Operation>>;
+
+Operations make_operations(Workspace& workspace, const std::vector<Step>& steps) {
+  Operations operations;
+  for (const Step& step : steps) {
+    operations.push_back(
+        std::visit([&](const auto& each) { return make_operation(workspace, each); }, step));
+  }
+  return operations;
+}
+
+Pass pass_over(std::span<const Row> rows) {
+  Pass pass{.rows = static_cast<int>(rows.size()), .one_row_per_sequence = true};
+  for (const Row& row : rows) {
+    pass.attended_positions += row.position + 1;
+    pass.one_row_per_sequence &= std::ranges::count(rows, row.sequence, &Row::sequence) == 1;
+  }
+  return pass;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Model& model, const Capacity& capacity, const Options& options)
+      : use_graphs_(options.graphs),
+        checks_(model, capacity, kMaxRows),
+        gpu_(options.card, options.portable, options.poison),
+        workspace_(gpu_, model, capacity, kMaxRows),
+        body_(make_operations(workspace_, model.body)),
+        head_(make_operations(workspace_, model.head)),
+        sampler_(workspace_, model) {
+    workspace_.scratch = gpu_.device.take<float>(workspace_.scratch_floats, "scratch memory");
+    ThreadPool threads(options.threads);
+    workspace_.weights.upload(gpu_, threads);
+    gpu_.pinned.trim();
+    for (std::size_t slot = 0; slot < kMaxBatchesInFlight; ++slot) {
+      flights_.push_back(
+          {Event(gpu_.context.driver()), gpu_.pinned.take<TokenId>(kMaxRows, "sampled tokens")});
+    }
+    device_rows_.reserve(kMaxRows);
+    if (tune("TRACE", 0)) trace().base = gpu_.zeros<unsigned long long>(512 * 2048, "").release();  // TUNE
+  }
+
+  // The members release their handles on this thread.
+  ~CudaBackend() override {
+    if (trace().base) { std::vector<unsigned long long> t(512 * 2048); gpu_.stream.download(std::span(t), trace().base); dump_trace(t); }  // TUNE
+    gpu_.context.make_current_if_possible();
+  }
+
+  [[nodiscard]] std::string description() const override {
+    const DeviceTraits& traits = gpu_.context.traits();
+    return fmt::format("{} (CUDA, {} code)", traits.name, traits.target);
+  }
+
+  [[nodiscard]] MemoryUse memory_use() const override {
+    const std::size_t weights = workspace_.weights.bytes();
+    return {weights, workspace_.kv_bytes, gpu_.device.bytes_on_loan() - weights - workspace_.kv_bytes};
+  }
+
+  [[nodiscard]] double peak_bandwidth() const override {
+    return gpu_.context.traits().peak_bandwidth;
+  }
+  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
+
+  void set_tokens(std::size_t sequence, std::size_t position,
+                  std::span<const TokenId> tokens) override {
+    checks_.set_tokens(sequence, position, tokens);
+    const std::size_t start = workspace_.sequences.token_index(first_row_of(sequence));
+    stream().upload(workspace_.tokens.get() + start + position, tokens);
+  }
+
+  void set_pages(std::size_t sequence, std::size_t first,
+                 std::span<const std::int32_t> pages) override {
+    checks_.set_pages(sequence, first, pages);
+    const std::size_t start = workspace_.sequences.page_index(first_row_of(sequence));
+    stream().upload(workspace_.pages.get() + start + first, pages);
+  }
+
+  void set_sampling(std::size_t sequence, const Sampling& sampling) override {
+    checks_.set_sampling(sequence);
+    stream().upload(workspace_.sampling.get() + sequence, {&sampling, 1});
+  }
+
+  void submit(const Batch& batch) override {
+    checks_.submit(batch);
+    Flight& flight = flights_[submitted_++ % kMaxBatchesInFlight];
+    flight.samples = batch.sample ? batch.outputs : 0;
+    Stream& queue = stream();
+    send_rows(batch.rows, flight.samples);
+
+    // A decode step is the same kernels every time; prompts are too long to gain from a graph.
+    if (use_graphs_ && flight.samples == batch.rows.size() && !queue.profiling()) {
+      Graph& graph = flight.decode_graphs[batch.rows.size() - 1];
+      if (!graph) graph = queue.capture([&] { enqueue(batch, flight); });
+      queue.replay(graph);
+    } else {
+      enqueue(batch, flight);
+    }
+    flight.done.record(queue.get());
+  }
+
+  std::span<const TokenId> collect() override {
+    checks_.collect();
+    const Flight& flight = flights_[collected_++ % kMaxBatchesInFlight];
+    gpu_.context.make_current();
+    flight.done.wait();
+    if (std::exchange(workspace_.fault[0], 0) != 0) {
+      fail("a kernel met a position outside the KV cache, and skipped it");
+    }
+    // Copied out, because the flight's next batch may be submitted while the caller reads.
+    std::copy_n(flight.sampled.get(), flight.samples, sampled_.begin());
+    return std::span(sampled_).first(flight.samples);
+  }
+
+  void read(BufferId buffer, std::size_t row, std::span<float> values) override {
+    checks_.access(buffer, row, values.size());
+    stream().download(values, workspace_.buffers[buffer].row(row));
+  }
+
+  void write(BufferId buffer, std::size_t row, std::span<const float> values) override {
+    checks_.access(buffer, row, values.size());
+    stream().upload(workspace_.buffers[buffer].row(row), values);
+  }
+
+  void start_profile() override { stream().start_profile(); }
+  std::vector<KernelTime> stop_profile() override { return stream().stop_profile(); }
+
+ private:
+  /// One of the batches that may be in flight.
+  struct Flight {
+    Event done;
+    Buffer<TokenId> sampled;
+    std::size_t samples = 0;
+    std::array<Graph, kMaxRows> decode_graphs;  // by rows - 1; they write to `sampled`
+  };
+
+  static Row first_row_of(std::size_t sequence) { return {static_cast<std::int32_t>(sequence), 0}; }
+
+  Stream& stream() {
+    gpu_.context.make_current();
+    return gpu_.stream;
+  }
+
+  /// The sampler moves its rows on a position, so a run of decode steps uploads nothing.
+  void send_rows(std::span<const Row> rows, std::size_t samples) {
+    if (!std::ranges::equal(rows, device_rows_)) {
+      gpu_.stream.upload(workspace_.rows.get(), rows);
+      device_rows_.assign(rows.begin(), rows.end());
+    }
+    for (Row& row : std::span(device_rows_).last(samples)) ++row.position;
+  }
+
+  void enqueue(const Batch& batch, const Flight& flight) {
+    gpu_.stream.begin_chain();
+    trace().labels.clear();  // TUNE
+    const Pass all = pass_over(batch.rows);
+    for (const auto& operation : body_) operation->enqueue(all);
+    const int outputs = static_cast<int>(batch.outputs);
+    if (outputs == 0) return;
+    const Pass last{.first_row = all.rows - outputs, .rows = outputs};
+    for (const auto& operation : head_) operation->enqueue(last);
+    if (batch.sample) sampler_.enqueue(last, flight.sampled.get());
+  }
+
+  bool use_graphs_;
+  BackendChecks checks_;
+  Gpu gpu_;
+  Workspace workspace_;
+  Operations body_;
+  Operations head_;
+  Sampler sampler_;
+  std::vector<Flight> flights_;
+  std::size_t submitted_ = 0;
+  std::size_t collected_ = 0;
+  std::vector<Row> device_rows_;  // what the device will hold after all submitted batches
+  std::array<TokenId, kMaxRows> sampled_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
+                                      const Options& options) {
+  // Kernels hold positions in 32 bits, with room to round them up.
+  constexpr std::size_t kLimit = std::size_t{1} << 30;
+  if (capacity.context > kLimit || capacity.pages > kLimit || capacity.sequences > kLimit) {
+    fail("a context of {} positions is more than the GPU kernels can address", capacity.context);
+  }
+  return std::make_unique<CudaBackend>(model, capacity, options);
+}
+
+}  // namespace thinbit::cuda

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cmath>
+
+#include "cuda/kernels/attention_params.h"
+#include "cuda/kernels/ptx.cuh"
+
+namespace thinbit::cuda {
+
+/// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g + q
+/// holds positions g and g + 8, and of every 32 dimensions the eight from 8q. The order of dimensions
+/// means nothing to a dot product, so loads are 16 bytes wide and nothing passes through shared memory.
+template <int kWidth>
+struct KvChunk {
+  static constexpr int kPieces = kWidth / 32;
+
+  /// The first `count` positions at `rows`; the others, whose memory may hold anything, become zero.
+  __device__ void load(const __half* rows, int count) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int position = lane_index() / 4 + 8 * half;
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        pieces[half][piece] =
+            position < count ? __ldcg(piece_of(rows + position * kWidth, piece)) : uint4{};
+      }
+    }
+  }
+
+  /// Replaces `position`, if it is one of the 16.
+  __device__ void replace(int position, const __half* row) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (position != lane_index() / 4 + 8 * half) continue;
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) pieces[half][piece] = *piece_of(row, piece);
+    }
+  }
+
+  __device__ static const uint4* piece_of(const __half* row, int piece) {
+    return reinterpret_cast<const uint4*>(row) + 4 * piece + lane_index() % 4;
+  }
+
+  uint4 pieces[2][kPieces];
+};
+
+/// One warp's online softmax for a team of heads. Positions are the mma's rows and heads its columns,
+/// so lane 4g + q keeps the state of heads 2q and 2q + 1.
+template <int kWidth>
+class WarpAttention {
+  using Chunk = KvChunk<kWidth>;
+
+ public:
+  /// Scores `count` (at least one) keys against this lane's `query`, that of head lane / 4. Returns
+  /// their weights as the B operand for add_values.
+  __device__ uint2 weigh(const Chunk& keys, const __half* query, int count) {
+    float even[4] = {};  // two accumulators halve the chain of dependent mma
+    float odd[4] = {};
+#pragma unroll
+    for (int piece = 0; piece < Chunk::kPieces; ++piece) {
+      const uint4 q = *Chunk::piece_of(query, piece);
+      const uint4 upper = keys.pieces[0][piece];
+      const uint4 lower = keys.pieces[1][piece];
+      mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
+      mma_f16(odd, {upper.z, lower.z, upper.w, lower.w}, {q.z, q.w});
+    }
+    const int position = lane_index() / 4;
+    float weights[4];
+#pragma unroll
+    for (int head = 0; head < 2; ++head) {
+      const float upper = position < count ? even[head] + odd[head] : -INFINITY;
+      const float lower = position + 8 < count ? even[2 + head] + odd[2 + head] : -INFINITY;
+      const float top = fmaxf(top_[head], lane_max<4>(fmaxf(upper, lower)));
+      const float decay = exp2f(top_[head] - top);
+      top_[head] = top;
+      weights[head] = exp2f(upper - top);
+      weights[2 + head] = exp2f(lower - top);
+      total_[head] = total_[head] * decay + weights[head] + weights[2 + head];
+#pragma unroll
+      for (auto& part : output_) {
+        part[head] *= decay;
+        part[2 + head] *= decay;
+      }
+    }
+    return {transpose_8x8(pack_halves(weights[0], weights[1])),
+            transpose_8x8(pack_halves(weights[2], weights[3]))};
+  }
+
+  __device__ void add_values(const Chunk& values, uint2 weights) {
+    const auto transposed = [](unsigned a, unsigned b, unsigned c, unsigned d) {
+      return uint4{transpose_8x8(a), transpose_8x8(b), transpose_8x8(c), transpose_8x8(d)};
+    };
+#pragma unroll
+    for (int piece = 0; piece < Chunk::kPieces; ++piece) {
+      const uint4 upper = values.pieces[0][piece];
+      const uint4 lower = values.pieces[1][piece];
+      mma_f16(output_[2 * piece], transposed(upper.x, upper.y, lower.x, lower.y), weights);
+      mma_f16(output_[2 * piece + 1], transposed(upper.z, upper.w, lower.z, lower.w), weights);
+    }
+  }
+
+  /// Writes the first `heads` heads as consecutive partials (see partial_floats).
+  __device__ void spill(float* partials, int heads) const {
+    const int g = lane_index() / 4;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int head = 2 * (lane_index() % 4) + i;
+      const float total = lane_sum<4>(total_[i]);
+      if (head >= heads) continue;
+      float* partial = partials + head * partial_floats(kWidth);
+#pragma unroll
+      for (int part = 0; part < 2 * Chunk::kPieces; ++part) {
+        // Undoes the order in which KvChunk and the transposition left the dimensions.
+        const int dimension = 32 * (part / 2) + 8 * (g / 2) + 4 * (part % 2) + g % 2;
+        partial[dimension] = output_[part][i];
+        partial[dimension + 2] = output_[part][2 + i];
+      }
+      if (g == 0) {
+        partial[kWidth] = top_[i];
+        partial[kWidth + 1] = total;
+      }
+    }
+  }
+
+ private:
+  float output_[2 * Chunk::kPieces][4] = {};
+  float top_[2] = {-INFINITY, -INFINITY};
+  float total_[2] = {};  // of this lane's positions
+};
+
+}  // namespace thinbit::cuda

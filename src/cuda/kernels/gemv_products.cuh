@@ -1,0 +1,182 @@
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/kernels/float_tile.cuh"
+#include "cuda/kernels/gemv_input.cuh"
+#include "cuda/kernels/integer_tile.cuh"
+
+// A warp's running product of one strip with the input. Each class here has
+//   add(input, pair, index)  multiplies the strip's tile pair number `index`, and
+//   spill(out, token_pitch, tokens)  writes the sums to out[token][row of the strip].
+namespace thinbit::cuda {
+
+/// One token. The mma's eight columns would be idle, so each block of the tile gets columns of its
+/// own: four mma share an accumulator, and lane 4g + q ends up with block q alone, ready for that
+/// block's scales. That is a quarter of the conversions and multiplications.
+template <Layout L>
+class SingleTokenProduct {
+  using Tile = IntegerTile<L>;
+  static constexpr int kBlockUnits = kBlockColumns / unit_columns(L);
+  static constexpr int kTileBytes = TileFormat(L).bytes;
+
+ public:
+  using Input = GemvInput<L, true>;
+
+  __device__ void add(const Input& input, const std::byte* pair, int index) {
+    const int lane = lane_index();
+    const int column = lane / 4;
+    const int own_block = lane % 4;
+    const uint2 codes = input.codes(0, kTileBlocks * index + column / 2);
+    uint2 activations[kTileBlocks];
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      activations[block] = {column == 2 * block ? codes.x : 0,
+                            column == 2 * block + kBlockUnits - 1 ? codes.y : 0};
+    }
+    float2 units[kBlockUnits];
+#pragma unroll
+    for (int u = 0; u < kBlockUnits; ++u) {
+      units[u] = input.unit(0, kBlockUnits * (kTileBlocks * index + own_block) + u);
+      units[u].x *= Tile::block_factor(own_block);
+    }
+
+#pragma unroll
+    for (int t = 0; t < kStripTiles; ++t) {
+      const Tile tile(pair + t * kTileBytes, lane);
+      int products[4] = {};
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        mma_u8_s8(products, tile.operands(block), activations[block]);
+      }
+#pragma unroll
+      for (int u = 0; u < kBlockUnits; ++u) {
+        const auto [scale, minimum] = tile.scales(kBlockColumns * own_block + 16 * u);
+        const auto [step, sum] = units[u];
+        float2& rows = sums_[t];
+        rows.x = Tile::accumulate(rows.x, scale.x, minimum.x, step * __int2float_rn(products[u]), sum);
+        rows.y = Tile::accumulate(rows.y, scale.y, minimum.y, step * __int2float_rn(products[2 + u]), sum);
+      }
+    }
+  }
+
+  __device__ void spill(float* out, int /*token_pitch*/, int /*tokens*/) const {
+    // Four lanes hold parts of the same four rows. Three exchanges leave each with one whole row.
+    const int lane = lane_index();
+    const auto exchange = [lane](float first, float second, int distance) {
+      const bool keeps_second = (lane & distance) != 0;
+      return (keeps_second ? second : first) +
+             __shfl_xor_sync(kAllLanes, keeps_second ? first : second, distance);
+    };
+    out[8 * (lane % 4) + lane / 4] =
+        exchange(exchange(sums_[0].x, sums_[0].y, 1), exchange(sums_[1].x, sums_[1].y, 1), 2);
+  }
+
+ private:
+  float2 sums_[kStripTiles] = {};
+};
+
+/// Sums as the mma leaves them when each of its columns is a token.
+class TokenColumns {
+ public:
+  __device__ void spill(float* out, int token_pitch, int tokens) const {
+    const int lane = lane_index();
+#pragma unroll
+    for (int t = 0; t < kStripTiles; ++t) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int token = 2 * (lane % 4) + i % 2;
+        const int row = kTileRows * t + 8 * (i / 2) + lane / 4;
+        if (token < tokens) out[token * token_pitch + row] = sums_[t][i];
+      }
+    }
+  }
+
+ protected:
+  /// The token whose activations this lane supplies. Spare columns repeat the last one.
+  __device__ static int supplied_token(int tokens) { return min(lane_index() / 4, tokens - 1); }
+
+  float sums_[kStripTiles][4] = {};
+};
+
+/// Two to eight tokens, with an integer layout.
+template <Layout L>
+class MultiTokenProduct : public TokenColumns {
+  using Tile = IntegerTile<L>;
+  static constexpr int kBlockUnits = kBlockColumns / unit_columns(L);
+  static constexpr int kTileBytes = TileFormat(L).bytes;
+
+ public:
+  using Input = GemvInput<L, false>;
+
+  __device__ void add(const Input& input, const std::byte* pair, int index) {
+    const int lane = lane_index();
+    const int token_pair = min(2 * (lane % 4), (input.tokens() - 1) & ~1);
+    const Tile tiles[kStripTiles] = {{pair, lane}, {pair + kTileBytes, lane}};
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      const int input_block = kTileBlocks * index + block;
+      const uint2 codes = input.codes(supplied_token(input.tokens()), input_block);
+#pragma unroll
+      for (int u = 0; u < kBlockUnits; ++u) {
+        const auto units = load_as<float4>(&input.unit(token_pair, kBlockUnits * input_block + u));
+        const float factor = Tile::block_factor(block);
+        const float steps[2] = {units.x * factor, units.z * factor};
+        const float sums[2] = {units.y, units.w};
+#pragma unroll
+        for (int t = 0; t < kStripTiles; ++t) {
+          const uint4 a = tiles[t].operands(block);
+          int products[4] = {};
+          if constexpr (kBlockUnits == 1) {
+            mma_u8_s8(products, a, codes);
+          } else {
+            mma_u8_s8(products, u == 0 ? uint2{a.x, a.y} : uint2{a.z, a.w}, u == 0 ? codes.x : codes.y);
+          }
+          const auto [scale, minimum] = tiles[t].scales(kBlockColumns * block + 16 * u);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            sums_[t][i] = Tile::accumulate(sums_[t][i], i < 2 ? scale.x : scale.y,
+                                           i < 2 ? minimum.x : minimum.y,
+                                           steps[i % 2] * __int2float_rn(products[i]), sums[i % 2]);
+          }
+        }
+      }
+    }
+  }
+};
+
+/// One to eight tokens, with a float layout. In tf32, an outlier cannot overflow as it would in fp16.
+template <Layout L>
+class FloatProduct : public TokenColumns {
+  static constexpr int kTileBytes = TileFormat(L).bytes;
+
+ public:
+  using Input = GemvInput<L, false>;
+
+  __device__ void add(const Input& input, const std::byte* pair, int index) {
+    BlockValues blocks[kTileBlocks];
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      blocks[block] = input.values(supplied_token(input.tokens()), kTileBlocks * index + block);
+    }
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      const auto [near, far] = blocks[block];
+#pragma unroll
+      for (int t = 0; t < kStripTiles; ++t) {
+        uint4 a[kBlockOperands];
+#pragma unroll
+        for (int operand = 0; operand < kBlockOperands; ++operand) {
+          a[operand] = float_operand<L>(pair + t * kTileBytes, lane_index(), block, operand);
+        }
+        // An mma of depth 8 takes one weight from each operand.
+        mma_tf32(sums_[t], {a[0].x, a[1].x, a[2].x, a[3].x}, {to_tf32(near.x), to_tf32(far.x)});
+        mma_tf32(sums_[t], {a[0].y, a[1].y, a[2].y, a[3].y}, {to_tf32(near.y), to_tf32(far.y)});
+        mma_tf32(sums_[t], {a[0].z, a[1].z, a[2].z, a[3].z}, {to_tf32(near.z), to_tf32(far.z)});
+        mma_tf32(sums_[t], {a[0].w, a[1].w, a[2].w, a[3].w}, {to_tf32(near.w), to_tf32(far.w)});
+      }
+    }
+  }
+};
+
+}  // namespace thinbit::cuda

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/portable.h"
+#include "formats/layout.h"
+
+// The one form in which the GPU holds a matrix, whatever kernel reads it.
+//
+// A matrix is cut into strips of 32 rows, stored one after the other. A strip is a run of tile
+// pairs, left to right; a pair is the upper and then the lower tile of 16 rows by 128 columns. Rows
+// and columns are padded with zero weights. So any range of strips is one contiguous stream.
+//
+// A tile is in the order that the tensor cores want, and is read with conflict-free vector loads.
+// For each of its four blocks of 32 columns, lane 4g + q of a warp holds the four A operands of
+// mma.m16n8k32: operand r is the four weights from column 16(r / 2) + 4q of row g + 8(r % 2).
+namespace thinbit::cuda {
+
+inline constexpr int kWarpLanes = 32;
+inline constexpr int kTileRows = 16;
+inline constexpr int kTileColumns = 128;
+inline constexpr int kStripTiles = 2;
+inline constexpr int kStripRows = kStripTiles * kTileRows;
+inline constexpr int kBlockColumns = 32;
+inline constexpr int kTileBlocks = kTileColumns / kBlockColumns;
+inline constexpr int kBlockOperands = 4;
+
+THINBIT_HOST_DEVICE constexpr int operand_row(int lane, int operand) {
+  return lane / 4 + 8 * (operand % 2);
+}
+THINBIT_HOST_DEVICE constexpr int operand_column(int lane, int block, int operand) {
+  return kBlockColumns * block + 16 * (operand / 2) + 4 * (lane % 4);
+}
+
+/// 1, 2, 4 or 8 bits of every code in a tile. Each byte of a lane's 32-bit word belongs to one of an
+/// operand's four weights, and stacks the codes of several blocks: one AND unpacks an operand.
+struct CodeField {
+  int bits = 0;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int bytes() const {
+    return kTileRows * kTileColumns * bits / 8;
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int lane_words() const { return 2 * bits; }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr unsigned mask() const {
+    return 0x01010101U * ((1U << bits) - 1);
+  }
+
+  /// Which of a lane's words holds an operand.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int word(int block, int operand) const {
+    return bits == 1 ? operand % 2 : operand + kBlockOperands * (block * bits / 8);
+  }
+  /// Its place in each byte is the sum of two shifts. Kernels apply the first, and may leave the
+  /// second, which a block's operands share, as a power of two in the block's product.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int operand_shift(int operand) const {
+    return bits == 1 ? 4 * (operand / 2) : 0;
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int block_shift(int block) const {
+    return block * bits % 8;
+  }
+
+  /// Byte offset of a lane's word. Lanes are interleaved in runs of up to four words.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int word_at(int lane, int word) const {
+    const int run = bits == 1 ? 2 : 4;
+    return 4 * ((word / run * kWarpLanes + lane) * run + word % run);
+  }
+};
+
+/// Where the parts of a tile are. Integer codes come first, as a low and (for 3, 5 and 6 bits) a high
+/// field; then fp16 scales and minima, then 8-bit sub-scales and sub-minima, as far as the layout has
+/// them. Each of those is indexed [row % 8][group][row / 8], so one load serves a lane's two rows.
+/// A float tile is only its values, indexed [block][operand][lane][4].
+struct TileFormat {
+  CodeField low;
+  CodeField high;
+  int groups = 0;        ///< in one row
+  int scale_groups = 0;  ///< fp16 scales in one row
+  int scales_at = 0;
+  int minima_at = 0;
+  int sub_scales_at = 0;
+  int sub_minima_at = 0;
+  int bytes = 0;
+
+  THINBIT_HOST_DEVICE constexpr explicit TileFormat(Layout layout) {
+    if (!layout.is_integer()) {
+      bytes = kTileRows * kTileColumns * layout.bits / 8;
+      return;
+    }
+    low.bits = 8;
+    while (low.bits > layout.bits) low.bits /= 2;
+    high.bits = layout.bits - low.bits;
+    groups = kTileColumns / layout.group;
+    scale_groups = layout.two_level ? 1 : groups;
+    const int scale_bytes = kTileRows * scale_groups * 2;
+    const int sub_scale_bytes = layout.two_level ? kTileRows * groups : 0;
+    scales_at = low.bytes() + high.bytes();
+    minima_at = scales_at + scale_bytes;
+    sub_scales_at = minima_at + (layout.has_minimum ? scale_bytes : 0);
+    sub_minima_at = sub_scales_at + sub_scale_bytes;
+    bytes = sub_minima_at + (layout.has_minimum ? sub_scale_bytes : 0);
+  }
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int pair_bytes() const { return kStripTiles * bytes; }
+
+  /// The element of a scale array with `count` groups in a row.
+  THINBIT_HOST_DEVICE static constexpr int scale_index(int row, int group, int count) {
+    return 2 * (row % 8 * count + group) + row / 8;
+  }
+  /// The element of a float tile at which an operand starts.
+  THINBIT_HOST_DEVICE static constexpr int float_index(int lane, int block, int operand) {
+    return 4 * ((block * kBlockOperands + operand) * kWarpLanes + lane);
+  }
+};
+
+/// A matrix on the device.
+struct PackedMatrix {
+  const std::byte* tiles = nullptr;
+  Layout layout;
+  int rows = 0;  ///< without padding
+  int columns = 0;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int strips() const {
+    return ceil_div(rows, kStripRows);
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int strip_pairs() const {
+    return ceil_div(columns, kTileColumns);
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr std::size_t strip_bytes() const {
+    return static_cast<std::size_t>(strip_pairs()) * TileFormat(layout).pair_bytes();
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr std::size_t bytes() const {
+    return strips() * strip_bytes();
+  }
+};
+
+}  // namespace thinbit::cuda

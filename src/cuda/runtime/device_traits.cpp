@@ -1,0 +1,64 @@
+#include "cuda/runtime/device_traits.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/images.h"
+
+namespace thinbit::cuda {
+
+DeviceTraits query_traits(const Driver& driver, int card, bool portable) {
+  const auto check = [&](CUresult result) {
+    driver.check(result, fmt::format("query CUDA device {}", card));
+  };
+  CUdevice device = 0;
+  check(driver.cuDeviceGet(&device, card));
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver.cuDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+
+  DeviceTraits traits;
+  std::array<char, 256> name{};
+  check(driver.cuDeviceGetName(name.data(), name.size() - 1, device));
+  traits.name = name.data();
+  check(driver.cuDeviceTotalMem(&traits.total_bytes, device));
+  traits.compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  traits.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  traits.shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  traits.shared_bytes_per_multiprocessor =
+      attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  const double transfers_per_second = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  traits.peak_bandwidth =
+      transfers_per_second * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  traits.target = best_target(embedded_images(), traits.compute_capability);
+  if (portable) {
+    traits.target = kPortableTarget;
+    traits.shared_bytes_per_block = std::min(traits.shared_bytes_per_block, 99 * 1024);
+    traits.shared_bytes_per_multiprocessor =
+        std::min(traits.shared_bytes_per_multiprocessor, 100 * 1024);
+  }
+  traits.dependent_launch = capability_of(traits.target) >= 90;
+  return traits;
+}
+
+std::string unusable_because(const DeviceTraits& traits, int driver_version) {
+  if (traits.compute_capability < kOldestCapability) {
+    return fmt::format("{} is sm_{}, and the kernels need sm_{} or later (RTX 30, A100)",
+                       traits.name, traits.compute_capability, kOldestCapability);
+  }
+  if (traits.target == kPortableTarget && driver_version < CUDA_VERSION / 10 * 10) {
+    return fmt::format(
+        "{} would run this build's PTX, which needs a driver for CUDA {} rather than {}: update "
+        "the driver, or build with THINBIT_CUDA_ARCHS={}",
+        traits.name, version_text(CUDA_VERSION), version_text(driver_version),
+        traits.compute_capability);
+  }
+  return {};
+}
+
+}  // namespace thinbit::cuda

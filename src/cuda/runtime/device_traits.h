@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace thinbit::cuda {
+
+class Driver;
+
+/// All that choosing a kernel needs to know of a card. Plain data, so choices are tested without one.
+struct DeviceTraits {
+  std::string name;
+  int compute_capability = 0;
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;
+  int shared_bytes_per_multiprocessor = 0;
+  std::size_t total_bytes = 0;
+  double peak_bandwidth = 0;      ///< rated bytes per second
+  std::string_view target;        ///< the embedded code that it runs
+  bool dependent_launch = false;  ///< whether that code can start before its predecessor ends
+};
+
+/// With `portable`, the card is described as if it were an RTX 30.
+DeviceTraits query_traits(const Driver& driver, int card, bool portable);
+
+/// Why this build cannot run on the card; empty if it can.
+std::string unusable_because(const DeviceTraits& traits, int driver_version);
+
+}  // namespace thinbit::cuda

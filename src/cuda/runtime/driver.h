@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/shared_library.h"
+
+namespace thinbit::cuda {
+
+#define THINBIT_DRIVER_FUNCTIONS(X) \
+  X(cuCtxSetCurrent)                \
+  X(cuDeviceGet)                    \
+  X(cuDeviceGetAttribute)           \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGetName)                \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuDeviceTotalMem)               \
+  X(cuEventCreate)                  \
+  X(cuEventDestroy)                 \
+  X(cuEventElapsedTime)             \
+  X(cuEventRecord)                  \
+  X(cuEventSynchronize)             \
+  X(cuFuncGetAttribute)             \
+  X(cuFuncSetAttribute)             \
+  X(cuGetErrorName)                 \
+  X(cuGetErrorString)               \
+  X(cuGraphDestroy)                 \
+  X(cuGraphExecDestroy)             \
+  X(cuGraphInstantiateWithFlags)    \
+  X(cuGraphLaunch)                  \
+  X(cuInit)                         \
+  X(cuLaunchKernelEx)               \
+  X(cuMemAlloc)                     \
+  X(cuMemFree)                      \
+  X(cuMemFreeHost)                  \
+  X(cuMemGetInfo)                   \
+  X(cuMemHostAlloc)                 \
+  X(cuMemcpyDtoHAsync)              \
+  X(cuMemcpyHtoDAsync)              \
+  X(cuMemsetD8Async)                \
+  X(cuModuleGetFunction)            \
+  X(cuModuleLoadData)               \
+  X(cuModuleUnload)                 \
+  X(cuStreamBeginCapture)           \
+  X(cuStreamCreate)                 \
+  X(cuStreamDestroy)                \
+  X(cuStreamEndCapture)             \
+  X(cuStreamSynchronize)
+
+/// "13.0" for 13000.
+std::string version_text(int version);
+
+/// The CUDA version that the installed driver supports, or 0 if there is no driver.
+int driver_version();
+
+/// The CUDA driver API. It is opened at run time, so that one binary also starts without it.
+class Driver {
+ public:
+  /// Fails, saying what to do, if the driver is missing, too old or sees no card.
+  Driver();
+
+  /// Fails unless `result` is success. `action` completes "cannot ...".
+  void check(CUresult result, std::string_view action) const;
+
+#define THINBIT_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;
+  THINBIT_DRIVER_FUNCTIONS(THINBIT_DECLARE_FUNCTION)
+#undef THINBIT_DECLARE_FUNCTION
+
+ private:
+  SharedLibrary library_;
+};
+
+}  // namespace thinbit::cuda

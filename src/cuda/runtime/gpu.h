@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "cuda/runtime/context.h"
+#include "cuda/runtime/memory_pool.h"
+#include "cuda/runtime/module_cache.h"
+#include "cuda/runtime/stream.h"
+
+namespace thinbit::cuda {
+
+/// One card, ready for work: the parts of the runtime, in the order that they need each other.
+struct Gpu {
+  Gpu(int card, bool portable, bool poison)
+      : context(card, portable),
+        modules(context),
+        stream(context),
+        device(context, MemoryKind::kDevice, stream.get(), poison),
+        pinned(context, MemoryKind::kPinned, stream.get()) {}
+
+  template <class T>
+  Buffer<T> copy_of(std::span<const T> values, std::string_view purpose) {
+    Buffer<T> buffer = device.take<T>(values.size(), purpose);
+    stream.upload(buffer.get(), values);
+    return buffer;
+  }
+
+  template <class T>
+  Buffer<T> zeros(std::size_t count, std::string_view purpose) {
+    Buffer<T> buffer = device.take<T>(count, purpose);
+    stream.zero(buffer.get(), count * sizeof(T));
+    return buffer;
+  }
+
+  Context context;
+  ModuleCache modules;
+  Stream stream;
+  MemoryPool device;
+  MemoryPool pinned;
+};
+
+}  // namespace thinbit::cuda

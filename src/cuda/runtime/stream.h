@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "cuda/runtime/context.h"
+#include "cuda/runtime/handle.h"
+#include "cuda/runtime/module_cache.h"
+#include "cuda/runtime/profiler.h"
+
+namespace thinbit::cuda {
+
+struct Grid {
+  int x = 1;
+  int y = 1;
+  int z = 1;
+};
+
+struct Launch {
+  std::string_view label;  ///< for errors and profiles
+  Grid blocks;
+  int threads = 0;
+  int shared_bytes = 0;
+  std::size_t bytes_read = 0;  ///< for profiles
+};
+
+using Graph = Handle<CUgraphExec>;
+
+/// The one way to put work on the card: in order, with every call checked.
+///
+/// Where the card has programmatic dependent launch, the kernels launched between two calls of
+/// begin_chain() overlap: each may start before the last one ends, and must call
+/// wait_for_predecessor() before it touches anything that the chain writes.
+class Stream {
+ public:
+  explicit Stream(const Context& context);
+
+  [[nodiscard]] CUstream get() const { return stream_.get(); }
+
+  /// The next kernel starts only once everything before it has finished.
+  void begin_chain() { chained_ = false; }
+
+  template <class Params>
+  void launch(Kernel<Params> kernel, const Launch& launch, Params params) {
+    static_assert(std::is_trivially_copyable_v<Params>);
+    launch_function(kernel.function, launch, &params);
+  }
+
+  /// Records what `work` launches, as a chain of its own, without running it.
+  Graph capture(const std::function<void()>& work);
+  void replay(const Graph& graph);
+
+  /// Pageable `values` may change as soon as this returns; pinned ones once the copy has run.
+  template <class T>
+  void upload(T* device, std::span<const std::type_identity_t<T>> values) {
+    upload_bytes(device, std::as_bytes(values));
+  }
+  /// Waits for the copy.
+  template <class T>
+  void download(std::span<T> values, const T* device) {
+    download_bytes(std::as_writable_bytes(values), device);
+  }
+  void zero(void* device, std::size_t bytes);
+  void synchronize() const;
+
+  /// While profiling, kernels run one at a time, and graphs must not be used.
+  void start_profile() { profiler_.emplace(context_.driver(), get()); }
+  std::vector<KernelTime> stop_profile();
+  [[nodiscard]] bool profiling() const { return profiler_.has_value(); }
+
+ private:
+  void launch_function(CUfunction function, const Launch& launch, void* params);
+  void upload_bytes(void* device, std::span<const std::byte> bytes);
+  void download_bytes(std::span<std::byte> bytes, const void* device);
+
+  const Context& context_;
+  Handle<CUstream> stream_;
+  std::optional<Profiler> profiler_;
+  bool chained_ = false;
+};
+
+}  // namespace thinbit::cuda

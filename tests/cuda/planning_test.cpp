@@ -1,0 +1,97 @@
+// Choosing code and launch shapes needs no GPU.
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "cuda/gemv_plan.h"
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/images.h"
+#include "formats/tensor_type.h"
+#include "support/expect_error.h"
+
+namespace thinbit::cuda {
+namespace {
+
+DeviceTraits rtx_3060() { return {"RTX 3060", 86, 28, 99 * 1024, 100 * 1024, 0, 0, "sm_86", false}; }
+DeviceTraits rtx_5090() { return {"RTX 5090", 120, 170, 99 * 1024, 100 * 1024, 0, 0, "sm_120", true}; }
+DeviceTraits h100() { return {"H100", 90, 132, 227 * 1024, 228 * 1024, 0, 0, "sm_90a", true}; }
+
+TEST(Images, EachCardGetsTheNewestCodeThatRunsOnIt) {
+  const std::array<Image, 6> release{{{"m", "sm_80"}, {"m", "sm_86"}, {"m", "sm_89"}, {"m", "sm_90a"},
+                                      {"m", "sm_120"}, {"m", "compute_80"}}};
+  EXPECT_EQ(best_target(release, 80), "sm_80");
+  EXPECT_EQ(best_target(release, 87), "sm_86");
+  EXPECT_EQ(best_target(release, 89), "sm_89");
+  EXPECT_EQ(best_target(release, 90), "sm_90a");
+  EXPECT_EQ(best_target(release, 100), "compute_80");
+  EXPECT_EQ(best_target(release, 121), "sm_120");
+}
+
+TEST(Images, EveryModuleIsEmbeddedAsMachineCodeAndAsPtx) {
+  int machine_code = 0;
+  int ptx = 0;
+  for (const Image& image : embedded_images()) {
+    if (image.module == GemvParams::kModule) ++(image.target == kPortableTarget ? ptx : machine_code);
+  }
+  EXPECT_GE(machine_code, 1);
+  EXPECT_EQ(ptx, 1);
+}
+
+TEST(Cards, AnOldCardOrADriverTooOldForThePtxIsExplained) {
+  DeviceTraits card = rtx_3060();
+  const int older = CUDA_VERSION / 10 * 10 - 10;
+  EXPECT_EQ(unusable_because(card, older), "");
+  card.target = kPortableTarget;
+  EXPECT_EQ(unusable_because(card, CUDA_VERSION), "");
+  EXPECT_NE(unusable_because(card, older).find(version_text(CUDA_VERSION)), std::string::npos);
+  card.compute_capability = 75;
+  EXPECT_NE(unusable_because(card, CUDA_VERSION).find("sm_80 or later"), std::string::npos);
+}
+
+void expect_sound(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
+  const auto [share, blocks, schedule] = plan_gemv(matrix, tokens, device);
+  EXPECT_TRUE(share >= 1 && share <= tokens);
+  EXPECT_TRUE(blocks >= 1 && blocks <= device.multiprocessors);
+  EXPECT_TRUE(schedule.warps >= 1 && schedule.warps <= kGemvMaxWarps);
+  EXPECT_TRUE(schedule.stages >= 1 && schedule.stages <= kGemvMaxStages);
+  EXPECT_LE(schedule.shared_bytes, device.shared_bytes_per_block);
+  EXPECT_EQ(schedule.shared_bytes - schedule.ring_at,
+            schedule.stages * schedule.warps * TileFormat(matrix.layout).pair_bytes());
+}
+
+TEST(GemvPlan, FitsEveryCardLayoutAndWidth) {
+  for (const DeviceTraits& device : {rtx_3060(), rtx_5090(), h100()}) {
+    for (const TensorType* type : tensor_types()) {
+      for (const int columns : {32, 576, 4096, 14336, 32768}) {
+        SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << columns);
+        for (int tokens = 1; tokens <= kGemvMaxTokens; ++tokens) {
+          expect_sound({.layout = type->layout, .rows = 1, .columns = columns}, tokens, device);
+          expect_sound({.layout = type->layout, .rows = 151669, .columns = columns}, tokens, device);
+        }
+      }
+    }
+  }
+}
+
+TEST(GemvPlan, LeavesRoomForTheNextKernelWhereTheyOverlap) {
+  const PackedMatrix matrix{.layout = layouts::b2g64, .rows = 24576, .columns = 4096};
+  EXPECT_LT(2 * plan_gemv(matrix, 1, h100()).schedule.shared_bytes, 228 * 1024);
+  EXPECT_GT(2 * plan_gemv(matrix, 1, rtx_3060()).schedule.shared_bytes, 100 * 1024);
+}
+
+TEST(GemvPlan, RefusesAWidthThatCannotFit) {
+  EXPECT_ERROR(plan_gemv({.layout = layouts::b4g32, .rows = 64, .columns = 1 << 20}, 1, rtx_3060()),
+               "1048576 columns", "RTX 3060");
+}
+
+TEST(TileFormat, CostsLittleMoreThanTheFile) {
+  for (const TensorType* type : tensor_types()) {
+    const double growth = static_cast<double>(TileFormat(type->layout).bytes) /
+                          static_cast<double>(kTileRows * type->row_bytes(2 * kSliceWeights)) * 2;
+    // Q2_K's 4-bit sub-scales and sub-minima are held as bytes.
+    EXPECT_LE(growth, type->name == "q2_k" ? 1.24 : 1.06) << type->name;
+  }
+}
+
+}  // namespace
+}  // namespace thinbit::cuda
