@@ -43,6 +43,10 @@ struct Options {
 /// Whether THINBIT_KERNELS is "portable". Fails on any other value but "" and "native".
 bool portable_kernels_requested();
 
+/// No less than make_backend takes from the card, graphs and the driver's rounding included (as
+/// scratch), the CUDA context aside. It needs no card.
+MemoryUse planned_memory(const Model& model, const Capacity& capacity);
+
 /// Uploads the model's weights; the result does not refer to `model` afterwards.
 std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
                                       const Options& options);

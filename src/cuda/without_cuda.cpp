@@ -10,6 +10,10 @@ Probe probe() {
 
 std::size_t free_bytes(int /*card*/) { fail("{}", probe().problem); }
 
+MemoryUse planned_memory(const Model& /*model*/, const Capacity& /*capacity*/) {
+  fail("{}", probe().problem);
+}
+
 std::unique_ptr<Backend> make_backend(const Model& /*model*/, const Capacity& /*capacity*/,
                                       const Options& /*options*/) {
   fail("{}", probe().problem);

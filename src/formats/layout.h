@@ -27,6 +27,12 @@ struct Layout {
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_integer() const {
     return kind == CodeKind::kInteger;
   }
+  /// Int8 activations that share a scale. Real models have outliers that coarsen their whole block:
+  /// on SmolLM2, blocks of 32 cost twice the KL divergence of 16. Layouts with larger groups are
+  /// bound by arithmetic rather than by memory, and keep the 32 of Q8_1.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int activation_block() const {
+    return group <= 32 ? 16 : 32;
+  }
   friend constexpr bool operator==(const Layout&, const Layout&) = default;
 };
 

@@ -8,6 +8,7 @@
 
 #include "base/token.h"
 #include "model/batch.h"
+#include "model/kv_type.h"
 #include "model/model.h"
 #include "model/sampling.h"
 
@@ -18,6 +19,9 @@ struct Capacity {
   std::size_t sequences = 1;
   std::size_t context = 0;  ///< positions in one sequence
   std::size_t pages = 0;    ///< KV pages, shared by all sequences
+  std::size_t rows = 64;    ///< in one batch
+  std::size_t outputs = 64; ///< of those, rows that get logits; at most `rows`
+  KvTypes kv_types;
 };
 
 struct MemoryUse {
