@@ -27,7 +27,7 @@ class LogitsCommand final : public Command {
     Session session(source_, device_);
     check_prompt(tokens, context, session.model().vocabulary);
     session.load(context);
-    evaluate(session.backend(), session.model(), tokens, tokens.size() - 1,
+    evaluate(session.backend(), session.capacity(), session.model(), tokens, tokens.size() - 1,
              [](std::size_t, std::span<const float> logits) { print_json_array(logits); });
   }
 

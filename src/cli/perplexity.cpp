@@ -103,8 +103,8 @@ class PerplexityCommand final : public Command {
 
   void score(const Session& session, std::span<const TokenId> window) {
     const std::size_t half = window.size() / 2;
-    evaluate(session.backend(), session.model(), window, logits_file_ ? 0 : half,
-             [&](std::size_t position, std::span<const float> logits) {
+    evaluate(session.backend(), session.capacity(), session.model(), window,
+             logits_file_ ? 0 : half, [&](std::size_t position, std::span<const float> logits) {
                if (logits_file_) logits_file_->append(logits);
                if (position >= half && position + 1 < window.size()) {
                  surprises_.add(surprise(logits, window[position + 1]));

@@ -41,6 +41,7 @@ class Session {
 
   // These need load().
   [[nodiscard]] Backend& backend() const { return *backend_; }
+  [[nodiscard]] const Capacity& capacity() const { return capacity_; }
   [[nodiscard]] Engine make_engine() const { return {*backend_, capacity_, model_.vocabulary}; }
   [[nodiscard]] double load_seconds() const { return load_seconds_; }
 

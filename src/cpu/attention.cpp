@@ -19,7 +19,7 @@ class PreparedAttention final : public PreparedStep {
       : step_(step),
         value_width_(round_up(step.head_size, kVectorFloats)),
         head_halves_(kPageTokens * (step.head_size + value_width_)),
-        cache_(resources.pages, page_bytes()) {}
+        cache_(resources.capacity->pages, page_bytes()) {}
 
   void run(const Pass& pass, Workspace& workspace) override {
     const std::size_t rows = pass.rows.size();

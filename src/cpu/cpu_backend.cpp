@@ -29,10 +29,10 @@ Steps prepare_all(const std::vector<Step>& steps, const Resources& resources) {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Model& model, const Capacity& capacity, const Options& options)
-      : checks_(model, capacity, kMaxRows),
-        workspace_(model, options),
-        body_(prepare_all(model.body, {&weights_, &workspace_, capacity.pages})),
-        head_(prepare_all(model.head, {&weights_, &workspace_, capacity.pages})),
+      : checks_(model, capacity),
+        workspace_(model, capacity, options),
+        body_(prepare_all(model.body, {&weights_, &workspace_, &capacity, model.logits})),
+        head_(prepare_all(model.head, {&weights_, &workspace_, &capacity, model.logits})),
         logits_(model.logits),
         vocabulary_(model.vocabulary),
         sampler_(model.vocabulary),
@@ -42,7 +42,7 @@ class CpuBackend final : public Backend {
       sequence.tokens.resize(capacity.context + 1);
       sequence.pages.resize(ceil_div(capacity.context, kPageTokens));
     }
-    for (std::vector<TokenId>& tokens : results_) tokens.reserve(kMaxRows);
+    for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
   }
 
   [[nodiscard]] std::string description() const override {
@@ -58,7 +58,6 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] double peak_bandwidth() const override { return 0; }
-  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
   [[nodiscard]] bool is_asynchronous() const override { return false; }
 
   void set_tokens(std::size_t sequence, std::size_t position,
@@ -137,9 +136,8 @@ class CpuBackend final : public Backend {
     for (std::size_t index = 0; index < pass.rows.size(); ++index) {
       Sequence& sequence = sequences_[static_cast<std::size_t>(pass.rows[index].sequence)];
       const std::size_t length = static_cast<std::size_t>(pass.rows[index].position) + 1;
-      const TokenId token =
-          sampler_.sample(sequence.sampling, {sequence.tokens.data(), length},
-                          {workspace_.row(logits_, pass.first + index), vocabulary_});
+      const TokenId token = sampler_.sample(sequence.sampling, {sequence.tokens.data(), length},
+                                            {workspace_.row(logits_, index), vocabulary_});
       sequence.tokens[length] = token == kNonFiniteLogits ? 0 : token;
       sampled.push_back(token);
     }

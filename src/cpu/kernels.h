@@ -10,8 +10,8 @@
 
 namespace thinbit::cpu {
 
-/// Tokens in one batch, which all share the cost of reading and unpacking the weights.
-inline constexpr std::size_t kMaxRows = 64;
+/// Tokens in one product, which all share the cost of reading and unpacking the weights.
+inline constexpr std::size_t kMaxTokens = 64;
 
 /// Sets sums[token][row] to the product of a tile's row and a token's activations. The result for
 /// one token does not depend on the others in its batch.

@@ -190,7 +190,7 @@ THINBIT_AVX2 void multiply(const void* tile, const Activations& input, PerRow<fl
     _mm256_storeu_ps(sums->data(), sum);
     return;
   }
-  std::array<Floats, kMaxRows> totals;
+  std::array<Floats, kMaxTokens> totals;
   std::memset(totals.data(), 0, input.tokens * sizeof(Floats));
   add_tile<L>(tile, input, input.tokens, totals.data());
   std::memcpy(sums, totals.data(), input.tokens * sizeof(Floats));

@@ -12,7 +12,7 @@ namespace {
 /// Enough tasks that a thread which falls behind does not hold up the others.
 constexpr std::size_t kTasksPerThread = 4;
 
-using TileSums = std::array<PerRow<float>, kMaxRows>;
+using TileSums = std::array<PerRow<float>, kMaxTokens>;
 
 float silu(float x) { return x / (1 + std::exp(-x)); }
 
@@ -22,6 +22,7 @@ class PreparedProjection final : public PreparedStep {
       : label_(step.label),
         input_(step.input),
         output_(step.output),
+        writes_logits_(step.output == resources.logits),
         columns_(step.matrices.front().columns),
         norm_(step.norm),
         bias_(step.bias),
@@ -41,17 +42,12 @@ class PreparedProjection final : public PreparedStep {
   }
 
   void run(const Pass& pass, Workspace& workspace) override {
-    const std::size_t tokens = pass.rows.size();
-    workspace.for_each(tokens, [&](std::size_t token) { prepare_input(pass, token, workspace); });
-
-    const Activations input{workspace.quantized(), workspace.floats(), columns_, tokens};
-    const std::size_t tasks =
-        std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
-    workspace.for_each(tasks, [&](std::size_t task) {
-      for (std::size_t tile = task * tiles_ / tasks; tile < (task + 1) * tiles_ / tasks; ++tile) {
-        compute_tile(tile, input, pass.first, workspace);
-      }
-    });
+    for (std::size_t done = 0; done < pass.rows.size(); done += kMaxTokens) {
+      run_piece({.tokens = std::min(kMaxTokens, pass.rows.size() - done),
+                 .first_input = pass.first + done,
+                 .first_output = writes_logits_ ? done : pass.first + done},
+                workspace);
+    }
   }
 
   [[nodiscard]] std::string_view name() const override { return label_; }
@@ -75,8 +71,29 @@ class PreparedProjection final : public PreparedStep {
     }
   };
 
-  void prepare_input(const Pass& pass, std::size_t token, const Workspace& workspace) const {
-    const float* values = workspace.row(input_, pass.first + token);
+  /// As many rows of a batch as the kernels take at once, and where they start in the buffers.
+  struct Piece {
+    std::size_t tokens;
+    std::size_t first_input;
+    std::size_t first_output;
+  };
+
+  void run_piece(const Piece& piece, Workspace& workspace) const {
+    workspace.for_each(piece.tokens,
+                       [&](std::size_t token) { prepare_input(piece, token, workspace); });
+
+    const Activations input{workspace.quantized(), workspace.floats(), columns_, piece.tokens};
+    const std::size_t tasks =
+        std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
+    workspace.for_each(tasks, [&](std::size_t task) {
+      for (std::size_t tile = task * tiles_ / tasks; tile < (task + 1) * tiles_ / tasks; ++tile) {
+        compute_tile(tile, input, piece.first_output, workspace);
+      }
+    });
+  }
+
+  void prepare_input(const Piece& piece, std::size_t token, const Workspace& workspace) const {
+    const float* values = workspace.row(input_, piece.first_input + token);
     if (norm_) {
       float* normed = workspace.normed() + (token * columns_);
       apply_norm(*norm_, values, normed);
@@ -87,7 +104,7 @@ class PreparedProjection final : public PreparedStep {
       if (first < columns_) {
         std::copy_n(values + first, std::min(kBlockColumns, columns_ - first), block.begin());
       }
-      const std::size_t index = (first / kBlockColumns * pass.rows.size()) + token;
+      const std::size_t index = (first / kBlockColumns * piece.tokens) + token;
       if (needs_quantized_) workspace.quantized()[index] = quantize(block);
       if (needs_floats_) workspace.floats()[index] = block;
     }
@@ -138,6 +155,7 @@ class PreparedProjection final : public PreparedStep {
   std::string label_;
   BufferId input_;
   BufferId output_;
+  bool writes_logits_;
   std::size_t columns_;
   std::optional<RmsNorm> norm_;
   std::vector<float> bias_;

@@ -22,7 +22,7 @@ struct Sequence {
 /// The rows of a batch that a step computes.
 struct Pass {
   std::span<const Row> rows;
-  std::size_t first;  ///< where rows[0] stands in the buffers
+  std::size_t first;  ///< where rows[0] stands in the buffers, the logits aside
   std::span<const Sequence> sequences;
 
   [[nodiscard]] const Sequence& sequence(const Row& row) const {
@@ -54,7 +54,8 @@ class PreparedStep {
 struct Resources {
   Weights* weights;
   Workspace* workspace;
-  std::size_t pages;
+  const Capacity* capacity;
+  BufferId logits;
 };
 
 std::unique_ptr<PreparedStep> prepare(const Embedding& step, const Resources& resources);

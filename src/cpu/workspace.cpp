@@ -23,25 +23,26 @@ std::size_t widest_input(const Model& model) {
   return widest;
 }
 
-LazyMemory allocate_rows(std::size_t row_bytes, const Options& options) {
-  LazyMemory memory(kMaxRows, row_bytes);
+LazyMemory allocate_rows(std::size_t rows, std::size_t row_bytes, const Options& options) {
+  LazyMemory memory(rows, row_bytes);
   if (options.poison) std::fill_n(memory.as<std::byte>(), memory.bytes(), kPoison);
   return memory;
 }
 
 }  // namespace
 
-Workspace::Workspace(const Model& model, const Options& options)
+Workspace::Workspace(const Model& model, const Capacity& capacity, const Options& options)
     : kernels_(choose_kernels(options)),
       pool_(options.threads),
       widths_(model.buffer_widths),
       input_blocks_(ceil_div(widest_input(model), kSliceWeights) * kSliceBlocks),
-      normed_(allocate_rows(input_blocks_ * sizeof(FloatBlock), options)),
-      quantized_(allocate_rows(input_blocks_ * sizeof(QuantizedBlock), options)),
-      floats_(allocate_rows(input_blocks_ * sizeof(FloatBlock), options)),
-      turns_(allocate_rows(kMaxHeadSize * sizeof(float), options)) {
+      normed_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
+      quantized_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
+      floats_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
+      turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)) {
   for (const std::size_t width : widths_) {
-    buffers_.push_back(allocate_rows(width * sizeof(float), options));
+    const std::size_t rows = buffers_.size() == model.logits ? capacity.outputs : capacity.rows;
+    buffers_.push_back(allocate_rows(rows, width * sizeof(float), options));
   }
 }
 

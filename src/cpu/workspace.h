@@ -14,7 +14,7 @@ namespace thinbit::cpu {
 /// What all the steps of a model share: threads, kernels, buffers and scratch memory.
 class Workspace {
  public:
-  Workspace(const Model& model, const Options& options);
+  Workspace(const Model& model, const Capacity& capacity, const Options& options);
 
   [[nodiscard]] const Kernels& kernels() const { return *kernels_; }
   [[nodiscard]] ThreadPool& pool() { return pool_; }
@@ -32,7 +32,7 @@ class Workspace {
     return buffers_[buffer].as<float>() + (index * widths_[buffer]);
   }
 
-  // Scratch that lasts for one step, with room for kMaxRows rows of any projection's input.
+  // Scratch that lasts for one step, with room for kMaxTokens rows of any projection's input.
   [[nodiscard]] float* normed() const { return normed_.as<float>(); }
   [[nodiscard]] QuantizedBlock* quantized() const { return quantized_.as<QuantizedBlock>(); }
   [[nodiscard]] FloatBlock* floats() const { return floats_.as<FloatBlock>(); }

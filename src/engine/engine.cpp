@@ -20,7 +20,7 @@ Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabular
     : backend_(&backend),
       context_(capacity.context),
       vocabulary_(vocabulary),
-      scheduler_(capacity, backend.max_rows()) {
+      scheduler_(capacity, capacity.outputs) {
   pending_.reserve(capacity.sequences);
   reported_.reserve(capacity.sequences);
 }

@@ -10,8 +10,9 @@
 
 namespace thinbit {
 
-void evaluate(Backend& backend, const Model& model, std::span<const TokenId> tokens,
-              std::size_t first_output, const LogitsVisitor& visit) {
+void evaluate(Backend& backend, const Capacity& capacity, const Model& model,
+              std::span<const TokenId> tokens, std::size_t first_output,
+              const LogitsVisitor& visit) {
   const std::size_t page_count = ceil_div(tokens.size(), kPageTokens);
   PageTable pages;
   PagePool(page_count).resize(pages, page_count);
@@ -20,8 +21,8 @@ void evaluate(Backend& backend, const Model& model, std::span<const TokenId> tok
 
   std::vector<Row> rows;
   std::vector<float> logits(model.vocabulary);
-  for (std::size_t begin = 0; begin < tokens.size(); begin += backend.max_rows()) {
-    const std::size_t end = std::min(begin + backend.max_rows(), tokens.size());
+  for (std::size_t begin = 0; begin < tokens.size(); begin += capacity.outputs) {
+    const std::size_t end = std::min(begin + capacity.outputs, tokens.size());
     const std::size_t first_wanted = std::clamp(first_output, begin, end);
     rows.clear();
     for (std::size_t position = begin; position < end; ++position) {
@@ -30,7 +31,7 @@ void evaluate(Backend& backend, const Model& model, std::span<const TokenId> tok
     backend.submit({.rows = rows, .outputs = end - first_wanted});
     backend.collect();
     for (std::size_t position = first_wanted; position < end; ++position) {
-      backend.read(model.logits, position - begin, logits);
+      backend.read(model.logits, position - first_wanted, logits);
       if (!std::ranges::all_of(logits, [](float x) { return std::isfinite(x); })) fail_non_finite();
       visit(position, logits);
     }

@@ -21,6 +21,7 @@ constexpr double kEmbeddingTolerance = 1e-5;
 
 constexpr BufferId kInput = 0;
 constexpr BufferId kOutput = 1;
+constexpr BufferId kLogits = 2;
 constexpr std::size_t kColumns = 768;
 constexpr std::size_t kMatrixRows = 203;  // a multiple of no tile
 constexpr std::size_t kManyRows = 33;
@@ -55,9 +56,9 @@ double relative_error(std::span<const float> got, std::span<const float> wanted)
 }
 
 Model one_step_model(Step step, std::size_t input_width, std::size_t output_width) {
-  return {.buffer_widths = {input_width, output_width},
+  return {.buffer_widths = {input_width, output_width, output_width},
           .body = {std::move(step)},
-          .logits = kOutput,
+          .logits = kLogits,
           .vocabulary = output_width};
 }
 
@@ -83,10 +84,6 @@ class Twins {
     for (const auto& backend : backends_) call(*backend);
   }
 
-  [[nodiscard]] std::size_t many_rows() const {
-    return std::min({kManyRows, backends_[0]->max_rows(), backends_[1]->max_rows()});
-  }
-
   /// The error over the positions [begin, end), run in batches of `batch` with random buffers.
   [[nodiscard]] double compare(std::size_t begin, std::size_t end, std::size_t batch) const {
     double worst = 0;
@@ -101,7 +98,7 @@ class Twins {
   /// The worst error over the batch sizes that may each have a kernel of their own.
   [[nodiscard]] double compare_batch_sizes() const {
     double worst = 0;
-    for (const std::size_t count : std::array<std::size_t, 6>{1, 2, 3, 5, 8, many_rows()}) {
+    for (const std::size_t count : std::array<std::size_t, 6>{1, 2, 3, 5, 8, kManyRows}) {
       worst = std::max(worst, compare(0, count, count));
     }
     return worst;
@@ -198,7 +195,7 @@ void check_attention(const Makers& makers, std::size_t head_size,
     checks.push_back({name, twins.compare(begin, end, batch), kAttentionTolerance});
   };
   check("decode", 0, kDecoded, 1);
-  check("prompt", kDecoded, kFilledPages * kPageTokens, twins.many_rows());
+  check("prompt", kDecoded, kFilledPages * kPageTokens, kManyRows);
 
   // Filling a long context would take the CPU a minute, so each filled page stands for a run of
   // pages. Runs, not a cycle, so that a kernel that loses part of the context gets another result.
@@ -208,7 +205,7 @@ void check_attention(const Makers& makers, std::size_t head_size,
   }
   twins.both([&](Backend& backend) { backend.set_pages(0, 0, pages); });
   check("long decode", kLong, kLong + kDecoded, 1);
-  check("long prompt", kLong + kDecoded, kLong + kDecoded + twins.many_rows(), twins.many_rows());
+  check("long prompt", kLong + kDecoded, kLong + kDecoded + kManyRows, kManyRows);
 }
 
 void check_sampling_kernels(const Makers& makers, std::vector<KernelCheck>& checks) {

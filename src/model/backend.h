@@ -17,10 +17,10 @@ namespace thinbit {
 /// What a back end allocates for, once.
 struct Capacity {
   std::size_t sequences = 1;
-  std::size_t context = 0;  ///< positions in one sequence
-  std::size_t pages = 0;    ///< KV pages, shared by all sequences
-  std::size_t rows = 64;    ///< in one batch
-  std::size_t outputs = 64; ///< of those, rows that get logits; at most `rows`
+  std::size_t context = 0;   ///< positions in one sequence
+  std::size_t pages = 0;     ///< KV pages, shared by all sequences
+  std::size_t rows = 64;     ///< in one batch
+  std::size_t outputs = 64;  ///< of those, rows that get logits; at most `rows`
   KvTypes kv_types;
 };
 
@@ -53,8 +53,6 @@ class Backend {
   [[nodiscard]] virtual MemoryUse memory_use() const = 0;
   /// The device's rated bytes per second, or 0 if unknown.
   [[nodiscard]] virtual double peak_bandwidth() const = 0;
-  /// The most rows that a batch may have; at least 8.
-  [[nodiscard]] virtual std::size_t max_rows() const = 0;
   /// False if submit does the work itself, so that queueing ahead would only hold results back.
   [[nodiscard]] virtual bool is_asynchronous() const { return true; }
 
@@ -74,7 +72,7 @@ class Backend {
   virtual std::span<const TokenId> collect() = 0;
 
   /// Copies the start of one row of a buffer, after all submitted batches. Rows are numbered as in
-  /// the batch, in the logits buffer too. Sampling leaves penalised logits there.
+  /// the batch, but row i of the logits belongs to its i-th output. Sampling leaves them penalised.
   virtual void read(BufferId buffer, std::size_t row, std::span<float> values) = 0;
   /// The reverse, with which tests and `doctor` feed a single step.
   virtual void write(BufferId buffer, std::size_t row, std::span<const float> values) = 0;

@@ -1,17 +1,35 @@
 #include "model/backend_checks.h"
 
 #include <algorithm>
+#include <variant>
 
 #include "base/error.h"
 
 namespace thinbit {
 
-BackendChecks::BackendChecks(const Model& model, const Capacity& capacity, std::size_t max_rows)
+BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
     : capacity_(capacity),
-      max_rows_(max_rows),
+      logits_(model.logits),
       vocabulary_(model.vocabulary),
       buffer_widths_(model.buffer_widths),
-      mapped_pages_(capacity.sequences) {}
+      mapped_pages_(capacity.sequences) {
+  if (capacity.rows == 0 || capacity.outputs > capacity.rows) {
+    fail("there can be no batches of {} rows with {} outputs", capacity.rows, capacity.outputs);
+  }
+  const auto reads_logits = [&](const Step& step) {
+    if (const auto* attention = std::get_if<Attention>(&step)) return attention->input == logits_;
+    const auto* projection = std::get_if<Projection>(&step);
+    return projection != nullptr && projection->input == logits_;
+  };
+  const auto writes_logits = [&](const Step& step) {
+    return std::visit([&](const auto& one) { return one.output == logits_; }, step);
+  };
+  if (std::ranges::any_of(model.body, writes_logits) ||
+      std::ranges::any_of(model.body, reads_logits) ||
+      std::ranges::any_of(model.head, reads_logits)) {
+    fail("only head steps may write the logits, and no step may read them");
+  }
+}
 
 void BackendChecks::check_sequence(std::size_t sequence) const {
   if (sequence >= capacity_.sequences) {
@@ -53,9 +71,10 @@ void BackendChecks::set_sampling(std::size_t sequence) const { check_sequence(se
 
 void BackendChecks::submit(const Batch& batch) {
   if (in_flight_ == kMaxBatchesInFlight) fail("{} batches are already in flight", in_flight_);
-  if (batch.rows.empty() || batch.rows.size() > max_rows_ || batch.outputs > batch.rows.size()) {
-    fail("a batch of {} rows with {} outputs cannot run: it takes 1 to {} rows", batch.rows.size(),
-         batch.outputs, max_rows_);
+  if (batch.rows.empty() || batch.rows.size() > capacity_.rows ||
+      batch.outputs > std::min(batch.rows.size(), capacity_.outputs)) {
+    fail("a batch of {} rows with {} outputs cannot run: it takes 1 to {} rows with up to {}",
+         batch.rows.size(), batch.outputs, capacity_.rows, capacity_.outputs);
   }
   for (const Row& row : batch.rows) {
     const auto sequence = static_cast<std::size_t>(row.sequence);
@@ -77,7 +96,8 @@ void BackendChecks::collect() {
 }
 
 void BackendChecks::access(BufferId buffer, std::size_t row, std::size_t count) const {
-  if (buffer >= buffer_widths_.size() || row >= max_rows_ || count > buffer_widths_[buffer]) {
+  const std::size_t rows = buffer == logits_ ? capacity_.outputs : capacity_.rows;
+  if (buffer >= buffer_widths_.size() || row >= rows || count > buffer_widths_[buffer]) {
     fail("buffer {} has no {} values in row {}", buffer, count, row);
   }
 }

@@ -13,7 +13,7 @@ namespace thinbit {
 /// of the same name and fails if that call is not allowed.
 class BackendChecks {
  public:
-  BackendChecks(const Model& model, const Capacity& capacity, std::size_t max_rows);
+  BackendChecks(const Model& model, const Capacity& capacity);
 
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) const;
@@ -28,7 +28,7 @@ class BackendChecks {
   void check_sequence(std::size_t sequence) const;
 
   Capacity capacity_;
-  std::size_t max_rows_;
+  BufferId logits_;
   std::size_t vocabulary_;
   std::vector<std::size_t> buffer_widths_;
   std::vector<std::size_t> mapped_pages_;  // leading table entries of each sequence that were set

@@ -21,10 +21,11 @@ struct Row {
 
 /// One pass through the model. Rows may come in any order.
 struct Batch {
-  std::span<const Row> rows;
-  std::size_t outputs = 0;  ///< the last so many rows get logits
-  /// Whether each output row, all of different sequences, samples a token. It becomes its sequence's
-  /// token at position + 1 (which may equal the context size); kNonFiniteLogits is stored as 0.
+  std::span<const Row> rows;  ///< 1 to Capacity::rows
+  std::size_t outputs = 0;    ///< the last so many rows get logits; up to Capacity::outputs
+  /// Whether each output row, all of different sequences, samples a token. It becomes its
+  /// sequence's token at position + 1 (which may equal the context size); kNonFiniteLogits is
+  /// stored as 0.
   bool sample = false;
 };
 

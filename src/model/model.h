@@ -72,9 +72,9 @@ struct Rope {
 
 inline constexpr std::size_t kMaxHeadSize = 256;
 
-/// Causal grouped-query attention, scaled by 1 / sqrt(head_size). The input holds the query, key and
-/// value heads in that order. Queries and keys are normed and rotated; keys and values go into this
-/// step's own fp16 cache, for the whole batch, before any token attends.
+/// Causal grouped-query attention, scaled by 1 / sqrt(head_size). The input holds the query, key
+/// and value heads in that order. Queries and keys are normed and rotated; keys and values go into
+/// this step's own KV cache, for the whole batch, before any token attends.
 struct Attention {
   BufferId input = 0;
   std::size_t heads = 0;
@@ -93,6 +93,7 @@ struct Model {
   std::vector<std::size_t> buffer_widths;
   std::vector<Step> body;  ///< runs for every token
   std::vector<Step> head;  ///< projections that run only for tokens whose logits are wanted
+  /// Has a row for each output of a batch only. Just head steps write it, and no step reads it.
   BufferId logits = 0;
   std::size_t vocabulary = 0;
   std::size_t trained_context = 0;

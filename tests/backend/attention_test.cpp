@@ -84,8 +84,8 @@ class Attending : public BackendTest {
 
   /// Caches the first `count` positions of a sequence without looking at the results.
   void fill(std::size_t sequence, std::size_t count) {
-    for (std::size_t first = 0; first < count; first += backend_->max_rows()) {
-      feed(consecutive_rows(std::min(backend_->max_rows(), count - first), sequence, first));
+    for (std::size_t first = 0; first < count; first += Capacity{}.rows) {
+      feed(consecutive_rows(std::min(Capacity{}.rows, count - first), sequence, first));
     }
   }
 
@@ -140,7 +140,7 @@ TEST_P(Attending, AFullBatchStraddlesAPageBoundary) {
   start(kShapes, {.sequences = 1, .context = 128, .pages = 2});
   set_pages(0, {1, 0});
   fill(0, 61);
-  check(consecutive_rows(backend_->max_rows(), 0, 61));
+  check(consecutive_rows(Capacity{}.rows, 0, 61));
 }
 
 TEST_P(Attending, SequencesShareABatchInAnyOrder) {

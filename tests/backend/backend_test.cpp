@@ -170,7 +170,7 @@ TEST_P(OneLayer, OnlyTheOutputRowsOfASamplingBatchGiveTokens) {
   const auto want = [&](std::size_t index) {
     const auto seed = static_cast<std::uint64_t>(rows[index].sequence);
     return reference_sample({.temperature = 2, .top_k = 50, .seed = seed}, rows[index].position,
-                            row(0, index, kVocabulary))
+                            row(0, index - 3, kVocabulary))
         .front();
   };
   EXPECT_EQ(tokens, (Tokens{want(3), want(4)}));
@@ -209,14 +209,14 @@ TEST_P(OneLayer, CallsOutOfRangeAreErrorsAndChangeNothing) {
   EXPECT_ERROR(backend.set_pages(0, 2, Pages{0}), "page table");
   EXPECT_ERROR(backend.set_sampling(2, {}), "sequence 2");
   EXPECT_ERROR(submit({}), "0 rows");
-  EXPECT_ERROR(submit(consecutive_rows(backend.max_rows() + 1)), "cannot run");
+  EXPECT_ERROR(submit(consecutive_rows(kCapacity.rows + 1)), "cannot run");
   EXPECT_ERROR(submit(consecutive_rows(1), 2), "2 outputs");
   EXPECT_ERROR(submit({{2, 0}}), "sequence 2");
   EXPECT_ERROR(submit({{0, 128}}), "position 128");
   EXPECT_ERROR(submit({{0, -1}}), "position -1");
   EXPECT_ERROR(backend.collect(), "no batch");
   EXPECT_ERROR(backend.read(99, 0, {}), "buffer 99");
-  EXPECT_ERROR(backend.read(0, backend.max_rows(), {}), "buffer 0");
+  EXPECT_ERROR(backend.read(0, kCapacity.outputs, {}), "buffer 0");
   EXPECT_ERROR(backend.write(0, 0, values), "buffer 0");
 
   submit_decode(0);

@@ -18,8 +18,8 @@ constexpr std::size_t kGuardValues = 36;
 constexpr std::size_t kGuardRows = 8;
 constexpr std::uint32_t kGuardBits = 0x7fc0beef;
 
-std::size_t guarded_rows(const Backend& backend, Region region, std::size_t rows) {
-  return std::min(backend.max_rows(), region.first + rows + kGuardRows);
+std::size_t guarded_rows(Region region, std::size_t rows) {
+  return std::min(Capacity{}.rows, region.first + rows + kGuardRows);
 }
 
 Floats guards(std::size_t count) {
@@ -151,7 +151,7 @@ Floats read_row(Backend& backend, BufferId buffer, std::size_t row, std::size_t 
 }
 
 void write_guarded(Backend& backend, Region region, std::span<const Floats> rows) {
-  for (std::size_t row = 0; row < guarded_rows(backend, region, rows.size()); ++row) {
+  for (std::size_t row = 0; row < guarded_rows(region, rows.size()); ++row) {
     Floats values = guards(rows.front().size() + kGuardValues);
     if (row >= region.first && row < region.first + rows.size()) {
       std::ranges::copy(rows[row - region.first], values.begin());
@@ -166,7 +166,7 @@ void poison(Backend& backend, Region region, std::size_t rows, std::size_t width
 
 testing::AssertionResult holds_guarded(Backend& backend, Region region,
                                        std::span<const Estimates> rows) {
-  for (std::size_t row = 0; row < guarded_rows(backend, region, rows.size()); ++row) {
+  for (std::size_t row = 0; row < guarded_rows(region, rows.size()); ++row) {
     const Floats got = read_row(backend, region.buffer, row, rows.front().size() + kGuardValues);
     std::size_t written = 0;
     if (row >= region.first && row < region.first + rows.size()) {

@@ -107,7 +107,7 @@ class Projections : public BackendTest {
   void check(std::initializer_list<std::size_t> row_counts, const MakeInput& make_input) {
     for (std::size_t left : row_counts) {
       while (left > 0 && !HasFailure()) {
-        const std::size_t rows = std::min(left, backend().max_rows());
+        const std::size_t rows = std::min(left, kOnePage.rows);
         check_batch(rows, 0, make_input);
         left -= rows;
       }
@@ -127,7 +127,7 @@ THINBIT_TEST_ON_EVERY_BACKEND(Projections);
 TEST_P(Projections, EveryTypeMatchesTheReferenceAtEveryBatchSize) {
   for (const TensorType* type : tensor_types()) add(*type, 70, 768);
   check({1, 2, 3, 4, 5, 7, 8, 9}, exact_);
-  check({1, backend().max_rows()}, normal_);
+  check({1, kOnePage.rows}, normal_);
 }
 
 TEST_P(Projections, EveryEpilogueWithAndWithoutNormAndBias) {
@@ -206,7 +206,7 @@ TEST_P(Projections, BlockSumsBeyondFp16StayExact) {
 
 TEST_P(Projections, AnOutlierBeyondFp16StaysFiniteAtEveryBatchSize) {
   for (const TensorType* type : type_per_layout()) add(*type, 24, 512, {Epilogue::kAdd});
-  check({1, 2, 4, 5, 8, 9, backend().max_rows()}, [&](std::size_t columns) {
+  check({1, 2, 4, 5, 8, 9, kOnePage.rows}, [&](std::size_t columns) {
     Floats input = normal_(columns);
     input[builder_.random.below(columns)] = 1e5;
     return input;

@@ -61,7 +61,7 @@ TEST_P(Generation, GreedyTokensHaveTheBestLogitsOfTheWholeText) {
   const std::vector<TokenId> text = joined(request.prompt, alone(request));
   ASSERT_EQ(text.size(), 71U);
   std::size_t next = 59;
-  evaluate(*rig().backend, model, std::span(text).first(70), 58,
+  evaluate(*rig().backend, full_capacity(1, 160), model, std::span(text).first(70), 58,
            [&](std::size_t position, std::span<const float> logits) {
              EXPECT_EQ(position + 1, next++);
              // Another batch shape may round differently, and so turn a near tie.
@@ -127,7 +127,9 @@ TEST_P(Generation, NonFiniteLogitsAreAnError) {
   head.bias.back() = std::numeric_limits<float>::infinity();
   Rig broken = rig();
   EXPECT_ERROR(generate(broken.engine, {.prompt = {1, 2}}), "NaN or infinite");
-  EXPECT_ERROR(evaluate(*rig().backend, model, counting(2), 1, [](auto, auto) {}), "NaN");
+  EXPECT_ERROR(
+      evaluate(*rig().backend, full_capacity(1, 160), model, counting(2), 1, [](auto, auto) {}),
+      "NaN");
 }
 
 class Graphs : public Generation {};

@@ -12,9 +12,15 @@
 namespace thinbit::test {
 namespace {
 
+Capacity with_small_batches(Capacity capacity) {
+  capacity.rows = capacity.outputs = 8;
+  return capacity;
+}
+
 struct Rig {
   explicit Rig(const Capacity& capacity = full_capacity(1, 256), bool asynchronous = true)
-      : backend(capacity, asynchronous), engine(backend, capacity, ScriptedBackend::kVocabulary) {}
+      : backend(with_small_batches(capacity), asynchronous),
+        engine(backend, with_small_batches(capacity), ScriptedBackend::kVocabulary) {}
 
   ScriptedBackend backend;
   Engine engine;

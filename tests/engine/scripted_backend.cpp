@@ -17,14 +17,14 @@ TokenId token_of(std::uint64_t digest) {
 }  // namespace
 
 ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous)
-    : checks_({.vocabulary = kVocabulary}, capacity, kMaxRows),
+    : checks_({.vocabulary = kVocabulary}, capacity),
       asynchronous_(asynchronous),
       sequences_(capacity.sequences,
                  {.tokens = std::vector<TokenId>(capacity.context + 1),
                   .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
       cache_(capacity.pages * kPageTokens) {
-  for (std::vector<TokenId>& tokens : results_) tokens.reserve(kMaxRows);
-  last_rows_.reserve(kMaxRows);
+  for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
+  last_rows_.reserve(capacity.rows);
 }
 
 std::vector<TokenId> ScriptedBackend::continuation(const Request& request, std::size_t count) {

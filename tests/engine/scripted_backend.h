@@ -39,7 +39,6 @@ class ScriptedBackend final : public Backend {
   [[nodiscard]] std::string description() const override { return "scripted"; }
   [[nodiscard]] MemoryUse memory_use() const override { return {}; }
   [[nodiscard]] double peak_bandwidth() const override { return 0; }
-  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
   [[nodiscard]] bool is_asynchronous() const override { return asynchronous_; }
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) override;
@@ -58,8 +57,6 @@ class ScriptedBackend final : public Backend {
   std::vector<KernelTime> stop_profile() override { return {}; }
 
  private:
-  static constexpr std::size_t kMaxRows = 8;
-
   struct Sequence {
     std::vector<TokenId> tokens;
     std::vector<std::int32_t> pages;

@@ -50,7 +50,8 @@ class Logits : public BackendTest {
     const std::vector<TokenId> tokens = probe_tokens();
     std::vector<std::int32_t> pages(ceil_div(tokens.size(), kPageTokens));
     std::iota(pages.begin(), pages.end(), 0);
-    const auto backend = make_backend(model, {.context = tokens.size(), .pages = pages.size()});
+    const Capacity capacity{.context = tokens.size(), .pages = pages.size()};
+    const auto backend = make_backend(model, capacity);
     backend->set_tokens(0, 0, tokens);
     backend->set_pages(0, 0, pages);
 
@@ -59,12 +60,12 @@ class Logits : public BackendTest {
     for (std::size_t position = 0; position < tokens.size(); ++position) {
       rows.push_back({0, static_cast<std::int32_t>(position)});
       const bool probed = std::ranges::count(kProbedPositions, position) != 0;
-      if (!probed && rows.size() < backend->max_rows()) continue;
+      if (!probed && rows.size() < capacity.rows) continue;
       backend->submit({.rows = rows, .outputs = probed ? 1U : 0U});
       backend->collect();
       if (probed) {
         logits.resize(logits.size() + model.vocabulary);
-        backend->read(model.logits, rows.size() - 1, std::span(logits).last(model.vocabulary));
+        backend->read(model.logits, 0, std::span(logits).last(model.vocabulary));
       }
       rows.clear();
     }
