@@ -6,12 +6,13 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <span>
 
 namespace thinbit::cpu {
 namespace {
 
 /// Compares bit patterns, which vectorises and ranks NaN above everything.
-float largest_magnitude(const FloatBlock& values) {
+float largest_magnitude(std::span<const float> values) {
   std::int32_t largest = 0;
   for (const float value : values) {
     largest = std::max(largest, std::bit_cast<std::int32_t>(value) & 0x7fffffff);
@@ -26,20 +27,27 @@ std::int8_t round_to_code(float value) {
 
 }  // namespace
 
-QuantizedBlock quantize(const FloatBlock& values) {
+QuantizedBlock quantize(const FloatBlock& values, std::size_t scale_columns) {
   constexpr float kLargestCode = 127;
-  const float largest = largest_magnitude(values);
-  if (!std::isfinite(largest)) return {.scale = std::numeric_limits<float>::quiet_NaN()};
-  if (largest == 0) return {};
-
-  QuantizedBlock block{.scale = largest / kLargestCode};
-  for (std::size_t i = 0; i < kBlockColumns; ++i) {
-    // The reciprocal of a tiny `largest` would overflow.
-    block.codes[i] = round_to_code(values[i] / largest * kLargestCode);
+  QuantizedBlock block{};
+  for (std::size_t half = 0; half < 2; ++half) {
+    const std::size_t first = half * kHalfBlock;
+    const float largest = scale_columns == kHalfBlock
+                              ? largest_magnitude({&values[first], kHalfBlock})
+                              : largest_magnitude(values);
+    if (!std::isfinite(largest)) {
+      block.scales[half] = std::numeric_limits<float>::quiet_NaN();
+    } else if (largest != 0) {
+      block.scales[half] = largest / kLargestCode;
+      std::int8_t* codes = &block.codes[first];
+      for (std::size_t i = 0; i < kHalfBlock; ++i) {
+        // The reciprocal of a tiny `largest` would overflow.
+        codes[i] = round_to_code(values[first + i] / largest * kLargestCode);
+      }
+      block.half_sums[half] =
+          block.scales[half] * static_cast<float>(std::accumulate(codes, codes + kHalfBlock, 0));
+    }
   }
-  const std::int8_t* middle = block.codes.data() + (kBlockColumns / 2);
-  block.half_sums = {static_cast<float>(std::accumulate(middle - (kBlockColumns / 2), middle, 0)),
-                     static_cast<float>(std::accumulate(middle, middle + (kBlockColumns / 2), 0))};
   block.sum = block.half_sums[0] + block.half_sums[1];
   return block;
 }

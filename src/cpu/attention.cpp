@@ -4,22 +4,16 @@
 #include <limits>
 #include <optional>
 
+#include "cpu/kv_cache.h"
 #include "cpu/step.h"
 
 namespace thinbit::cpu {
 namespace {
 
-using Head = std::array<float, kMaxHeadSize>;
-
-/// In a page, each KV head holds keys as [dimension][position] and then values as
-/// [position][dimension], so that scoring and mixing are both weighted sums of rows.
 class PreparedAttention final : public PreparedStep {
  public:
   PreparedAttention(const Attention& step, const Resources& resources)
-      : step_(step),
-        value_width_(round_up(step.head_size, kVectorFloats)),
-        head_halves_(kPageTokens * (step.head_size + value_width_)),
-        cache_(resources.capacity->pages, page_bytes()) {}
+      : step_(step), cache_(step, *resources.capacity, resources.workspace->kernels()) {}
 
   void run(const Pass& pass, Workspace& workspace) override {
     const std::size_t rows = pass.rows.size();
@@ -40,30 +34,16 @@ class PreparedAttention final : public PreparedStep {
   [[nodiscard]] std::size_t bytes_read(const Pass& pass) const override {
     std::size_t positions = 0;
     for (const Row& row : pass.rows) positions += static_cast<std::size_t>(row.position) + 1;
-    return positions * (page_bytes() / kPageTokens);
+    return positions * (cache_.page_bytes() / kPageTokens);
   }
 
   [[nodiscard]] std::size_t cache_bytes() const override { return cache_.bytes(); }
 
-  void poison_page(std::size_t page) override {
-    std::fill_n(cache_.as<std::byte>() + (page * page_bytes()), page_bytes(), kPoison);
-  }
+  void poison_page(std::size_t page) override { cache_.fill_page(page, kPoison); }
 
  private:
-  struct CachedHead {
-    Half* keys;
-    Half* values;
-  };
-
-  [[nodiscard]] std::size_t page_bytes() const {
-    return step_.kv_heads * head_halves_ * sizeof(Half);
-  }
-
-  [[nodiscard]] CachedHead cached(const Sequence& sequence, std::size_t position,
-                                  std::size_t kv_head) const {
-    const auto page = static_cast<std::size_t>(sequence.pages[position / kPageTokens]);
-    Half* keys = cache_.as<Half>() + (((page * step_.kv_heads) + kv_head) * head_halves_);
-    return {keys, keys + (kPageTokens * step_.head_size)};
+  static KvCache::Place place(const Sequence& sequence, std::size_t position, std::size_t kv_head) {
+    return {static_cast<std::size_t>(sequence.pages[position / kPageTokens]), kv_head};
   }
 
   void compute_turns(std::int32_t position, float* turns) const {
@@ -76,7 +56,7 @@ class PreparedAttention final : public PreparedStep {
   /// A query or key, normed and rotated.
   [[nodiscard]] Head position_head(const float* input, const std::optional<RmsNorm>& norm,
                                    const float* turns) const {
-    Head head;
+    Head head{};
     std::copy_n(input, step_.head_size, head.begin());
     if (norm) apply_norm(*norm, head.data(), head.data());
 
@@ -94,26 +74,21 @@ class PreparedAttention final : public PreparedStep {
     return head;
   }
 
-  void store(const Pass& pass, std::size_t index, std::size_t kv_head,
-             const Workspace& workspace) const {
+  void store(const Pass& pass, std::size_t index, std::size_t kv_head, const Workspace& workspace) {
     const std::size_t size = step_.head_size;
     const float* input =
         workspace.row(step_.input, pass.first + index) + ((step_.heads + kv_head) * size);
     const Head key = position_head(input, step_.key_norm, workspace.turns(index));
-    const float* value = input + (step_.kv_heads * size);
+    Head value{};
+    std::copy_n(input + (step_.kv_heads * size), size, value.begin());
 
     const Row& row = pass.rows[index];
     const auto position = static_cast<std::size_t>(row.position);
-    const std::size_t slot = position % kPageTokens;
-    const CachedHead page = cached(pass.sequence(row), position, kv_head);
-    for (std::size_t i = 0; i < size; ++i) {
-      page.keys[(i * kPageTokens) + slot] = to_half(key[i]);
-      page.values[(slot * value_width_) + i] = to_half(value[i]);
-    }
+    cache_.store(place(pass.sequence(row), position, kv_head), position % kPageTokens, key, value);
   }
 
   /// An online softmax, a page at a time. Stale positions of the last page are scored with the rest
-  /// and then dropped, and so is the padding of the values.
+  /// and then dropped.
   void attend(const Pass& pass, std::size_t index, std::size_t head,
               const Workspace& workspace) const {
     const std::size_t size = step_.head_size;
@@ -128,9 +103,8 @@ class PreparedAttention final : public PreparedStep {
     float best = std::numeric_limits<float>::lowest();
     float total = 0;
     for (std::size_t first = 0; first < positions; first += kPageTokens) {
-      const CachedHead page = cached(pass.sequence(row), first, kv_head);
-      std::array<float, kPageTokens> scores{};
-      workspace.kernels().add_rows({query.data(), size}, page.keys, scores);
+      const KvCache::Place page = place(pass.sequence(row), first, kv_head);
+      PerSlot scores = cache_.score(page, query);
 
       const std::span weights(scores.data(), std::min(kPageTokens, positions - first));
       if (const float page_best = std::ranges::max(weights); page_best > best) {
@@ -144,7 +118,7 @@ class PreparedAttention final : public PreparedStep {
         weight = std::exp((weight - best) * scale) + (weight * 0);
         total += weight;
       }
-      workspace.kernels().add_rows(weights, page.values, {mixed.data(), value_width_});
+      cache_.mix(page, weights, mixed);
     }
 
     float* output = workspace.row(step_.output, pass.first + index) + (head * size);
@@ -152,9 +126,7 @@ class PreparedAttention final : public PreparedStep {
   }
 
   Attention step_;
-  std::size_t value_width_;  // head_size, in whole vectors
-  std::size_t head_halves_;  // of one KV head in one page
-  LazyMemory cache_;
+  KvCache cache_;
 };
 
 }  // namespace

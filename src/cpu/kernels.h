@@ -7,6 +7,7 @@
 #include "base/half.h"
 #include "cpu/activations.h"
 #include "cpu/tile.h"
+#include "model/kv_type.h"
 
 namespace thinbit::cpu {
 
@@ -25,7 +26,9 @@ struct Kernels {
   std::string_view name;
   MultiplyTile (*multiply_for)(const Layout& layout);
   /// Adds weights[i] times row i to `sums`, for rows as wide as `sums` that follow one another.
-  void (*add_rows)(std::span<const float> weights, const Half* rows, std::span<float> sums);
+  /// They hold halves, or signed codes of 8 or 4 bits, the first of a pair in a byte's low bits.
+  void (*add_rows)(std::span<const float> weights, KvType type, const std::byte* rows,
+                   std::span<float> sums);
 };
 
 const Kernels& scalar_kernels();

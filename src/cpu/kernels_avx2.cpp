@@ -74,7 +74,7 @@ THINBIT_AVX2_INLINE Integers unpack(const CodeBlock<Bits>& block, std::size_t qu
 
 /// Each row's dot product of unpacked codes and activations.
 template <int Bits, std::size_t Quads>
-THINBIT_AVX2_INLINE Floats dot(const std::array<Integers, Quads>& codes, const std::int8_t* input) {
+THINBIT_AVX2_INLINE Floats dot(const Integers* codes, const std::int8_t* input) {
   // maddubs leaves sums of two products in 16 bits. Add as many of those as cannot overflow.
   constexpr std::size_t kLargestPair = std::size_t{2} * 127 * std::min((1 << Bits) - 1, 128);
   constexpr std::size_t kNarrowQuads = std::min(Quads, 32767 / kLargestPair);
@@ -105,6 +105,7 @@ THINBIT_AVX2_INLINE void add_run(const TileSlice<L>& slice, std::size_t block, s
   static_assert(L.bits < 8 || (L.zero == 128 && L.stride == 1));
   constexpr std::size_t kColumns = TileSlice<L>::kRunColumns;
   constexpr std::size_t kQuads = kColumns / kQuadColumns;
+  constexpr std::size_t kScaleQuads = L.activation_block() / kQuadColumns;
   constexpr float kZero = L.bits == 8 ? 0 : static_cast<float>(L.zero) / L.stride;
 
   std::array<Integers, kQuads> codes;
@@ -125,11 +126,19 @@ THINBIT_AVX2_INLINE void add_run(const TileSlice<L>& slice, std::size_t block, s
 
   for (const QuantizedBlock& input : tokens) {
     const Floats input_sum = _mm256_set1_ps(input.run_sum<kColumns>(run));
-    Floats product = dot<L.bits>(codes, &input.codes[run * kColumns]);
+    Floats product =
+        dot<L.bits, kScaleQuads>(codes.data(), &input.codes[run * kColumns]) * input.scales[run];
+    if constexpr (kScaleQuads < kQuads) {
+      product =
+          _mm256_fmadd_ps(dot<L.bits, kScaleQuads>(&codes[kScaleQuads], &input.codes[kHalfBlock]),
+                          _mm256_set1_ps(input.scales[1]), product);
+    }
     if constexpr (kZero != 0) product = _mm256_fnmadd_ps(_mm256_set1_ps(kZero), input_sum, product);
-    product *= scale;
-    if constexpr (L.has_minimum) product = _mm256_fmadd_ps(minimum, input_sum, product);
-    *sums = _mm256_fmadd_ps(product, _mm256_set1_ps(input.scale), *sums);
+    if constexpr (L.has_minimum) {
+      *sums += _mm256_fmadd_ps(product, scale, minimum * input_sum);
+    } else {
+      *sums = _mm256_fmadd_ps(product, scale, *sums);
+    }
     ++sums;
   }
 }
@@ -142,7 +151,7 @@ THINBIT_AVX2_INLINE void add_tile(const void* tile, const Activations& input, st
   constexpr std::size_t kCacheLine = 64;
   constexpr std::size_t kPrefetchBytes = 2048;
   const auto* slice = static_cast<const TileSlice<L>*>(tile);
-  const QuantizedBlock* blocks = input.quantized;
+  const QuantizedBlock* blocks = input.quantized_for(L);
   for (std::size_t column = 0; column < input.columns; column += kSliceWeights, ++slice) {
     for (std::size_t line = 0; line < sizeof *slice; line += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const char*>(slice) + kPrefetchBytes + line);
@@ -202,10 +211,24 @@ MultiplyTile multiply_for(const Layout& layout) {
   return kernel;
 }
 
+/// Eight cached values or codes, from a multiple of 8 on.
+template <KvType Type>
+THINBIT_AVX2_INLINE Floats load_cached(const std::byte* rows, std::size_t first) {
+  if constexpr (Type == KvType::kF16) {
+    return load_floats(reinterpret_cast<const Half*>(rows) + first);
+  } else if constexpr (Type == KvType::kQ8) {
+    return load_floats(reinterpret_cast<const std::int8_t*>(rows) + first);
+  } else {
+    const Integers all = _mm256_set1_epi32(load<std::int32_t>(rows + (first / 2)));
+    const Integers on_top = _mm256_sllv_epi32(all, _mm256_setr_epi32(28, 24, 20, 16, 12, 8, 4, 0));
+    return _mm256_cvtepi32_ps(_mm256_srai_epi32(on_top, 28));
+  }
+}
+
 /// add_rows for the columns from `first` on, in strips of `Vectors` registers and then narrower
 /// ones.
-template <std::size_t Vectors>
-THINBIT_AVX2_INLINE void add_strips(std::span<const float> weights, const Half* rows,
+template <KvType Type, std::size_t Vectors>
+THINBIT_AVX2_INLINE void add_strips(std::span<const float> weights, const std::byte* rows,
                                     std::span<float> sums, std::size_t first) {
   for (; first + (Vectors * kVectorFloats) <= sums.size(); first += Vectors * kVectorFloats) {
     std::array<Floats, Vectors> strip;
@@ -214,11 +237,11 @@ THINBIT_AVX2_INLINE void add_strips(std::span<const float> weights, const Half* 
       strip[i] = load_floats(&sums[first + (i * kVectorFloats)]);
     }
     for (std::size_t row = 0; row < weights.size(); ++row) {
-      const Half* values = rows + (row * sums.size()) + first;
+      const std::byte* codes = rows + (((row * sums.size()) + first) / 8 * code_bits(Type));
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < Vectors; ++i) {
         strip[i] = _mm256_fmadd_ps(_mm256_set1_ps(weights[row]),
-                                   load_floats(values + (i * kVectorFloats)), strip[i]);
+                                   load_cached<Type>(codes, i * kVectorFloats), strip[i]);
       }
     }
 #pragma GCC unroll 8
@@ -226,12 +249,22 @@ THINBIT_AVX2_INLINE void add_strips(std::span<const float> weights, const Half* 
       _mm256_storeu_ps(&sums[first + (i * kVectorFloats)], strip[i]);
     }
   }
-  if constexpr (Vectors > 1) add_strips<Vectors / 2>(weights, rows, sums, first);
+  if constexpr (Vectors > 1) add_strips<Type, Vectors / 2>(weights, rows, sums, first);
 }
 
-THINBIT_AVX2 void add_rows(std::span<const float> weights, const Half* rows,
+THINBIT_AVX2 void add_rows(std::span<const float> weights, KvType type, const std::byte* rows,
                            std::span<float> sums) {
-  add_strips<8>(weights, rows, sums, 0);
+  switch (type) {
+    case KvType::kF16:
+      add_strips<KvType::kF16, 8>(weights, rows, sums, 0);
+      break;
+    case KvType::kQ8:
+      add_strips<KvType::kQ8, 8>(weights, rows, sums, 0);
+      break;
+    case KvType::kQ4:
+      add_strips<KvType::kQ4, 8>(weights, rows, sums, 0);
+      break;
+  }
 }
 
 /// Not every compiler's __builtin_cpu_supports knows F16C.

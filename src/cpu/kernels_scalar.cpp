@@ -31,23 +31,29 @@ struct RunScales {
   PerRow<float> minimum;
 };
 
-/// Kept out of line, because all layouts share its two forms.
-template <std::size_t RunColumns>
+/// Kept out of line, because all layouts share its three forms.
+template <std::size_t RunColumns, std::size_t ScaleColumns>
 [[gnu::noinline]] void add_run(const RowCodes& codes, std::size_t run, const RunScales& scales,
                                std::span<const QuantizedBlock> tokens, PerRow<float>* sums) {
-  const std::size_t first = run * RunColumns;
   for (const QuantizedBlock& input : tokens) {
-    PerRow<int> dots{};
-    for (std::size_t row = 0; row < kTileRows; ++row) {
+    PerRow<float> products{};
+    for (std::size_t part = 0; part < RunColumns / ScaleColumns; ++part) {
+      const std::size_t first = (run * RunColumns) + (part * ScaleColumns);
+      PerRow<int> dots{};
+      for (std::size_t row = 0; row < kTileRows; ++row) {
 #pragma GCC unroll 1  // unrolled, it would not be vectorised
-      for (std::size_t i = 0; i < RunColumns; ++i) {
-        dots[row] += codes[row][first + i] * input.codes[first + i];
+        for (std::size_t i = 0; i < ScaleColumns; ++i) {
+          dots[row] += codes[row][first + i] * input.codes[first + i];
+        }
+      }
+      for (std::size_t row = 0; row < kTileRows; ++row) {
+        products[row] += input.scales[first / kHalfBlock] * static_cast<float>(dots[row]);
       }
     }
     const float sum = input.run_sum<RunColumns>(run);
     for (std::size_t row = 0; row < kTileRows; ++row) {
-      const float product = (scales.stride * static_cast<float>(dots[row])) - (scales.zero * sum);
-      (*sums)[row] += input.scale * ((scales.scale[row] * product) + (scales.minimum[row] * sum));
+      const float product = (scales.stride * products[row]) - (scales.zero * sum);
+      (*sums)[row] += (scales.scale[row] * product) + (scales.minimum[row] * sum);
     }
     ++sums;
   }
@@ -67,8 +73,8 @@ void add_slice(const TileSlice<L>& slice, const QuantizedBlock* input, std::size
         scales.scale[row] = slice.scale(group, row);
         scales.minimum[row] = slice.minimum(group, row);
       }
-      add_run<TileSlice<L>::kRunColumns>(codes, run, scales, {input + (block * tokens), tokens},
-                                         sums);
+      add_run<TileSlice<L>::kRunColumns, L.activation_block()>(
+          codes, run, scales, {input + (block * tokens), tokens}, sums);
     }
   }
 }
@@ -97,7 +103,8 @@ void multiply(const void* tile, const Activations& input, PerRow<float>* sums) {
   if constexpr (L.is_integer()) {
     for (std::size_t slice = 0; slice < ceil_div(input.columns, kSliceWeights); ++slice) {
       add_slice<L>(static_cast<const TileSlice<L>*>(tile)[slice],
-                   input.quantized + (slice * kSliceBlocks * input.tokens), input.tokens, sums);
+                   input.quantized_for(L) + (slice * kSliceBlocks * input.tokens), input.tokens,
+                   sums);
     }
   } else {
     for (std::size_t block = 0; block < ceil_div(input.columns, kBlockColumns); ++block) {
@@ -113,9 +120,38 @@ MultiplyTile multiply_for(const Layout& layout) {
   return kernel;
 }
 
-void add_rows(std::span<const float> weights, const Half* rows, std::span<float> sums) {
+template <KvType Type>
+float cached_value(const std::byte* row, std::size_t index) {
+  if constexpr (Type == KvType::kF16) {
+    return to_float(reinterpret_cast<const Half*>(row)[index]);
+  } else if constexpr (Type == KvType::kQ8) {
+    return static_cast<std::int8_t>(row[index]);
+  } else {
+    const std::byte on_top = row[index / 2] << (index % 2 == 0 ? 4 : 0);
+    return static_cast<float>(static_cast<std::int8_t>(on_top) >> 4);
+  }
+}
+
+template <KvType Type>
+void add_rows_of(std::span<const float> weights, const std::byte* rows, std::span<float> sums) {
   for (const float weight : weights) {
-    for (float& sum : sums) sum += weight * to_float(*rows++);
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += weight * cached_value<Type>(rows, i);
+    rows += sums.size() * code_bits(Type) / 8;
+  }
+}
+
+void add_rows(std::span<const float> weights, KvType type, const std::byte* rows,
+              std::span<float> sums) {
+  switch (type) {
+    case KvType::kF16:
+      add_rows_of<KvType::kF16>(weights, rows, sums);
+      break;
+    case KvType::kQ8:
+      add_rows_of<KvType::kQ8>(weights, rows, sums);
+      break;
+    case KvType::kQ4:
+      add_rows_of<KvType::kQ4>(weights, rows, sums);
+      break;
   }
 }
 

@@ -36,7 +36,11 @@ class PreparedProjection final : public PreparedStep {
                         .first_tile = tiles_});
       rows += packed.rows();
       tiles_ += packed.tiles();
-      (packed.layout().is_integer() ? needs_quantized_ : needs_floats_) = true;
+      if (!packed.layout().is_integer()) {
+        needs_floats_ = true;
+      } else {
+        (packed.layout().activation_block() == kHalfBlock ? needs_halves_ : needs_blocks_) = true;
+      }
     }
     if (epilogue_ == Epilogue::kSwiGlu) tiles_ = parts_.front().matrix->tiles();
   }
@@ -82,7 +86,8 @@ class PreparedProjection final : public PreparedStep {
     workspace.for_each(piece.tokens,
                        [&](std::size_t token) { prepare_input(piece, token, workspace); });
 
-    const Activations input{workspace.quantized(), workspace.floats(), columns_, piece.tokens};
+    const Activations input{workspace.by_halves(), workspace.by_blocks(), workspace.floats(),
+                            columns_, piece.tokens};
     const std::size_t tasks =
         std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
     workspace.for_each(tasks, [&](std::size_t task) {
@@ -105,7 +110,8 @@ class PreparedProjection final : public PreparedStep {
         std::copy_n(values + first, std::min(kBlockColumns, columns_ - first), block.begin());
       }
       const std::size_t index = (first / kBlockColumns * piece.tokens) + token;
-      if (needs_quantized_) workspace.quantized()[index] = quantize(block);
+      if (needs_halves_) workspace.by_halves()[index] = quantize(block, kHalfBlock);
+      if (needs_blocks_) workspace.by_blocks()[index] = quantize(block, kBlockColumns);
       if (needs_floats_) workspace.floats()[index] = block;
     }
   }
@@ -162,7 +168,8 @@ class PreparedProjection final : public PreparedStep {
   Epilogue epilogue_;
   std::vector<Part> parts_;
   std::size_t tiles_ = 0;  // of the output
-  bool needs_quantized_ = false;
+  bool needs_halves_ = false;
+  bool needs_blocks_ = false;
   bool needs_floats_ = false;
 };
 

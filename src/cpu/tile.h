@@ -17,7 +17,7 @@
 namespace thinbit::cpu {
 
 inline constexpr std::size_t kTileRows = 8;
-/// Columns whose activations share a scale.
+/// Columns that are unpacked together. Their activations have one scale, or one for each half.
 inline constexpr std::size_t kBlockColumns = 32;
 inline constexpr std::size_t kSliceBlocks = kSliceWeights / kBlockColumns;
 /// A quad is 4 neighbouring columns: one lane's worth of bytes.
@@ -89,7 +89,7 @@ template <Layout L>
 struct TileSlice {
   static constexpr std::size_t kGroups = kSliceWeights / L.group;
   static constexpr std::size_t kScales = L.two_level ? 1 : kGroups;
-  /// A run is the columns that share both a weight's scale and an activation's.
+  /// A run is the columns of a block that share a weight's scale.
   static constexpr std::size_t kRunColumns = std::min<std::size_t>(L.group, kBlockColumns);
   static constexpr std::size_t kBlockRuns = kBlockColumns / kRunColumns;
 

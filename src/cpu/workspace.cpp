@@ -37,7 +37,8 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
       widths_(model.buffer_widths),
       input_blocks_(ceil_div(widest_input(model), kSliceWeights) * kSliceBlocks),
       normed_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
-      quantized_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
+      by_halves_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
+      by_blocks_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
       floats_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
       turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)) {
   for (const std::size_t width : widths_) {
@@ -47,7 +48,8 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
 }
 
 std::size_t Workspace::bytes() const {
-  std::size_t total = normed_.bytes() + quantized_.bytes() + floats_.bytes() + turns_.bytes();
+  std::size_t total =
+      normed_.bytes() + by_halves_.bytes() + by_blocks_.bytes() + floats_.bytes() + turns_.bytes();
   for (const LazyMemory& buffer : buffers_) total += buffer.bytes();
   return total;
 }

@@ -34,7 +34,8 @@ class Workspace {
 
   // Scratch that lasts for one step, with room for kMaxTokens rows of any projection's input.
   [[nodiscard]] float* normed() const { return normed_.as<float>(); }
-  [[nodiscard]] QuantizedBlock* quantized() const { return quantized_.as<QuantizedBlock>(); }
+  [[nodiscard]] QuantizedBlock* by_halves() const { return by_halves_.as<QuantizedBlock>(); }
+  [[nodiscard]] QuantizedBlock* by_blocks() const { return by_blocks_.as<QuantizedBlock>(); }
   [[nodiscard]] FloatBlock* floats() const { return floats_.as<FloatBlock>(); }
   /// The cosines and sines of one row's position, kMaxHeadSize in all.
   [[nodiscard]] float* turns(std::size_t row) const {
@@ -48,7 +49,8 @@ class Workspace {
   std::vector<LazyMemory> buffers_;
   std::size_t input_blocks_;
   LazyMemory normed_;
-  LazyMemory quantized_;
+  LazyMemory by_halves_;
+  LazyMemory by_blocks_;
   LazyMemory floats_;
   LazyMemory turns_;
 };
