@@ -1,6 +1,7 @@
 // What Backend promises, on a model of one whole layer.
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/allocation_count.h"
 #include "backend/harness.h"
@@ -15,7 +16,7 @@ using Pages = std::vector<std::int32_t>;
 
 constexpr std::size_t kVocabulary = 301;
 constexpr std::size_t kWidth = 256;
-constexpr Capacity kCapacity{.sequences = 2, .context = 128, .pages = 4};
+constexpr Capacity kCapacity{.sequences = 2, .context = 128, .pages = 4, .rows = 100, .outputs = 8};
 
 /// Every step writes a buffer of its own, so that each can be checked from the input it really had.
 class OneLayer : public BackendTest {
@@ -107,7 +108,7 @@ TEST_P(OneLayer, EachStepConsumesTheOneBefore) {
       for (const Projection& step : projections_) {
         const std::vector<Floats> input{row(step.input, i, kWidth)};
         EXPECT_TRUE(matches(row(step.output, i, output_width(step)),
-                            reference_projection(step, input, input).front()))
+                            reference_projection(step, input, input, rows).front()))
             << describe(step);
       }
     }
@@ -115,11 +116,12 @@ TEST_P(OneLayer, EachStepConsumesTheOneBefore) {
 }
 
 TEST_P(OneLayer, TheSameBatchTwiceGivesTheSameBits) {
-  for (const std::size_t rows : {1, 8}) {
+  for (const std::size_t rows : {1, 8, 9, 100}) {
+    const std::size_t outputs = std::min(rows, kCapacity.outputs);
     const auto logits = [&] {
-      poison(*backend_, {}, rows, kVocabulary);
-      run(*backend_, {.rows = consecutive_rows(rows), .outputs = rows});
-      return row(0, rows - 1, kVocabulary);
+      poison(*backend_, {.buffer_rows = kCapacity.outputs}, outputs, kVocabulary);
+      run(*backend_, {.rows = consecutive_rows(rows), .outputs = outputs});
+      return row(0, outputs - 1, kVocabulary);
     };
     const Floats first = logits();
     for (int repeat = 0; repeat < 3; ++repeat) EXPECT_EQ(logits(), first) << rows << " rows";
@@ -211,12 +213,14 @@ TEST_P(OneLayer, CallsOutOfRangeAreErrorsAndChangeNothing) {
   EXPECT_ERROR(submit({}), "0 rows");
   EXPECT_ERROR(submit(consecutive_rows(kCapacity.rows + 1)), "cannot run");
   EXPECT_ERROR(submit(consecutive_rows(1), 2), "2 outputs");
+  EXPECT_ERROR(submit(consecutive_rows(9), 9), "9 outputs");
   EXPECT_ERROR(submit({{2, 0}}), "sequence 2");
   EXPECT_ERROR(submit({{0, 128}}), "position 128");
   EXPECT_ERROR(submit({{0, -1}}), "position -1");
   EXPECT_ERROR(backend.collect(), "no batch");
   EXPECT_ERROR(backend.read(99, 0, {}), "buffer 99");
   EXPECT_ERROR(backend.read(0, kCapacity.outputs, {}), "buffer 0");
+  EXPECT_ERROR(backend.read(1, kCapacity.rows, {}), "buffer 1");
   EXPECT_ERROR(backend.write(0, 0, values), "buffer 0");
 
   submit_decode(0);
@@ -225,6 +229,17 @@ TEST_P(OneLayer, CallsOutOfRangeAreErrorsAndChangeNothing) {
   const TokenId token = backend.collect().front();
   EXPECT_GE(token, 0);
   EXPECT_EQ(backend.collect().front(), token);
+}
+
+TEST_P(OneLayer, OnlyTheHeadMayTouchTheLogits) {
+  Model writing = builder_.model;
+  writing.body.push_back(writing.head.front());
+  EXPECT_ERROR(make_backend(writing, kCapacity), "only head steps");
+  Model reading = builder_.model;
+  Projection reader = projections_.front();
+  reader.input = reading.logits;
+  reading.head.emplace_back(reader);
+  EXPECT_ERROR(make_backend(reading, kCapacity), "no step may read");
 }
 
 TEST_P(OneLayer, APositionWithoutAPageIsAnError) {
@@ -242,6 +257,14 @@ TEST_P(OneLayer, ATiedMatrixIsHeldOnce) {
             use.weights + embedding_.table.bytes.size());
   EXPECT_EQ(use.kv_cache, kCapacity.pages * kPageTokens * 2 * attention_.kv_heads *
                               attention_.head_size * sizeof(Half));
+}
+
+TEST_P(OneLayer, AQuantisedCacheTakesLessMemory) {
+  Capacity capacity = kCapacity;
+  capacity.kv_types = {KvType::kQ8, KvType::kQ4};
+  // A head of 64 is two blocks, of 34 bytes in q8_0 and 18 in q4_0.
+  EXPECT_EQ(make_backend(builder_.model, capacity)->memory_use().kv_cache,
+            kCapacity.pages * kPageTokens * attention_.kv_heads * 2 * (34 + 18));
 }
 
 TEST_P(OneLayer, AProfileCountsEachProjectionByItsLabel) {
@@ -275,6 +298,95 @@ TEST_P(OneLayer, DecodingAllocatesNothing) {
   const std::size_t before = allocation_count();
   decode(2, 8);
   EXPECT_EQ(allocation_count(), before);
+}
+
+/// Decodes with a page for each sequence, following every step with the reference.
+class ManySequences : public OneLayer {
+ protected:
+  static constexpr Capacity kMany{
+      .sequences = 33, .context = kPageTokens, .pages = 33, .rows = 64, .outputs = 33};
+
+  static Sampling sampling(std::size_t sequence) {
+    return {.temperature = sequence % 3 == 0 ? 0.0F : 2.0F, .top_k = 50, .seed = sequence};
+  }
+
+  void SetUp() override {
+    OneLayer::SetUp();
+    if (IsSkipped()) return;
+    backend_ = make_backend(builder_.model, kMany);
+    map_pages_in_order(*backend_, kMany);
+    reference_ = ReferenceAttention(attention_);
+    for (std::size_t sequence = 0; sequence < kMany.sequences; ++sequence) {
+      texts_.push_back({static_cast<TokenId>(builder_.random.below(kVocabulary))});
+      backend_->set_tokens(sequence, 0, texts_.back());
+      backend_->set_sampling(sequence, sampling(sequence));
+    }
+  }
+
+  void decode(std::span<const std::size_t> sequences) {
+    const std::size_t count = sequences.size();
+    std::vector<Row> rows;
+    for (const std::size_t sequence : sequences) {
+      rows.push_back(consecutive_rows(1, sequence, texts_[sequence].size() - 1).front());
+    }
+    poison(*backend_, padded(embedding_.output, count), count, kWidth);
+    poison(*backend_, padded(attention_.output, count), count, kWidth);
+    for (const Projection& step : projections_) {
+      poison(*backend_, padded(step.output, count), count, output_width(step));
+    }
+    const Tokens tokens = run(*backend_, {.rows = rows, .outputs = count, .sample = true});
+    ASSERT_EQ(tokens.size(), count);
+
+    std::vector<Estimates> embedded;
+    std::vector<Estimates> attended;
+    for (std::size_t i = 0; i < count; ++i) {
+      Tokens& text = texts_[sequences[i]];
+      embedded.push_back(reference_embedding(embedding_, text.back()));
+      const Floats qkv = row(attention_.input, i, input_width(attention_));
+      const Pages pages{rows[i].sequence};
+      reference_.store(pages, text.size() - 1, qkv);
+      attended.push_back(reference_.attend(pages, text.size() - 1, qkv));
+      const Tokens allowed =
+          reference_sample(sampling(sequences[i]), rows[i].position, row(0, i, kVocabulary));
+      ASSERT_EQ(std::ranges::count(allowed, tokens[i]), 1) << "row " << i;
+      ASSERT_GE(tokens[i], 0) << "row " << i;
+      text.push_back(tokens[i]);
+    }
+    EXPECT_TRUE(holds_guarded(*backend_, padded(embedding_.output, count), embedded));
+    EXPECT_TRUE(holds_guarded(*backend_, padded(attention_.output, count), attended));
+    for (const Projection& step : projections_) {
+      std::vector<Floats> inputs(count);
+      for (std::size_t i = 0; i < count; ++i) inputs[i] = row(step.input, i, kWidth);
+      EXPECT_TRUE(holds_guarded(*backend_, padded(step.output, count),
+                                reference_projection(step, inputs, inputs, count)))
+          << describe(step);
+    }
+  }
+
+ private:
+  /// A batch in which every row samples may be padded to a multiple of 16 rows.
+  [[nodiscard]] Region padded(BufferId buffer, std::size_t rows) const {
+    return {.buffer = buffer,
+            .buffer_rows = buffer == builder_.model.logits ? kMany.outputs : kMany.rows,
+            .padding = round_up(rows, std::size_t{16}) - rows};
+  }
+
+  ReferenceAttention reference_{{}};
+  std::vector<Tokens> texts_;
+};
+
+THINBIT_TEST_ON_EVERY_BACKEND(ManySequences);
+
+// Sequences come and go, so padding that touched a cache or a token would show in a later step.
+TEST_P(ManySequences, EveryRowSamplesStepAfterStep) {
+  std::vector<std::size_t> sequences(kMany.sequences);
+  std::iota(sequences.begin(), sequences.end(), 0);
+  for (const std::size_t count : {9, 9, 9, 20, 20, 20, 33, 33, 33, 16, 9, 32, 20, 33}) {
+    SCOPED_TRACE(std::to_string(count) + " sequences");
+    builder_.random.shuffle(sequences);
+    decode(std::span(sequences).first(count));
+    if (HasFailure()) return;
+  }
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ constexpr std::size_t kGuardRows = 8;
 constexpr std::uint32_t kGuardBits = 0x7fc0beef;
 
 std::size_t guarded_rows(Region region, std::size_t rows) {
-  return std::min(Capacity{}.rows, region.first + rows + kGuardRows);
+  return std::min(region.buffer_rows, region.first + rows + region.padding + kGuardRows);
 }
 
 Floats guards(std::size_t count) {
@@ -53,11 +53,19 @@ Floats Random::normal(std::size_t count, float deviation, float mean) {
 Floats Random::exact_in_int8(std::size_t count) {
   Floats values(count);
   for (std::size_t first = 0; first < count; first += 32) {
-    const std::span block =
-        std::span(values).subspan(first, std::min<std::size_t>(32, count - first));
     const float step = static_cast<float>(3 + below(12)) / 512;
-    for (float& value : block) value = step * (static_cast<float>(below(255)) - 127);
-    block[below(block.size())] = step * (below(2) == 0 ? 127.0F : -127.0F);
+    // One half may have a scale of its own, if all its magnitudes are alike.
+    const std::size_t lesser_half = first + 32 <= count ? below(4) : 2;
+    for (std::size_t half = 0; half < 2 && first + (16 * half) < count; ++half) {
+      const std::span rest = std::span(values).subspan(first + (16 * half));
+      const std::span block = rest.first(std::min<std::size_t>(16, rest.size()));
+      const auto largest = static_cast<float>(half == lesser_half ? 1 + below(126) : 127);
+      for (float& value : block) {
+        value = step * (half == lesser_half ? largest * (static_cast<float>(below(3)) - 1)
+                                            : static_cast<float>(below(255)) - 127);
+      }
+      block[below(block.size())] = step * (below(2) == 0 ? largest : -largest);
+    }
   }
   return values;
 }
@@ -167,9 +175,11 @@ void poison(Backend& backend, Region region, std::size_t rows, std::size_t width
 testing::AssertionResult holds_guarded(Backend& backend, Region region,
                                        std::span<const Estimates> rows) {
   for (std::size_t row = 0; row < guarded_rows(region, rows.size()); ++row) {
+    const std::size_t end = region.first + rows.size();
+    if (row >= end && row < end + region.padding) continue;
     const Floats got = read_row(backend, region.buffer, row, rows.front().size() + kGuardValues);
     std::size_t written = 0;
-    if (row >= region.first && row < region.first + rows.size()) {
+    if (row >= region.first && row < end) {
       written = rows.front().size();
       const auto result = matches(std::span(got).first(written), rows[row - region.first]);
       if (!result) return testing::AssertionFailure() << "row " << row << ": " << result.message();

@@ -22,7 +22,8 @@ class Random {
   std::size_t below(std::size_t limit) { return next() % limit; }
   /// Bell-shaped around `mean`.
   Floats normal(std::size_t count, float deviation = 1, float mean = 0);
-  /// Values that int8 blocks of 32 hold exactly, which leaves a product next to no tolerance.
+  /// Values that int8 blocks of both 16 and 32 hold exactly, which leaves a product next to no
+  /// tolerance.
   Floats exact_in_int8(std::size_t count);
 
   template <class T>
@@ -76,6 +77,8 @@ Floats read_row(Backend& backend, BufferId buffer, std::size_t row, std::size_t 
 struct Region {
   BufferId buffer = 0;
   std::size_t first = 0;
+  std::size_t buffer_rows = Capacity{}.rows;
+  std::size_t padding = 0;  ///< rows after the region that the back end may overwrite
 };
 
 /// Writes `rows`, and guards after each and in the rows around them. Guards are NaNs of one bit

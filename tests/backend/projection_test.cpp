@@ -1,133 +1,18 @@
 #include <algorithm>
-#include <array>
-#include <functional>
 #include <limits>
 
-#include "backend/harness.h"
-#include "support/backends.h"
+#include "backend/projection_fixture.h"
 
 namespace thinbit::test {
 namespace {
 
-constexpr Capacity kOnePage{.sequences = 1, .context = kPageTokens, .pages = 1};
-constexpr std::array kEpilogues{Epilogue::kStore, Epilogue::kAdd, Epilogue::kSwiGlu};
-
-/// One type for each layout: those that share one differ only in their readers.
-std::vector<const TensorType*> type_per_layout() {
-  std::vector<const TensorType*> types;
-  for (const TensorType* type : tensor_types()) {
-    if (std::ranges::count(types, type->layout, &TensorType::layout) == 0) types.push_back(type);
-  }
-  return types;
-}
-
-struct Form {
-  Epilogue epilogue = Epilogue::kStore;
-  bool norm = false;
-  bool bias = false;
-};
-
-/// Runs many unrelated projections as the steps of one model, since back ends are slow to create.
-class Projections : public BackendTest {
- protected:
-  using MakeInput = std::function<Floats(std::size_t columns)>;
-
-  Matrix matrix(std::string_view type, std::size_t rows, std::size_t columns) {
-    return builder_.matrix(tensor_type(type), rows, columns);
-  }
-
-  Projection projection(std::vector<Matrix> matrices, Form form = {}) {
-    Projection step{.label = "test", .matrices = std::move(matrices), .epilogue = form.epilogue};
-    const std::size_t columns = step.matrices.front().columns;
-    step.input = builder_.buffer(columns);
-    step.output = builder_.buffer(output_width(step));
-    if (form.norm) step.norm = builder_.norm(columns);
-    if (form.bias) {
-      const std::size_t halves = form.epilogue == Epilogue::kSwiGlu ? 2 : 1;
-      step.bias = builder_.random.normal(halves * output_width(step));
-    }
-    return step;
-  }
-
-  void add(std::vector<Matrix> matrices, Form form = {}) {
-    builder_.model.body.emplace_back(projection(std::move(matrices), form));
-  }
-
-  void add(const TensorType& type, std::size_t rows, std::size_t columns, Form form = {}) {
-    std::vector matrices{builder_.matrix(type, rows, columns)};
-    if (form.epilogue == Epilogue::kSwiGlu)
-      matrices.push_back(builder_.matrix(type, rows, columns));
-    add(std::move(matrices), form);
-  }
-
-  /// Made at first use, when all the steps have been added.
-  Backend& backend() {
-    if (!backend_) {
-      backend_ = make_backend(builder_.model, kOnePage);
-      map_pages_in_order(*backend_, kOnePage);
-    }
-    return *backend_;
-  }
-
-  /// Runs one batch, and compares every step's output with the reference.
-  void check_batch(std::size_t rows, std::size_t outputs, const MakeInput& make_input) {
-    struct Check {
-      const Projection* step;
-      Region output;
-      std::vector<Estimates> want;
-    };
-    std::vector<Check> checks;
-    const auto feed = [&](const Projection& step, std::size_t first) {
-      std::vector<Floats> inputs;
-      std::vector<Floats> previous;
-      for (std::size_t row = first; row < rows; ++row) {
-        inputs.push_back(make_input(step.matrices.front().columns));
-        previous.push_back(builder_.random.normal(output_width(step)));
-      }
-      const Region output{step.output, first};
-      write_guarded(backend(), {step.input, first}, inputs);
-      if (step.epilogue == Epilogue::kAdd) {
-        write_guarded(backend(), output, previous);
-      } else {
-        poison(backend(), output, inputs.size(), output_width(step));
-      }
-      checks.push_back({&step, output, reference_projection(step, inputs, previous)});
-    };
-    for (const Step& step : builder_.model.body) feed(std::get<Projection>(step), 0);
-    for (const Step& step : builder_.model.head) feed(std::get<Projection>(step), rows - outputs);
-
-    run(backend(), {.rows = consecutive_rows(rows), .outputs = outputs});
-    for (const Check& check : checks) {
-      EXPECT_TRUE(holds_guarded(backend(), check.output, check.want))
-          << describe(*check.step) << "; batch of " << rows << " with " << outputs << " outputs";
-    }
-  }
-
-  /// A count above the back end's limit takes several batches. Stops at the first that fails.
-  void check(std::initializer_list<std::size_t> row_counts, const MakeInput& make_input) {
-    for (std::size_t left : row_counts) {
-      while (left > 0 && !HasFailure()) {
-        const std::size_t rows = std::min(left, kOnePage.rows);
-        check_batch(rows, 0, make_input);
-        left -= rows;
-      }
-    }
-  }
-
-  ModelBuilder builder_;
-  MakeInput exact_ = [this](std::size_t columns) { return builder_.random.exact_in_int8(columns); };
-  MakeInput normal_ = [this](std::size_t columns) { return builder_.random.normal(columns); };
-
- private:
-  std::unique_ptr<Backend> backend_;
-};
-
+class Projections : public ProjectionFixture {};
 THINBIT_TEST_ON_EVERY_BACKEND(Projections);
 
 TEST_P(Projections, EveryTypeMatchesTheReferenceAtEveryBatchSize) {
   for (const TensorType* type : tensor_types()) add(*type, 70, 768);
   check({1, 2, 3, 4, 5, 7, 8, 9}, exact_);
-  check({1, kOnePage.rows}, normal_);
+  check({1, 64}, normal_);
 }
 
 TEST_P(Projections, EveryEpilogueWithAndWithoutNormAndBias) {
@@ -139,7 +24,7 @@ TEST_P(Projections, EveryEpilogueWithAndWithoutNormAndBias) {
       }
     }
   }
-  check({1, 3, 8}, exact_);
+  check({1, 3, 8, 17}, exact_);
 }
 
 TEST_P(Projections, EveryLayoutWithEveryEpilogue) {
@@ -148,7 +33,7 @@ TEST_P(Projections, EveryLayoutWithEveryEpilogue) {
     add(*type, 37, 512, {Epilogue::kAdd, false, false});
     add(*type, 37, 512, {Epilogue::kSwiGlu, true, false});
   }
-  check({1, 6}, exact_);
+  check({1, 6, 19}, exact_);
 }
 
 TEST_P(Projections, StacksMatricesOfMixedTypesAndOddHeights) {
@@ -158,7 +43,7 @@ TEST_P(Projections, StacksMatricesOfMixedTypesAndOddHeights) {
     add({matrix("q1_0", 1, 256), matrix("bf16", 33, 256), matrix("q5_1", 17, 256)}, form);
     add({matrix("f32", 9, 96), matrix("q4_0", 31, 96)}, form);
   }
-  check({1, 2, 8}, exact_);
+  check({1, 2, 8, 9, 33}, exact_);
 }
 
 TEST_P(Projections, GateAndUpMayDifferInType) {
@@ -167,20 +52,22 @@ TEST_P(Projections, GateAndUpMayDifferInType) {
     add({matrix("q8_0", 33, 256), matrix("q1_0", 33, 256)}, form);
     add({matrix("f16", 20, 160), matrix("q4_1", 20, 160)}, form);
   }
-  check({1, 2, 8}, exact_);
+  check({1, 2, 8, 9, 33}, exact_);
 }
 
 TEST_P(Projections, HeadStepsRunOnlyForTheLastRows) {
   add(tensor_type("q8_0"), 40, 256);
-  for (const char* type : {"q4_0", "q6_k", "bf16"}) {
-    builder_.model.head.emplace_back(projection({matrix(type, 83, 256)}, {.norm = true}));
-  }
+  for (const char* type : {"q4_0", "q6_k", "bf16"})
+    add_to_head(matrix(type, 83, 256), {.norm = true});
+  add_logits(matrix("q8_0", 83, 256), {.norm = true});
   check_batch(1, 1, exact_);
   check_batch(2, 1, exact_);
   check_batch(8, 1, exact_);
   check_batch(7, 3, exact_);
   check_batch(5, 3, exact_);
   check_batch(8, 8, exact_);
+  check_batch(9, 1, exact_);
+  check_batch(40, 8, exact_);
 }
 
 TEST_P(Projections, RowsThatEndInsideAKernelsStrideIgnorePadding) {
@@ -189,7 +76,7 @@ TEST_P(Projections, RowsThatEndInsideAKernelsStrideIgnorePadding) {
       if (columns % type->block_weights == 0) add(*type, 19, columns, {.norm = columns == 576});
     }
   }
-  check({1, 8}, exact_);
+  check({1, 8, 9}, exact_);
 }
 
 TEST_P(Projections, OddHeightsStayInsideTheirOutput) {
@@ -201,12 +88,12 @@ TEST_P(Projections, OddHeightsStayInsideTheirOutput) {
 
 TEST_P(Projections, BlockSumsBeyondFp16StayExact) {
   for (const TensorType* type : tensor_types()) add(*type, 24, 256);
-  check({1, 8}, [](std::size_t columns) { return Floats(columns, 2100); });
+  check({1, 8, 9}, [](std::size_t columns) { return Floats(columns, 2100); });
 }
 
 TEST_P(Projections, AnOutlierBeyondFp16StaysFiniteAtEveryBatchSize) {
   for (const TensorType* type : type_per_layout()) add(*type, 24, 512, {Epilogue::kAdd});
-  check({1, 2, 4, 5, 8, 9, kOnePage.rows}, [&](std::size_t columns) {
+  check({1, 2, 4, 5, 8, 9, 64}, [&](std::size_t columns) {
     Floats input = normal_(columns);
     input[builder_.random.below(columns)] = 1e5;
     return input;
@@ -218,8 +105,8 @@ TEST_P(Projections, ZeroAndTinyActivationsStayFinite) {
     add(*type, 16, 256);
     add(*type, 16, 256, {.norm = true});
   }
-  check({2}, [](std::size_t columns) { return Floats(columns, 0); });
-  check({2}, [&](std::size_t columns) {
+  check({2, 9}, [](std::size_t columns) { return Floats(columns, 0); });
+  check({2, 9}, [&](std::size_t columns) {
     Floats input = exact_(columns);
     std::fill_n(input.begin(), 32, 1e-38F);  // 127 / this overflows
     std::fill_n(input.begin() + 32, 32, 0.0F);
@@ -245,7 +132,7 @@ TEST_P(Projections, ExtremeCodesTimesExtremeActivationsDoNotSaturate) {
   add({builder_.matrix(six_bits, 1, std::move(bytes))});
 
   for (const float value : {1.0F, -1.0F}) {
-    check({1, 2}, [&](std::size_t columns) { return Floats(columns, value); });
+    check({1, 2, 9}, [&](std::size_t columns) { return Floats(columns, value); });
   }
 }
 
@@ -257,7 +144,7 @@ TEST_P(Projections, NanAndInfinityReachTheirOwnRowAndNoOther) {
   using Limits = std::numeric_limits<float>;
   for (const float bad : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
     std::size_t made = 0;
-    check({3}, [&](std::size_t columns) {
+    check({3, 33}, [&](std::size_t columns) {
       Floats input = exact_(columns);
       if (++made % 3 == 2) input[builder_.random.below(columns)] = bad;
       return input;
@@ -293,21 +180,24 @@ class Embeddings : public BackendTest {};
 THINBIT_TEST_ON_EVERY_BACKEND(Embeddings);
 
 TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
-  const std::vector<TokenId> tokens{76, 0, 31, 32, 7, 8, 76, 49};
+  constexpr Capacity kCapacity{.context = 128, .pages = 2, .rows = 70, .outputs = 1};
   ModelBuilder builder(77);
+  std::vector<TokenId> tokens{76, 0, 31, 32, 7, 8, 76, 49};
+  while (tokens.size() < kCapacity.rows)
+    tokens.push_back(static_cast<TokenId>(builder.random.below(77)));
   for (const TensorType* type : tensor_types()) {
     const std::size_t columns = type->block_weights * (type->block_weights == 1 ? 333 : 5);
     builder.model.body.emplace_back(
         Embedding{builder.matrix(*type, 77, columns), builder.buffer(columns)});
   }
-  const auto backend = make_backend(builder.model, kOnePage);
-  map_pages_in_order(*backend, kOnePage);
+  const auto backend = make_backend(builder.model, kCapacity);
+  map_pages_in_order(*backend, kCapacity);
   backend->set_tokens(0, 10, tokens);
 
-  for (const std::size_t rows : {1, 3, 8}) {
+  for (const std::size_t rows : {1, 3, 8, 70}) {
     for (const Step& step : builder.model.body) {
       const auto& embedding = std::get<Embedding>(step);
-      poison(*backend, {embedding.output}, rows, embedding.table.columns);
+      poison(*backend, {embedding.output, 0, kCapacity.rows}, rows, embedding.table.columns);
     }
     run(*backend, {.rows = consecutive_rows(rows, 0, 10)});
     for (const Step& step : builder.model.body) {
@@ -316,7 +206,7 @@ TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
       for (std::size_t row = 0; row < rows; ++row) {
         want[row] = reference_embedding(embedding, tokens[row]);
       }
-      EXPECT_TRUE(holds_guarded(*backend, {embedding.output}, want))
+      EXPECT_TRUE(holds_guarded(*backend, {embedding.output, 0, kCapacity.rows}, want))
           << embedding.table.type->name << " of width " << embedding.table.columns << "; batch of "
           << rows;
     }

@@ -29,33 +29,66 @@ Doubles normed(std::span<const float> input, const std::optional<RmsNorm>& norm)
   return x;
 }
 
-/// What each value loses as an int8 in a block of 32.
-Doubles int8_errors(const Doubles& x) {
-  Doubles errors(x.size());
-  for (std::size_t first = 0; first < x.size(); first += 32) {
-    const std::size_t end = std::min(x.size(), first + 32);
-    double step = std::numeric_limits<double>::min();
-    for (std::size_t i = first; i < end; ++i) step = std::max(step, std::abs(x[i]) / 127);
-    for (std::size_t i = first; i < end; ++i) errors[i] = x[i] - (std::round(x[i] / step) * step);
-  }
-  return errors;
+/// Up to this many rows, a back end must not round quantised weights to fp16.
+constexpr std::size_t kDecodeRows = 8;
+
+double largest_magnitude(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values) largest = std::max(largest, std::abs(value));
+  return largest;
 }
 
-Estimate dot(const Floats& weights, bool quantized, const Doubles& x, const Doubles& x_errors) {
+/// A projection's input for one token.
+struct Input {
+  Doubles values;
+  Doubles int8_errors;
+  double magnitudes = 0;  // the sum of
+  double squares = 0;     // the sum of
+};
+
+/// Where the layouts of a stack differ in their blocks of activations, any of them may serve all.
+Input prepare_input(const Projection& step, const Floats& floats) {
+  Input input{.values = normed(floats, step.norm), .int8_errors = Doubles(floats.size())};
+  const Doubles& x = input.values;
+  for (const Matrix& matrix : step.matrices) {
+    if (!matrix.type->layout.is_integer()) continue;
+    const auto size = static_cast<std::size_t>(matrix.type->layout.activation_block());
+    for (std::size_t first = 0; first < x.size(); first += size) {
+      const double unit = std::max(largest_magnitude(std::span(x).subspan(first, size)) / 127,
+                                   std::numeric_limits<double>::min());
+      for (std::size_t i = first; i < first + size; ++i) {
+        const double error = std::abs(x[i] - (std::round(x[i] / unit) * unit));
+        input.int8_errors[i] = std::max(input.int8_errors[i], error);
+      }
+    }
+  }
+  for (const double value : x) {
+    input.magnitudes += std::abs(value);
+    input.squares += square(value);
+  }
+  return input;
+}
+
+/// The roundings that a back end may use in a product.
+struct Roundings {
+  bool int8;    // of the activations
+  bool shorts;  // of weights and activations, to fp16 or tf32
+};
+
+/// Zeros and minima cancel, so even a zero weight rounds like `largest_weight`.
+Estimate dot(const Floats& weights, double largest_weight, const Input& x, Roundings roundings) {
   double sum = 0;
   double variance = 0;
-  double largest_weight = 0;  // zeros and minima cancel, so even a zero weight rounds like this one
-  double magnitude = 0;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    sum += weights[i] * x[i];
-    variance += square(weights[i] * (quantized ? x_errors[i] : x[i] * kShortStep));
-    largest_weight = std::max<double>(largest_weight, std::abs(weights[i]));
-    magnitude += std::abs(x[i]);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    sum += weights[i] * x.values[i];
+    variance += square(weights[i] * x.int8_errors[i]);
   }
-  // Truncation to tf32 shrinks every term alike.
-  const double drift = quantized ? 0 : 2 * kShortStep * std::abs(sum);
-  return {sum,
-          (kDeviations * std::sqrt(variance)) + drift + (kFloatError * largest_weight * magnitude)};
+  if (!roundings.int8) variance = 0;
+  if (roundings.shorts) variance += square(largest_weight * kShortStep / 2) * x.squares;
+  // Truncation shrinks every term alike.
+  const double drift = roundings.shorts ? 2 * kShortStep * std::abs(sum) : 0;
+  return {sum, (kDeviations * std::sqrt(variance)) + drift +
+                   (kFloatError * largest_weight * x.magnitudes)};
 }
 
 Estimate plus(Estimate y, double term) {
@@ -96,7 +129,45 @@ Doubles rotated(Doubles x, const Rope& rope, std::size_t position) {
   return x;
 }
 
-double as_cached(double value) { return to_float(to_half(static_cast<float>(value))); }
+double as_half(double value) { return to_float(to_half(static_cast<float>(value))); }
+
+/// Appends a quantised block as it is read back. A back end's input may be off by `noise`, which
+/// matters only where that decides a rounding.
+void append_block(KvType type, std::span<const double> block, double noise, Estimates& cached) {
+  if (!std::ranges::all_of(block, [](double x) { return std::isfinite(x); })) {
+    cached.resize(cached.size() + block.size(), {std::numeric_limits<double>::quiet_NaN()});
+    return;
+  }
+  const bool q8 = type == KvType::kQ8;
+  const double extreme = std::ranges::max(block, {}, [](double x) { return std::abs(x); });
+  const auto scale_for = [&](double x) { return q8 ? std::abs(x) / 127 : x / -8; };
+  const double scale = scale_for(extreme);
+  const double scale_doubt =
+      std::abs(as_half(scale_for(extreme + noise)) - as_half(scale_for(extreme - noise)));
+  const bool sign_in_doubt =
+      !q8 && std::ranges::any_of(block, [&](double x) { return std::abs(x + extreme) < noise; });
+  const auto code = [&](double x) {
+    if (scale == 0) return 0.0;
+    return q8 ? std::round(x / scale) : std::min(15.0, std::floor((x / scale) + 8.5)) - 8;
+  };
+  for (const double x : block) {
+    const double steps = sign_in_doubt ? 2 : std::abs(code(x + noise) - code(x - noise));
+    cached.push_back(
+        {as_half(scale) * code(x), (steps * std::abs(scale)) + (scale_doubt * std::abs(code(x)))});
+  }
+}
+
+void append_head(KvType type, const Doubles& head, Estimates& cached) {
+  if (type == KvType::kF16) {
+    for (const double x : head) cached.push_back({as_half(x)});
+    return;
+  }
+  const double noise = kFloatError * largest_magnitude(head);
+  for (std::size_t first = 0; first < head.size(); first += kKvBlockValues) {
+    const std::size_t size = std::min<std::size_t>(kKvBlockValues, head.size() - first);
+    append_block(type, std::span(head).subspan(first, size), noise, cached);
+  }
+}
 
 /// The lowest logit that passes the filters, with their thresholds eased by the share `slack`.
 double lowest_kept(const Sampling& sampling, const Floats& descending, double slack) {
@@ -133,21 +204,20 @@ Estimates reference_embedding(const Embedding& step, TokenId token) {
 }
 
 std::vector<Estimates> reference_projection(const Projection& step, std::span<const Floats> inputs,
-                                            std::span<const Floats> outputs) {
-  std::vector<Doubles> x;
-  std::vector<Doubles> x_errors;
-  for (const Floats& input : inputs) {
-    x.push_back(normed(input, step.norm));
-    x_errors.push_back(int8_errors(x.back()));
-  }
+                                            std::span<const Floats> outputs,
+                                            std::size_t batch_rows) {
+  std::vector<Input> x;
+  for (const Floats& input : inputs) x.push_back(prepare_input(step, input));
   std::vector<Estimates> y(inputs.size());
   for (const Matrix& matrix : step.matrices) {
+    const bool quantized = matrix.type->layout.is_integer();
+    const Roundings roundings{.int8 = quantized, .shorts = !quantized || batch_rows > kDecodeRows};
     Floats weights(matrix.columns);
     for (std::size_t row = 0; row < matrix.rows; ++row) {
       dequantize(*matrix.type, matrix.row(row), weights);
+      const auto [least, most] = std::ranges::minmax(weights);
       for (std::size_t token = 0; token < y.size(); ++token) {
-        y[token].push_back(
-            dot(weights, matrix.type->layout.is_integer(), x[token], x_errors[token]));
+        y[token].push_back(dot(weights, std::max(-least, most), x[token], roundings));
       }
     }
   }
@@ -164,24 +234,25 @@ void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t 
   for (std::size_t head = step_.heads; head < step_.heads + step_.kv_heads; ++head) {
     const std::span key = std::span(input).subspan(head * size, size);
     const std::span value = std::span(input).subspan((head + step_.kv_heads) * size, size);
-    for (const double x : rotated(normed(key, step_.key_norm), step_.rope, position)) {
-      entry.keys.push_back(as_cached(x));
-    }
-    for (const double x : value) entry.values.push_back(as_cached(x));
+    append_head(types_.keys, rotated(normed(key, step_.key_norm), step_.rope, position),
+                entry.keys);
+    append_head(types_.values, {value.begin(), value.end()}, entry.values);
   }
   pages_[pages[position / kPageTokens]][position % kPageTokens] = std::move(entry);
 }
 
 Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::size_t position,
-                                     const Floats& input) const {
+                                     const Floats& input,
+                                     std::optional<std::size_t> only_head) const {
   std::vector<const Entry*> entries;
   for (std::size_t t = 0; t <= position; ++t) {
     entries.push_back(&pages_.at(pages[t / kPageTokens])[t % kPageTokens]);
   }
   const std::size_t size = step_.head_size;
   const double scale = 1 / std::sqrt(static_cast<double>(size));
-  Estimates output(step_.heads * size);
+  Estimates output(step_.heads * size, {.tolerance = std::numeric_limits<float>::max()});
   for (std::size_t head = 0; head < step_.heads; ++head) {
+    if (head != only_head.value_or(head)) continue;
     const Doubles query =
         rotated(normed(std::span(input).subspan(head * size, size), step_.query_norm), step_.rope,
                 position);
@@ -192,17 +263,21 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
     for (const Entry* entry : entries) {
       double score = 0;
       double squares = 0;
+      double doubt = 0;
       for (std::size_t i = 0; i < size; ++i) {
-        score += query[i] * entry->keys.at(kv + i) * scale;
-        squares += square(query[i] * entry->keys[kv + i] * scale);
+        const Estimate& key = entry->keys.at(kv + i);
+        score += query[i] * key.value * scale;
+        squares += square(query[i] * key.value * scale);
+        doubt += std::abs(query[i]) * key.tolerance * scale;
       }
-      scores.push_back({score, kShortStep * (1 + (2 * std::sqrt(squares)))});
+      scores.push_back({score, std::expm1(doubt + (kShortStep * (1 + (2 * std::sqrt(squares)))))});
     }
     const double best = std::ranges::max(scores, {}, &Estimate::value).value;
     double total = 0;
     for (const Estimate& score : scores) total += std::exp(score.value - best);
 
     const std::span mixed = std::span(output).subspan(head * size, size);
+    std::ranges::fill(mixed, Estimate{});
     double total_error = 0;
     for (std::size_t t = 0; t < entries.size(); ++t) {
       constexpr double kSmallestHalf = 0x1p-24;
@@ -210,8 +285,9 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
       const double error = (weight * scores[t].tolerance) + (kSmallestHalf / total);
       total_error += error;
       for (std::size_t i = 0; i < size; ++i) {
-        mixed[i].value += weight * entries[t]->values[kv + i];
-        mixed[i].tolerance += error * std::abs(entries[t]->values[kv + i]);
+        const Estimate& value = entries[t]->values[kv + i];
+        mixed[i].value += weight * value.value;
+        mixed[i].tolerance += (error * std::abs(value.value)) + (weight * value.tolerance);
       }
     }
     for (Estimate& value : mixed) value.tolerance += total_error * std::abs(value.value);

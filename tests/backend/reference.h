@@ -5,11 +5,13 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "model/batch.h"
+#include "model/kv_type.h"
 #include "model/model.h"
 #include "model/sampling.h"
 
@@ -26,26 +28,31 @@ using Estimates = std::vector<Estimate>;
 
 Estimates reference_embedding(const Embedding& step, TokenId token);
 
-/// For each token, given its input and what its output held before.
+/// For each token, given its input and what its output held before, in a batch of `batch_rows`.
 std::vector<Estimates> reference_projection(const Projection& step, std::span<const Floats> inputs,
-                                            std::span<const Floats> outputs);
+                                            std::span<const Floats> outputs,
+                                            std::size_t batch_rows);
 
 class ReferenceAttention {
  public:
-  explicit ReferenceAttention(Attention step) : step_(std::move(step)) {}
+  explicit ReferenceAttention(Attention step, KvTypes types = {})
+      : step_(std::move(step)), types_(types) {}
 
   void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input);
+  /// With `only_head`, which saves time, the other heads need just be finite.
   [[nodiscard]] Estimates attend(std::span<const std::int32_t> pages, std::size_t position,
-                                 const Floats& input) const;
+                                 const Floats& input,
+                                 std::optional<std::size_t> only_head = {}) const;
 
  private:
   /// All the KV heads of one position.
   struct Entry {
-    std::vector<double> keys;
-    std::vector<double> values;
+    Estimates keys;
+    Estimates values;
   };
 
   Attention step_;
+  KvTypes types_;
   std::map<std::int32_t, std::array<Entry, kPageTokens>> pages_;
 };
 

@@ -1,0 +1,105 @@
+#include "backend/attention_fixture.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace thinbit::test {
+namespace {
+
+constexpr std::size_t kFullyCheckedRows = 16;
+
+std::size_t position(const Row& row) { return static_cast<std::size_t>(row.position); }
+
+/// As sequence:position, with runs as ranges.
+std::string describe(const std::vector<Row>& rows) {
+  std::string text;
+  for (std::size_t first = 0, last = 0; first < rows.size(); first = ++last) {
+    while (last + 1 < rows.size() &&
+           rows[last + 1] == Row{rows[last].sequence, rows[last].position + 1}) {
+      ++last;
+    }
+    text += " " + std::to_string(rows[first].sequence) + ":" + std::to_string(rows[first].position);
+    if (last > first) text += "-" + std::to_string(rows[last].position);
+  }
+  return text;
+}
+
+}  // namespace
+
+void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capacity) {
+  ModelBuilder builder;
+  layers_.clear();
+  for (const Shape& shape : shapes) {
+    Attention step{.heads = shape.kv_heads * shape.group,
+                   .kv_heads = shape.kv_heads,
+                   .head_size = shape.head_size,
+                   .rope = make_rope(shape.rotated, shape.pairing)};
+    step.rope.magnitude = shape.magnitude;
+    if (shape.query_norm) step.query_norm = builder.norm(shape.head_size);
+    if (shape.key_norm) step.key_norm = builder.norm(shape.head_size);
+    step.input = builder.buffer(input_width(step));
+    step.output = builder.buffer(step.heads * step.head_size);
+    builder.model.body.emplace_back(step);
+    layers_.push_back({step, ReferenceAttention(step, capacity.kv_types)});
+  }
+
+  capacity_ = capacity;
+  backend_ = make_backend(builder.model, capacity);
+  tables_.assign(capacity.sequences, {});
+}
+
+void AttentionFixture::set_pages(std::size_t sequence, Pages pages) {
+  backend_->set_pages(sequence, 0, pages);
+  tables_[sequence] = std::move(pages);
+}
+
+void AttentionFixture::scatter_pages() {
+  Pages pages(capacity_.pages);
+  std::iota(pages.begin(), pages.end(), 0);
+  random_.shuffle(pages);
+  const std::size_t each = pages.size() / capacity_.sequences;
+  for (std::size_t sequence = 0; sequence < capacity_.sequences; ++sequence) {
+    const std::span share = std::span(pages).subspan(sequence * each, each);
+    set_pages(sequence, {share.begin(), share.end()});
+  }
+}
+
+void AttentionFixture::check(const std::vector<Row>& rows) {
+  if (HasFailure()) return;  // one wrong cache entry spoils all that follows
+  for (const Layer& layer : layers_) {
+    poison(*backend_, whole(layer.step.output), rows.size(),
+           layer.step.heads * layer.step.head_size);
+  }
+  feed(rows);
+  for (const Layer& layer : layers_) {
+    std::vector<Estimates> want(rows.size());
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      std::optional<std::size_t> only_head;
+      if (rows.size() > kFullyCheckedRows) only_head = random_.below(layer.step.heads);
+      want[i] =
+          layer.reference.attend(table(rows[i]), position(rows[i]), layer.inputs[i], only_head);
+    }
+    EXPECT_TRUE(holds_guarded(*backend_, whole(layer.step.output), want))
+        << describe(layer.step) << "; batch of sequence:position" << describe(rows);
+  }
+}
+
+void AttentionFixture::fill(std::size_t sequence, std::size_t count) {
+  for (std::size_t first = 0; first < count; first += capacity_.rows) {
+    feed(consecutive_rows(std::min(capacity_.rows, count - first), sequence, first));
+  }
+}
+
+void AttentionFixture::feed(const std::vector<Row>& rows) {
+  for (Layer& layer : layers_) {
+    layer.inputs.clear();
+    for (const Row& row : rows) {
+      layer.inputs.push_back(make_input_(layer.step, row));
+      layer.reference.store(table(row), position(row), layer.inputs.back());
+    }
+    write_guarded(*backend_, whole(layer.step.input), layer.inputs);
+  }
+  run(*backend_, {.rows = rows});
+}
+
+}  // namespace thinbit::test

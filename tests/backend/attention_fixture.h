@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/harness.h"
+#include "support/backends.h"
+
+namespace thinbit::test {
+
+using Pages = std::vector<std::int32_t>;
+
+struct Shape {
+  std::size_t head_size;
+  std::size_t kv_heads;
+  std::size_t group;
+  std::size_t rotated;
+  Rope::Pairing pairing = Rope::Pairing::kHalves;
+  bool query_norm = false;
+  bool key_norm = false;
+  float magnitude = 1;
+};
+
+/// Runs attention steps of several shapes in one model, beside their references.
+class AttentionFixture : public BackendTest {
+ protected:
+  /// Makes a new model and back end.
+  void start(std::span<const Shape> shapes, const Capacity& capacity);
+  void set_pages(std::size_t sequence, Pages pages);
+  /// Shares out all the pages at random.
+  void scatter_pages();
+
+  /// Runs one batch, and compares its results with the reference: in a large batch, one random head
+  /// of each row.
+  void check(const std::vector<Row>& rows);
+  /// Caches the first `count` positions of a sequence without looking at the results.
+  void fill(std::size_t sequence, std::size_t count);
+
+  Random random_;
+  std::function<Floats(const Attention&, const Row&)> make_input_ =
+      [this](const Attention& step, const Row&) { return random_.normal(input_width(step), 1.5F); };
+
+ private:
+  struct Layer {
+    Attention step;
+    ReferenceAttention reference;
+    std::vector<Floats> inputs;  // of the last batch
+  };
+
+  [[nodiscard]] Region whole(BufferId buffer) const { return {buffer, 0, capacity_.rows}; }
+  [[nodiscard]] const Pages& table(const Row& row) const {
+    return tables_[static_cast<std::size_t>(row.sequence)];
+  }
+  void feed(const std::vector<Row>& rows);
+
+  Capacity capacity_;
+  std::unique_ptr<Backend> backend_;
+  std::vector<Layer> layers_;
+  std::vector<Pages> tables_;
+};
+
+}  // namespace thinbit::test
