@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <random>
 
 #include "base/error.h"
 #include "cli/command.h"
@@ -10,7 +9,7 @@
 #include "cli/sampling_flags.h"
 #include "cli/session.h"
 #include "cli/statistics.h"
-#include "engine/generate.h"
+#include "cli/workload.h"
 
 namespace thinbit::cli {
 namespace {
@@ -18,37 +17,12 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::int64_t kMaxRepetitions = 100'000;
-constexpr std::size_t kWarmUpTokens = 16;
-
-/// As in llama-bench: `count` positions are computed after `depth` that are cached, either as one
-/// prompt ("pp") or one at a time ("tg").
-struct Test {
-  bool generates = false;
-  std::size_t count = 0;
-  std::size_t depth = 0;
-
-  [[nodiscard]] std::string name() const {
-    return fmt::format("{}{}{}", generates ? "tg" : "pp", count,
-                       depth == 0 ? "" : fmt::format("@{}", depth));
-  }
-};
 
 struct Result {
   Statistics rate;                             // tokens a second
   std::optional<double> gigabytes_per_second;  // a prompt's speed is not set by bandwidth
   std::vector<KernelTime> kernels;             // slowest first
 };
-
-/// Every prompt is a prefix of one random text, so what one request cached serves the next.
-Request make_request(const Test& test, const Sampling& sampling, std::size_t vocabulary) {
-  Request request{.prompt = std::vector<TokenId>(test.depth + (test.generates ? 1 : test.count)),
-                  .max_tokens = test.generates ? test.count : 1,
-                  .sampling = sampling,
-                  .max_reuse = test.depth};
-  std::minstd_rand random;
-  for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % vocabulary);
-  return request;
-}
 
 double gigabytes_per_second(const KernelTime& kernel) {
   return kernel.seconds > 0 ? static_cast<double>(kernel.bytes) / kernel.seconds / 1e9 : 0;
@@ -68,16 +42,17 @@ void print_profile(std::span<const KernelTime> kernels, double peak_bandwidth) {
   }
 }
 
-void print_text(const Session& session, const Test& test, const Result& result) {
+void print_text(const Session& session, const BenchTest& test, const Result& result) {
   const auto& speed = result.gigabytes_per_second;
   print("{:<14}{:>10.2f} +/- {:.2f} tokens/s{}\n", test.name(), result.rate.mean(),
         result.rate.deviation(), speed ? fmt::format(", {:.1f} GB/s", *speed) : "");
   if (!result.kernels.empty()) print_profile(result.kernels, session.backend().peak_bandwidth());
 }
 
-void print_json(const Session& session, const Test& test, const Result& result) {
+void print_json(const Session& session, const BenchTest& test, const Result& result) {
   std::size_t file_bytes = 0;
   for (const TypeShare& share : session.summary().types) file_bytes += share.bytes;
+  const MemoryUse memory = session.backend().memory_use();
   const auto& speed = result.gigabytes_per_second;
   Json line{{"test", test.name()},
             {"tokens_per_second", result.rate.mean()},
@@ -86,7 +61,9 @@ void print_json(const Session& session, const Test& test, const Result& result) 
             {"gigabytes_per_second", speed ? Json(*speed) : Json()},
             {"model", session.summary().name},
             {"device", session.backend().description()},
-            {"weight_bytes", session.backend().memory_use().weights},
+            {"weight_bytes", memory.weights},
+            {"kv_bytes", memory.kv_cache},
+            {"scratch_bytes", memory.scratch},
             {"file_bytes", file_bytes},
             {"load_seconds", session.load_seconds()}};
   const double peak = session.backend().peak_bandwidth();
@@ -113,6 +90,10 @@ class BenchCommand final : public Command {
         list_flag("-n,--n-gen", replies_, kTokens, "Tokens to generate; 0 skips (default 128)"));
     flags.push_back(
         list_flag("-d,--n-depth", depths_, kTokens, "Tokens cached beforehand (default 0)"));
+    flags.push_back(list_flag("-np,--parallel", streams_, {1, BenchTest::kMaxStreams},
+                              "Also generate in so many streams at once"));
+    flags.push_back({"--test", "NAME", "Run only the tests so named: pp512, tg128@4096, tg128x8",
+                     [this](std::string_view name) { named_.push_back(parse_test(name)); }});
     flags.push_back(count_flag("-r,--repetitions", repetitions_, {1, kMaxRepetitions},
                                "Timed runs of each test (default 5)"));
     flags.push_back(count_flag("-c,--ctx-size", context_, kTokens,
@@ -120,64 +101,79 @@ class BenchCommand final : public Command {
     flags.push_back(switch_flag("--json", json_, "Print one JSON object for each test"));
     flags.push_back(switch_flag("--profile", profile_, "Time each kernel, in one more run"));
     sampling_.declare(flags);
-    device_.declare(flags);
+    session_flags_.declare(flags);
   }
 
   void run() override {
-    const std::vector<Test> tests = list_tests();
-    const std::size_t context = context_for(tests);
+    const std::vector<BenchTest> tests = list_tests();
+    const Needs needs = needs_of(tests);
     const Sampling sampling = sampling_.sampling();
-    Session session(source_, device_);
-    session.load(context);
+    Session session(source_, session_flags_);
+    session.load(needs);
     Engine engine = session.make_engine();
-    for (const Test& test : tests) {
-      const Request request = make_request(test, sampling, session.model().vocabulary);
-      (json_ ? print_json : print_text)(session, test, measure(session, engine, test, request));
+    for (const BenchTest& test : tests) {
+      const Workload workload(engine, test, sampling, session.model().vocabulary);
+      (json_ ? print_json : print_text)(session, test, measure(session, test, workload));
     }
   }
 
  private:
-  std::vector<Test> list_tests() {
+  std::vector<BenchTest> list_tests() {
+    if (!named_.empty()) {
+      if (prompts_.size() + replies_.size() + depths_.size() + streams_.size() > 0) {
+        fail("--test names the tests, so it takes no -p, -n, -d or --parallel");
+      }
+      return named_;
+    }
     if (prompts_.empty()) prompts_.push_back(512);
     if (replies_.empty()) replies_.push_back(128);
     if (depths_.empty()) depths_.push_back(0);
-    std::vector<Test> tests;
+    std::vector<BenchTest> tests;
     for (const std::size_t depth : depths_) {
       for (const std::size_t count : prompts_) tests.push_back({false, count, depth});
       for (const std::size_t count : replies_) tests.push_back({true, count, depth});
     }
-    std::erase_if(tests, [](const Test& test) { return test.count == 0; });
+    for (const std::size_t streams : streams_) {
+      if (std::ranges::max(replies_) == 0) fail("--parallel measures generation, but -n is 0");
+      for (const std::size_t count : replies_) tests.push_back(parallel_test(count, streams));
+    }
+    std::erase_if(tests, [](const BenchTest& test) { return test.count == 0; });
     if (tests.empty()) fail("-p and -n are both 0, which leaves nothing to measure");
     return tests;
   }
 
-  [[nodiscard]] std::size_t context_for(std::span<const Test> tests) const {
-    std::size_t needed = 0;
-    for (const Test& test : tests) needed = std::max(needed, test.depth + test.count);
-    if (context_ != 0 && context_ < needed) {
-      fail("the tests need a context of {}, but -c is {}", needed, context_);
+  /// The tests run one after another, so they share the pages of the largest.
+  [[nodiscard]] Needs needs_of(std::span<const BenchTest> tests) const {
+    Needs needs{.pages = ceil_div(context_, kPageTokens)};
+    for (const BenchTest& test : tests) {
+      const std::size_t positions = test.depth + test.count;
+      needs.context = std::max(needs.context, positions);
+      needs.pages = std::max(needs.pages, test.streams * ceil_div(positions, kPageTokens));
+      needs.sequences = needs.outputs = std::max(needs.sequences, test.streams);
     }
-    return std::max(needed, context_);
+    if (context_ != 0 && context_ < needs.context) {
+      fail("the tests need a context of {}, but -c is {}", needs.context, context_);
+    }
+    needs.context = std::max(needs.context, context_);
+    return needs;
   }
 
-  Result measure(const Session& session, Engine& engine, const Test& test,
-                 const Request& request) const {
-    Request warm_up = request;  // also fills the cache to the depth
-    warm_up.max_tokens = std::min(request.max_tokens, kWarmUpTokens);
-    generate(engine, std::move(warm_up));
-
+  [[nodiscard]] Result measure(const Session& session, const BenchTest& test,
+                               const Workload& workload) const {
+    workload.warm_up();
     Result result;
     for (std::size_t i = 0; i < repetitions_; ++i) {
-      const Outcome outcome = generate(engine, request);
-      result.rate.add(static_cast<double>(test.count) / outcome.last_token_seconds);
+      const Stopwatch watch;
+      workload.run();
+      result.rate.add(static_cast<double>(test.streams * test.count) / watch.seconds());
     }
     if (test.generates) {
       result.gigabytes_per_second =
-          result.rate.mean() * session.bytes_per_token(test.depth, test.count) / 1e9;
+          result.rate.mean() * session.bytes_per_token(test.depth, test.count, test.streams) / 1e9;
     }
     if (profile_) {
       session.backend().start_profile();
-      generate(engine, request);
+      workload.run();
       result.kernels = session.backend().stop_profile();
       std::ranges::sort(result.kernels, std::greater(), &KernelTime::seconds);
     }
@@ -188,12 +184,14 @@ class BenchCommand final : public Command {
   std::vector<std::size_t> prompts_;
   std::vector<std::size_t> replies_;
   std::vector<std::size_t> depths_;
+  std::vector<std::size_t> streams_;
+  std::vector<BenchTest> named_;
   std::size_t repetitions_ = 5;
   std::size_t context_ = 0;
   bool json_ = false;
   bool profile_ = false;
   SamplingFlags sampling_{Sampling{}};
-  DeviceFlags device_;
+  SessionFlags session_flags_;
 };
 
 }  // namespace

@@ -19,10 +19,7 @@ class Conversation {
         flags_(&flags),
         tokenizer_(session.file().tokenizer()),
         template_(required(flags.chat_template(session.file(), tokenizer_))),
-        messages_(flags.opening_messages()),
-        context_(flags.choose_context(session.model(), ReplyFlags::kDefaultRoom)) {}
-
-  [[nodiscard]] std::size_t context() const { return context_; }
+        messages_(flags.opening_messages()) {}
 
   void clear() { messages_ = flags_->opening_messages(); }
 
@@ -33,11 +30,12 @@ class Conversation {
     messages.push_back({.role = "user", .content = message});
     Request request = flags_->request(tokenizer_);
     request.prompt = encode_chat(template_, tokenizer_, messages);
-    if (request.prompt.size() > context_) {
+    const std::size_t context = session_->capacity().context;
+    if (request.prompt.size() > context) {
       fail(
           "with this message the conversation has {} tokens, but the context holds {}: "
           "type /clear, or start again with a larger -c",
-          request.prompt.size(), context_);
+          request.prompt.size(), context);
     }
     return request;
   }
@@ -62,7 +60,6 @@ class Conversation {
   Tokenizer tokenizer_;
   ChatTemplate template_;
   std::vector<ChatMessage> messages_;
-  std::size_t context_;
 };
 
 class ChatCommand final : public Command {
@@ -70,13 +67,13 @@ class ChatCommand final : public Command {
   void declare(Flags& flags) override {
     source_.declare(flags);
     reply_.declare(flags);
-    device_.declare(flags);
+    session_flags_.declare(flags);
   }
 
   void run() override {
-    Session session(source_, device_);
+    Session session(source_, session_flags_);
     Conversation conversation(session, reply_);
-    session.load(conversation.context());
+    session.load(reply_.needs(session.model(), 0, kUnlimited));
     Engine engine = session.make_engine();
 
     LineReader reader;
@@ -109,7 +106,7 @@ class ChatCommand final : public Command {
 
   ModelSource source_;
   ReplyFlags reply_;
-  DeviceFlags device_;
+  SessionFlags session_flags_;
 };
 
 }  // namespace

@@ -1,9 +1,11 @@
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "cli/command.h"
+#include "cli/device_flags.h"
 #include "cli/output.h"
-#include "cli/session.h"
 #include "cpu/cpu_backend.h"
+#include "engine/engine.h"
 #include "engine/self_test.h"
 
 namespace thinbit::cli {
@@ -54,7 +56,7 @@ void print_group(const CheckGroup& group) {
     if (!check.passed()) details += fmt::format(" (over {})", check.tolerance);
   }
   if (!group.failure.empty()) details += "  " + group.failure;
-  print("{:<18}{:<6}{}\n", group.name, group.passed() ? "ok" : "FAILED", details);
+  print("{:<25}{:<6}{}\n", group.name, group.passed() ? "ok" : "FAILED", details);
 }
 
 class DoctorCommand final : public Command {
@@ -67,7 +69,7 @@ class DoctorCommand final : public Command {
     const cuda::Probe probe = cuda::probe();
     print_cpu();
     print_cuda(probe);
-    const Device device = choose_device(device_.wish, probe);
+    const Device device = open_device(device_.wish);
 
     const BackendMaker tested = [&](const Model& model, const Capacity& capacity) {
       return make_backend(device, model, capacity, options);
@@ -78,15 +80,14 @@ class DoctorCommand final : public Command {
                                {.threads = options.threads, .scalar = !device.card});
     };
 
-    // This one lives throughout, so that the others do not each start the device again.
     const Model idle{.buffer_widths = {kPageTokens}, .vocabulary = kPageTokens};
-    const auto subject = tested(idle, full_capacity(1, 1));
+    const std::string subject = tested(idle, full_capacity(1, 1))->description();
     const std::string standard = reference(idle, full_capacity(1, 1))->description();
-    if (subject->description() == standard) {
+    if (subject == standard) {
       print("\nThere are only the scalar kernels here, and so nothing to compare.\n");
       return;
     }
-    print_field("checking", subject->description());
+    print_field("checking", subject);
     print_field("against", standard);
     print("\nThe largest error of each kernel, as a share of the largest value:\n");
     if (!self_test(tested, reference, print_group)) {

@@ -1,3 +1,4 @@
+#include "base/byte_size.h"
 #include "cli/command.h"
 #include "cli/model_source.h"
 #include "cli/output.h"

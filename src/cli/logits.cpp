@@ -17,16 +17,16 @@ class LogitsCommand final : public Command {
                               "Token ids, used as they are"));
     flags.push_back(count_flag("-c,--ctx-size", context_, {0, kMaxContext},
                                "Context in tokens (default 0: as many as are given)"));
-    device_.declare(flags);
+    session_flags_.declare(flags);
   }
 
   void run() override {
     if (ids_.empty()) fail("give the tokens, as in --tokens 1,2,3");
     const std::vector<TokenId> tokens(ids_.begin(), ids_.end());
     const std::size_t context = context_ == 0 ? tokens.size() : context_;
-    Session session(source_, device_);
+    Session session(source_, session_flags_);
     check_prompt(tokens, context, session.model().vocabulary);
-    session.load(context);
+    session.load({.context = context});
     evaluate(session.backend(), session.capacity(), session.model(), tokens, tokens.size() - 1,
              [](std::size_t, std::span<const float> logits) { print_json_array(logits); });
   }
@@ -35,7 +35,7 @@ class LogitsCommand final : public Command {
   ModelSource source_;
   std::vector<std::size_t> ids_;
   std::size_t context_ = 0;
-  DeviceFlags device_;
+  SessionFlags session_flags_;
 };
 
 }  // namespace

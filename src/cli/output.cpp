@@ -30,11 +30,4 @@ void print_field(std::string_view name, std::string_view value) {
   print("{:<18}{}\n", name, shown);
 }
 
-std::string format_bytes(std::uint64_t bytes) {
-  const auto value = static_cast<double>(bytes);
-  if (value >= 1e9) return fmt::format("{:.2f} GB", value / 1e9);
-  if (value >= 1e6) return fmt::format("{:.1f} MB", value / 1e6);
-  return fmt::format("{:.1f} kB", value / 1e3);
-}
-
 }  // namespace thinbit::cli

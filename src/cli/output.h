@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,9 +29,6 @@ void note(fmt::format_string<Args...> format, Args&&... args) {
 
 /// One line of a two-column report.
 void print_field(std::string_view name, std::string_view value);
-
-/// In decimal units: "144.8 MB".
-std::string format_bytes(std::uint64_t bytes);
 
 template <class Numbers>
 void print_json_array(const Numbers& numbers) {

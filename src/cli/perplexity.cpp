@@ -19,6 +19,9 @@
 namespace thinbit::cli {
 namespace {
 
+/// Logits are large, so only so many are computed at once.
+constexpr std::size_t kOutputs = 128;
+
 /// Raw little-endian float32 values, one row after another.
 class LogitsFile {
  public:
@@ -60,13 +63,13 @@ class PerplexityCommand final : public Command {
          }});
     flags.push_back(text_flag("--save-logits", "FILE", logits_path_,
                               "Write float32 logits: [window][position][vocabulary]"));
-    device_.declare(flags);
+    session_flags_.declare(flags);
   }
 
   void run() override {
     check_logits_path();
     const std::string text = input_.read(LineEnds::kCrlfToLf);
-    Session session(source_, device_);
+    Session session(source_, session_flags_);
     const Tokenizer tokenizer = session.file().tokenizer();
     std::vector<TokenId> tokens = tokenizer.encode(text);
     const std::size_t windows = std::min(tokens.size() / window_, max_windows_);
@@ -74,7 +77,7 @@ class PerplexityCommand final : public Command {
       fail("the text has {} tokens, fewer than one window of {}: use a longer text or a smaller -c",
            tokens.size(), window_);
     }
-    session.load(window_);
+    session.load({.context = window_, .outputs = kOutputs});
     if (logits_path_) logits_file_.emplace(*logits_path_);
 
     const std::optional<TokenId> bos = tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt;
@@ -117,7 +120,7 @@ class PerplexityCommand final : public Command {
   std::size_t window_ = 512;
   std::size_t max_windows_ = kUnlimited;
   std::optional<std::string> logits_path_;
-  DeviceFlags device_;
+  SessionFlags session_flags_;
 
   std::optional<LogitsFile> logits_file_;
   Statistics surprises_;

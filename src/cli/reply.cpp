@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/output.h"
+#include "cli/progress_bar.h"
 #include "cli/text_input.h"
 #include "engine/generate.h"
 
@@ -13,6 +14,7 @@ namespace thinbit::cli {
 namespace {
 
 constexpr std::size_t kMaxTemplateBytes = std::size_t{1} << 20;
+constexpr double kLongPromptSeconds = 0.3;
 
 void report(const Session& session, const Outcome& outcome) {
   if (outcome.finish == Finish::kCancelled) note("interrupted");
@@ -50,9 +52,17 @@ void ReplyFlags::declare(Flags& flags) {
   sampling.declare(flags);
 }
 
-std::size_t ReplyFlags::choose_context(const Model& model, std::size_t wanted) const {
-  if (context == kUnlimited) return std::min({wanted, model.trained_context, kMaxContext});
-  return context == 0 ? model.trained_context : context;
+Needs ReplyFlags::needs(const Model& model, std::size_t prompt, std::size_t room) const {
+  const bool given = context != kUnlimited;
+  const std::size_t limit =
+      given && context != 0 ? context : std::min(model.trained_context, kMaxContext);
+  if (prompt > limit) {
+    fail("the prompt has {} tokens, but the context holds {}: shorten it or raise -c", prompt,
+         limit);
+  }
+  if (given) return {.context = limit};
+  if (room == kUnlimited) return {.context = prompt, .open_ended = true};
+  return {.context = std::min(prompt + room, limit)};
 }
 
 std::optional<ChatTemplate> ReplyFlags::chat_template(const ModelFile& file,
@@ -92,9 +102,21 @@ std::string stream_reply(const Session& session, Engine& engine, Request request
     write_result(text);
     reply += text;
   };
-  const Outcome outcome = generate(
-      engine, std::move(request),
-      {.on_token = [&](TokenId token) { show(decoder.push(token)); }, .should_stop = should_stop});
+  const std::size_t prompt = request.prompt.size();
+  const Stopwatch watch;
+  ProgressBar bar;
+  const auto on_prompt = [&](std::size_t done) {
+    if (watch.seconds() < kLongPromptSeconds) return;
+    bar.draw(done, prompt, fmt::format("{} of the prompt's {} tokens", done, prompt));
+  };
+  const auto on_token = [&](TokenId token) {
+    bar.erase();
+    show(decoder.push(token));
+  };
+  const Outcome outcome =
+      generate(engine, std::move(request),
+               {.on_prompt = on_prompt, .on_token = on_token, .should_stop = should_stop});
+  bar.erase();
   show(decoder.flush());
   write_result("\n");
   report(session, outcome);

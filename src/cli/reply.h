@@ -17,9 +17,6 @@
 namespace thinbit::cli {
 
 struct ReplyFlags {
-  /// The positions set aside for replies when neither -c nor -n says how many.
-  static constexpr std::size_t kDefaultRoom = 8192;
-
   std::size_t max_tokens = kUnlimited;
   std::size_t context = kUnlimited;  ///< unless given
   SamplingFlags sampling{{.temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F}};
@@ -29,8 +26,9 @@ struct ReplyFlags {
 
   void declare(Flags& flags);
 
-  /// What -c asks for; without it, `wanted` or the trained context, whichever is smaller.
-  [[nodiscard]] std::size_t choose_context(const Model& model, std::size_t wanted) const;
+  /// What -c asks for; without it, a `prompt` and `room` for replies, which may be kUnlimited,
+  /// within the trained context. Fails if the prompt does not fit.
+  [[nodiscard]] Needs needs(const Model& model, std::size_t prompt, std::size_t room) const;
   /// The one from --chat-template-file, else the model's own, if it has one.
   [[nodiscard]] std::optional<ChatTemplate> chat_template(const ModelFile& file,
                                                           const Tokenizer& tokenizer) const;
@@ -44,8 +42,8 @@ struct ReplyFlags {
 std::vector<TokenId> encode_chat(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
                                  std::span<const ChatMessage> messages);
 
-/// Writes the reply to standard output as it comes, and then its speed to standard error. Returns
-/// its text.
+/// Writes the reply to standard output as it comes; and to standard error the progress of a long
+/// prompt before it, and the speed after it. Returns its text.
 std::string stream_reply(const Session& session, Engine& engine, Request request,
                          TextDecoder decoder, const std::function<bool()>& should_stop = {});
 

@@ -21,7 +21,7 @@ class RunCommand final : public Command {
     input_.declare(flags, "prompt");
     flags.push_back(switch_flag("--raw", raw_, "Continue the prompt, with no chat template"));
     reply_.declare(flags);
-    device_.declare(flags);
+    session_flags_.declare(flags);
   }
 
   void run() override {
@@ -29,7 +29,7 @@ class RunCommand final : public Command {
       fail("--raw uses no chat template, so it takes no --system-prompt or --chat-template-file");
     }
     const std::string text = read_prompt();
-    Session session(source_, device_);
+    Session session(source_, session_flags_);
     const Tokenizer tokenizer = session.file().tokenizer();
     const auto chat_template =
         raw_ ? std::nullopt : reply_.chat_template(session.file(), tokenizer);
@@ -46,7 +46,7 @@ class RunCommand final : public Command {
     }
     if (request.prompt.empty()) fail("the prompt is empty");
 
-    session.load(context_for(session.model(), request));
+    session.load(reply_.needs(session.model(), request.prompt.size(), request.max_tokens));
     Engine engine = session.make_engine();
     stream_reply(session, engine, std::move(request),
                  TextDecoder(tokenizer, {.continues_text = !chat_template}));
@@ -61,23 +61,11 @@ class RunCommand final : public Command {
     return text;
   }
 
-  [[nodiscard]] std::size_t context_for(const Model& model, const Request& request) const {
-    const std::size_t prompt = request.prompt.size();
-    const std::size_t room =
-        request.max_tokens == kUnlimited ? ReplyFlags::kDefaultRoom : request.max_tokens;
-    const std::size_t context = reply_.choose_context(model, prompt + room);
-    if (prompt > context) {
-      fail("the prompt has {} tokens, but the context holds {}: shorten it or raise -c", prompt,
-           context);
-    }
-    return context;
-  }
-
   ModelSource source_;
   TextInput input_;
   bool raw_ = false;
   ReplyFlags reply_;
-  DeviceFlags device_;
+  SessionFlags session_flags_;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <future>
 #include <memory>
 
-#include "cli/flags.h"
+#include "cli/device_flags.h"
 #include "cli/model_source.h"
 #include "engine/device.h"
 #include "engine/engine.h"
@@ -12,32 +12,35 @@
 
 namespace thinbit::cli {
 
-/// The flags that say where and how to compute.
-struct DeviceFlags {
-  DeviceWish wish;
-  int threads = 0;
-  bool no_graphs = false;
-
-  void declare(Flags& flags);
-  /// With what THINBIT_KERNELS asks for.
-  [[nodiscard]] BackendOptions backend_options() const;
+/// What a command needs of a back end.
+struct Needs {
+  /// Positions in one sequence. If `open_ended`, those of the prompt, to which room is added for
+  /// replies of unknown length: on a GPU all that memory allows, but never past the trained
+  /// context.
+  std::size_t context = 0;
+  bool open_ended = false;
+  std::size_t sequences = 1;
+  std::size_t pages = kUnlimited;  ///< if the sequences never all fill their contexts
+  std::size_t outputs = 1;         ///< rows of one batch whose logits are of use
 };
 
 /// A model on its way to a device. Opening and loading are separate so that a command can read the
 /// tokenizer, and so learn how much context it needs, while the driver starts.
 class Session {
  public:
-  Session(const ModelSource& source, const DeviceFlags& device);
+  Session(const ModelSource& source, const SessionFlags& flags);
 
   [[nodiscard]] const ModelFile& file() const { return file_; }
   [[nodiscard]] const ModelSummary& summary() const { return summary_; }
   /// After load(), it has no steps.
   [[nodiscard]] const Model& model() const { return model_; }
-  /// The mean of what has to be read for each of `count` tokens decoded from `position` on.
-  [[nodiscard]] double bytes_per_token(std::size_t position, std::size_t count) const;
+  /// The mean of what has to be read for each of `count` tokens decoded from `position` on, when
+  /// so many `streams` share each reading of the weights.
+  [[nodiscard]] double bytes_per_token(std::size_t position, std::size_t count,
+                                       std::size_t streams = 1) const;
 
-  /// Puts the weights on the device, with one sequence of `context` positions, and reports on it.
-  void load(std::size_t context);
+  /// Plans the memory, puts the weights on the device, and reports on it.
+  void load(const Needs& needs);
 
   // These need load().
   [[nodiscard]] Backend& backend() const { return *backend_; }
@@ -46,6 +49,10 @@ class Session {
   [[nodiscard]] double load_seconds() const { return load_seconds_; }
 
  private:
+  [[nodiscard]] Capacity plan(const Needs& needs, const Device& device) const;
+  void report() const;
+
+  SessionFlags flags_;
   BackendOptions options_;
   std::future<Device> device_;
   LocalModel local_;

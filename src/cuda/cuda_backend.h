@@ -28,7 +28,14 @@ struct Probe {
 
 Probe probe();
 
-/// Memory that is free on a usable card.
+class Context;
+
+/// Starts the context of a usable card, and keeps it for as long as the result lives. Starting
+/// takes about half a second, which each of the functions below spends again unless the context is
+/// held.
+std::shared_ptr<const Context> hold_context(int card);
+
+/// Memory that is free on a usable card, once its context has started.
 std::size_t free_bytes(int card);
 
 struct Options {

@@ -40,6 +40,10 @@ Probe probe() {
   return result;
 }
 
-std::size_t free_bytes(int card) { return Context(card, /*portable=*/false).free_bytes(); }
+std::shared_ptr<const Context> hold_context(int card) {
+  return std::make_shared<const Context>(card, /*portable=*/false);
+}
+
+std::size_t free_bytes(int card) { return hold_context(card)->free_bytes(); }
 
 }  // namespace thinbit::cuda

@@ -5,8 +5,11 @@
 namespace thinbit::cuda {
 
 Probe probe() {
-  return {.problem = "this build has no CUDA kernels (with an NVIDIA driver, `make run` adds them)"};
+  return {.problem =
+              "this build has no CUDA kernels (with an NVIDIA driver, `make run` adds them)"};
 }
+
+std::shared_ptr<const Context> hold_context(int /*card*/) { fail("{}", probe().problem); }
 
 std::size_t free_bytes(int /*card*/) { fail("{}", probe().problem); }
 

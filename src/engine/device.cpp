@@ -44,8 +44,11 @@ Device choose_device(const DeviceWish& wish, const cuda::Probe& probe) {
   return {.why_cpu = probe.problem};
 }
 
-Device choose_device(const DeviceWish& wish) {
-  return wish.kind == Kind::kCpu ? Device{} : choose_device(wish, cuda::probe());
+Device open_device(const DeviceWish& wish) {
+  if (wish.kind == Kind::kCpu) return {};
+  Device device = choose_device(wish, cuda::probe());
+  if (device.card) device.context = cuda::hold_context(*device.card);
+  return device;
 }
 
 std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,

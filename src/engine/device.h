@@ -24,13 +24,14 @@ DeviceWish parse_device(std::string_view text);
 struct Device {
   std::optional<int> card;  ///< absent for the CPU
   std::string why_cpu;      ///< set when the CPU is used without having been asked for
+  std::shared_ptr<const cuda::Context> context;  ///< held by open_device
 };
 
 /// Fails, saying why, if the wish is for a GPU that cannot be used: only "auto" falls back.
 Device choose_device(const DeviceWish& wish, const cuda::Probe& probe);
 
-/// The same, asking the driver only if the wish needs it.
-Device choose_device(const DeviceWish& wish);
+/// Chooses, asking the driver only if the wish needs it, and starts the GPU if one is chosen.
+Device open_device(const DeviceWish& wish);
 
 struct BackendOptions {
   int threads = 0;

@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -7,20 +8,22 @@
 
 namespace thinbit {
 
-Capacity full_capacity(std::size_t sequences, std::size_t context) {
+Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t rows) {
   if (context == 0 || context > kMaxContext) {
     fail("the context must hold 1 to {} tokens, not {}", kMaxContext, context);
   }
   return {.sequences = sequences,
           .context = context,
-          .pages = sequences * ceil_div(context, kPageTokens)};
+          .pages = sequences * ceil_div(context, kPageTokens),
+          .rows = rows,
+          .outputs = std::min(sequences, rows)};
 }
 
 Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary)
     : backend_(&backend),
       context_(capacity.context),
       vocabulary_(vocabulary),
-      scheduler_(capacity, capacity.outputs) {
+      scheduler_(capacity) {
   pending_.reserve(capacity.sequences);
   reported_.reserve(capacity.sequences);
 }

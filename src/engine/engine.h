@@ -13,8 +13,8 @@ namespace thinbit {
 /// The longest context of one sequence; positions are 32-bit.
 inline constexpr std::size_t kMaxContext = std::size_t{1} << 24;
 
-/// Room for every sequence to fill its context at once.
-Capacity full_capacity(std::size_t sequences, std::size_t context);
+/// Room for every sequence to fill its context at once, and to get logits in every batch.
+Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t rows = 64);
 
 /// Generates tokens for any number of requests, batched together. One thread at a time.
 class Engine {
@@ -26,6 +26,9 @@ class Engine {
   RequestId submit(Request request);
   /// Ends a request, unless it has ended already. The next step reports it.
   void cancel(RequestId id);
+
+  /// How many of a running request's positions are known to be in the cache.
+  [[nodiscard]] std::size_t progress(RequestId id) const { return scheduler_.progress(id); }
 
   /// Whether step() has anything left to do or report.
   [[nodiscard]] bool busy() const { return scheduler_.busy() || !pending_.empty(); }

@@ -21,8 +21,9 @@ void evaluate(Backend& backend, const Capacity& capacity, const Model& model,
 
   std::vector<Row> rows;
   std::vector<float> logits(model.vocabulary);
-  for (std::size_t begin = 0; begin < tokens.size(); begin += capacity.outputs) {
-    const std::size_t end = std::min(begin + capacity.outputs, tokens.size());
+  for (std::size_t begin = 0; begin < tokens.size(); begin += rows.size()) {
+    const std::size_t end = std::min(
+        {begin + capacity.rows, std::max(begin, first_output) + capacity.outputs, tokens.size()});
     const std::size_t first_wanted = std::clamp(first_output, begin, end);
     rows.clear();
     for (std::size_t position = begin; position < end; ++position) {

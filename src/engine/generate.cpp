@@ -20,6 +20,9 @@ Outcome generate(Engine& engine, Request request, const Listener& listener) {
       if (++outcome.generated == 1) outcome.first_token_seconds = outcome.last_token_seconds;
       if (listener.on_token && event.finish != Finish::kEndToken) listener.on_token(*event.token);
     }
+    if (listener.on_prompt && outcome.generated == 0) {
+      if (const std::size_t done = engine.progress(id); done > 0) listener.on_prompt(done);
+    }
   }
   if (outcome.finish == Finish::kNonFinite) fail_non_finite();
   return outcome;

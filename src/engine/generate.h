@@ -17,8 +17,10 @@ struct Outcome {
   double last_token_seconds = 0;
 };
 
-/// Either may be empty.
+/// Any may be empty.
 struct Listener {
+  /// Gets how much of the prompt is in the cache, after each step that leaves some of it to do.
+  std::function<void(std::size_t done)> on_prompt;
   std::function<void(TokenId)> on_token;  ///< gets every token but the end token
   std::function<bool()> should_stop;      ///< asked before every step, during the prompt too
 };

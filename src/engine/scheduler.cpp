@@ -8,14 +8,12 @@
 
 namespace thinbit {
 
-Scheduler::Scheduler(const Capacity& capacity, std::size_t max_rows)
-    : capacity_(capacity),
-      max_rows_(max_rows),
-      pool_(capacity.pages),
-      sequences_(capacity.sequences) {
+Scheduler::Scheduler(const Capacity& capacity)
+    : capacity_(capacity), pool_(capacity.pages), sequences_(capacity.sequences) {
+  if (capacity.outputs == 0) fail("a batch with no outputs cannot generate");
   for (Plan& plan : plans_) {
-    plan.rows.reserve(max_rows);
-    plan.outputs.reserve(max_rows);
+    plan.rows.reserve(capacity.rows);
+    plan.outputs.reserve(capacity.outputs);
   }
 }
 
@@ -35,12 +33,32 @@ RequestId Scheduler::add(Request request) {
 std::optional<Event> Scheduler::cancel(RequestId id) {
   Event event{.request = id, .finish = Finish::kCancelled};
   if (std::erase_if(waiting_, [id](const Job& job) { return job.id == id; }) > 0) return event;
+  const std::optional<std::size_t> index = sequence_of(id);
+  if (!index) return std::nullopt;
+  event.reused = sequences_[*index].job.reused;
+  stop(*index);
+  return event;
+}
+
+std::optional<std::size_t> Scheduler::sequence_of(RequestId id) const {
   const auto found =
       std::ranges::find(running_, id, [&](std::size_t index) { return sequences_[index].job.id; });
-  if (found == running_.end()) return std::nullopt;
-  event.reused = sequences_[*found].job.reused;
-  stop(*found);
-  return event;
+  return found == running_.end() ? std::nullopt : std::optional(*found);
+}
+
+std::size_t Scheduler::progress(RequestId id) const {
+  const std::optional<std::size_t> index = sequence_of(id);
+  if (!index) return 0;
+  const Sequence& sequence = sequences_[*index];
+  std::size_t done = sequence.computed;
+  for (std::size_t batch = recorded_; batch < planned_; ++batch) {
+    for (const Row& row : plans_[batch % kMaxBatchesInFlight].rows) {
+      if (std::cmp_equal(row.sequence, *index)) {
+        done = std::min(done, static_cast<std::size_t>(row.position));
+      }
+    }
+  }
+  return done;
 }
 
 std::size_t Scheduler::reusable(const Sequence& sequence, const Request& request) {
@@ -117,27 +135,51 @@ std::optional<Batch> Scheduler::plan() {
   plan.rows.clear();
   plan.outputs.clear();
 
-  // Prompts are served in order of admission, so every decoding sequence comes before every
-  // unfinished prompt: it gets its one row first, and prompts share what is left.
-  std::size_t room = max_rows_;
+  // Replies come first, so that no prompt can stall them. A prompt's last token is like theirs.
   for (const std::size_t index : running_) {
-    Sequence& sequence = sequences_[index];
-    const Job& job = sequence.job;
-    for (; room > 0 && sequence.computed < job.positions; --room) {
-      const Row row{.sequence = static_cast<std::int32_t>(index),
-                    .position = static_cast<std::int32_t>(sequence.computed++)};
-      if (sequence.computed >= job.request.prompt.size()) {
-        plan.outputs.push_back({.row = row, .request = job.id});
-        --room;
-        break;
-      }
-      plan.rows.push_back(row);
+    if (plan.outputs.size() == capacity_.outputs) break;
+    const Sequence& sequence = sequences_[index];
+    if (sequence.prompt_left() <= 1 && sequence.computed < sequence.job.positions) {
+      plan.outputs.push_back({.row = next_row(index), .request = sequence.job.id});
     }
   }
+  plan_prompts(plan);
   for (const Output& output : plan.outputs) plan.rows.push_back(output.row);
   if (plan.rows.empty()) return std::nullopt;
   ++planned_;
   return Batch{.rows = plan.rows, .outputs = plan.outputs.size(), .sample = !plan.outputs.empty()};
+}
+
+Row Scheduler::next_row(std::size_t index) {
+  return {.sequence = static_cast<std::int32_t>(index),
+          .position = static_cast<std::int32_t>(sequences_[index].computed++)};
+}
+
+/// Shares the rows that the outputs leave among the prompts, oldest first.
+void Scheduler::plan_prompts(Plan& plan) {
+  std::size_t room = capacity_.rows - plan.outputs.size();
+  const bool may_finish = plan.outputs.size() < capacity_.outputs;
+  std::size_t finished_rows = 0;
+  for (const std::size_t index : running_) {
+    const std::size_t left = sequences_[index].prompt_left();
+    if (left <= 1) continue;
+    // Outputs end the batch, so only one prompt's rows can run on into them. The others keep their
+    // last token for the next batch.
+    const bool finishes = may_finish && plan.rows.empty() && left <= room;
+    std::size_t count = std::min(left - 1, room);
+    // With no prompt behind it to fill the next batch, a short tail would waste a whole pass.
+    if (index == running_.back() && left > room && left - room < room / 4) count = room / 2;
+    for (std::size_t i = 0; i < count; ++i) plan.rows.push_back(next_row(index));
+    room -= count;
+    if (finishes) {
+      plan.outputs.insert(plan.outputs.begin(),
+                          {.row = next_row(index), .request = sequences_[index].job.id});
+      --room;
+      finished_rows = count;
+    }
+  }
+  // The prompt that finished was the first, and belongs next to its output.
+  std::ranges::rotate(plan.rows, plan.rows.begin() + static_cast<std::ptrdiff_t>(finished_rows));
 }
 
 void Scheduler::record(std::span<const TokenId> sampled, std::vector<Event>& events) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -31,9 +32,12 @@ struct Admission {
 /// Requests are admitted in order of arrival, each with all the pages that it may come to need, so
 /// decoding needs no upload and cannot run out. A sequence keeps its cache when its request ends,
 /// and the next prompt that starts the same way continues it.
+///
+/// A batch holds chunks of prompts, each as one run of consecutive rows, and then the rows that
+/// decode, in order of admission.
 class Scheduler {
  public:
-  Scheduler(const Capacity& capacity, std::size_t max_rows);
+  explicit Scheduler(const Capacity& capacity);
 
   /// Queues a request whose prompt fits the context. Fails if it could never be given its pages.
   RequestId add(Request request);
@@ -47,6 +51,8 @@ class Scheduler {
   /// Takes what the oldest unrecorded batch sampled, and appends what that means to `events`.
   void record(std::span<const TokenId> sampled, std::vector<Event>& events);
 
+  /// The positions of a request that recorded batches have computed; 0 unless it is running.
+  [[nodiscard]] std::size_t progress(RequestId id) const;
   [[nodiscard]] std::size_t in_flight() const { return planned_ - recorded_; }
   [[nodiscard]] bool busy() const {
     return !waiting_.empty() || !running_.empty() || in_flight() > 0;
@@ -67,6 +73,11 @@ class Scheduler {
     std::optional<Sampling> sampling;
     Job job;  // the current one, or the last
     bool running = false;
+
+    /// The prompt's positions that are yet to be planned.
+    [[nodiscard]] std::size_t prompt_left() const {
+      return job.request.prompt.size() - std::min(computed, job.request.prompt.size());
+    }
   };
 
   struct Output {
@@ -82,11 +93,13 @@ class Scheduler {
   static std::size_t reusable(const Sequence& sequence, const Request& request);
   [[nodiscard]] std::optional<std::size_t> best_idle_sequence(const Request& request) const;
   bool make_room(const Sequence& sequence, std::size_t pages);
+  [[nodiscard]] std::optional<std::size_t> sequence_of(RequestId id) const;
+  Row next_row(std::size_t index);
+  void plan_prompts(Plan& plan);
   Event accept(std::size_t index, TokenId token);
   void stop(std::size_t index);
 
   Capacity capacity_;
-  std::size_t max_rows_;
   PagePool pool_;
   std::vector<Sequence> sequences_;
   std::deque<Job> waiting_;

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "formats/random_weights.h"
+#include "model/kv_names.h"
 
 namespace thinbit {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 // Back ends may round activations to 8 bits in blocks of different sizes.
 constexpr double kProjectionTolerance = 0.04;
 constexpr double kAttentionTolerance = 0.01;
+// A key that lies between two codes may go to either, and then moves its scores by a whole step.
+constexpr double kQuantizedAttentionTolerance = 0.03;
 constexpr double kEmbeddingTolerance = 1e-5;
 
 constexpr BufferId kInput = 0;
@@ -24,8 +27,12 @@ constexpr BufferId kOutput = 1;
 constexpr BufferId kLogits = 2;
 constexpr std::size_t kColumns = 768;
 constexpr std::size_t kMatrixRows = 203;  // a multiple of no tile
-constexpr std::size_t kManyRows = 33;
-constexpr Capacity kOnePage{.context = kPageTokens, .pages = 1};
+/// Each of these may have a kernel of its own.
+constexpr std::array<std::size_t, 8> kBatchSizes{1, 2, 3, 5, 8, 16, 40, 200};
+constexpr Capacity kOneBatch{.context = kBatchSizes.back(),
+                             .pages = ceil_div(kBatchSizes.back(), kPageTokens),
+                             .rows = kBatchSizes.back(),
+                             .outputs = 1};
 
 using Makers = std::array<const BackendMaker*, 2>;  // the tested one, then the reference
 
@@ -95,10 +102,9 @@ class Twins {
     return worst;
   }
 
-  /// The worst error over the batch sizes that may each have a kernel of their own.
   [[nodiscard]] double compare_batch_sizes() const {
     double worst = 0;
-    for (const std::size_t count : std::array<std::size_t, 6>{1, 2, 3, 5, 8, kManyRows}) {
+    for (const std::size_t count : kBatchSizes) {
       worst = std::max(worst, compare(0, count, count));
     }
     return worst;
@@ -145,7 +151,7 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
   const auto check = [&](Projection projection, std::size_t outputs) {
     projection.input = kInput;
     projection.output = kOutput;
-    const Twins twins(makers, one_step_model(projection, kColumns, outputs), kOnePage);
+    const Twins twins(makers, one_step_model(projection, kColumns, outputs), kOneBatch);
     checks.push_back({projection.label, twins.compare_batch_sizes(), kProjectionTolerance});
   };
   check({.label = "store",
@@ -163,7 +169,7 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
   Model lookup = one_step_model(Embedding{.table = first, .output = kOutput}, kColumns, kColumns);
   lookup.vocabulary = kMatrixRows;
   checks.push_back(
-      {"embedding", Twins(makers, lookup, kOnePage).compare_batch_sizes(), kEmbeddingTolerance});
+      {"embedding", Twins(makers, lookup, kOneBatch).compare_batch_sizes(), kEmbeddingTolerance});
 }
 
 /// Shaped like a Llama at head size 64, and otherwise like a Qwen 3.
@@ -183,19 +189,28 @@ Model attention_model(std::size_t head_size) {
                         attention.heads * head_size);
 }
 
-void check_attention(const Makers& makers, std::size_t head_size,
+void check_attention(const Makers& makers, std::size_t head_size, KvTypes types,
                      std::vector<KernelCheck>& checks) {
-  constexpr std::size_t kFilledPages = 4;
+  constexpr std::size_t kFilledPages = 5;
   constexpr std::size_t kLongPages = 64;
   constexpr std::size_t kLong = kLongPages * kPageTokens;
   constexpr std::size_t kDecoded = 4;
+  constexpr std::size_t kLongPrompt = 20;
   const Twins twins(makers, attention_model(head_size),
-                    {.context = kLong + kPageTokens, .pages = kFilledPages + 1});
+                    {.context = kLong + kPageTokens,
+                     .pages = kFilledPages + 1,
+                     .rows = kBatchSizes.back(),
+                     .outputs = 1,
+                     .kv_types = types});
+  const double tolerance =
+      types.keys == KvType::kF16 ? kAttentionTolerance : kQuantizedAttentionTolerance;
   const auto check = [&](const char* name, std::size_t begin, std::size_t end, std::size_t batch) {
-    checks.push_back({name, twins.compare(begin, end, batch), kAttentionTolerance});
+    checks.push_back({name, twins.compare(begin, end, batch), tolerance});
   };
   check("decode", 0, kDecoded, 1);
-  check("prompt", kDecoded, kFilledPages * kPageTokens, kManyRows);
+  check("prompt 16", kDecoded, 20, 16);
+  check("prompt 40", 20, 60, 40);
+  check("prompt 200", 60, kFilledPages * kPageTokens, 200);
 
   // Filling a long context would take the CPU a minute, so each filled page stands for a run of
   // pages. Runs, not a cycle, so that a kernel that loses part of the context gets another result.
@@ -205,7 +220,7 @@ void check_attention(const Makers& makers, std::size_t head_size,
   }
   twins.both([&](Backend& backend) { backend.set_pages(0, 0, pages); });
   check("long decode", kLong, kLong + kDecoded, 1);
-  check("long prompt", kLong + kDecoded, kLong + kDecoded + kManyRows, kManyRows);
+  check("long prompt", kLong + kDecoded, kLong + kDecoded + kLongPrompt, kLongPrompt);
 }
 
 void check_sampling_kernels(const Makers& makers, std::vector<KernelCheck>& checks) {
@@ -213,7 +228,7 @@ void check_sampling_kernels(const Makers& makers, std::vector<KernelCheck>& chec
   constexpr std::size_t kDraws = 16;
   const Model model{
       .buffer_widths = {kColumns, kVocabulary}, .logits = kOutput, .vocabulary = kVocabulary};
-  const Twins twins(makers, model, kOnePage);
+  const Twins twins(makers, model, kOneBatch);
   const auto check = [&](const char* name, const Sampling& sampling,
                          std::span<const float> logits) {
     twins.both([&](Backend& backend) { backend.set_sampling(0, sampling); });
@@ -257,10 +272,16 @@ bool self_test(const BackendMaker& tested, const BackendMaker& reference,
   for (const TensorType* type : tensor_types()) {
     run_group(std::string(type->name), [&](auto& checks) { check_type(makers, *type, checks); });
   }
-  for (const std::size_t head_size : {64U, 128U, 256U}) {
-    run_group(fmt::format("attention {}", head_size),
-              [&](auto& checks) { check_attention(makers, head_size, checks); });
+  const auto run_attention = [&](std::size_t head_size, KvTypes types) {
+    std::string name = fmt::format("attention {}", head_size);
+    if (types.keys != KvType::kF16) name += fmt::format(" {}", kv_type_name(types.keys));
+    if (types.values != types.keys) name += fmt::format("/{}", kv_type_name(types.values));
+    run_group(name, [&](auto& checks) { check_attention(makers, head_size, types, checks); });
+  };
+  for (const KvType type : kKvTypes) {
+    for (const std::size_t head_size : {64U, 128U, 256U}) run_attention(head_size, {type, type});
   }
+  run_attention(128, {KvType::kQ8, KvType::kQ4});
   run_group("sampling", [&](auto& checks) { check_sampling_kernels(makers, checks); });
   return all_passed;
 }

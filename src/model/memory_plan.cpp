@@ -1,8 +1,80 @@
 #include "model/memory_plan.h"
 
-#include "base/half.h"
+#include <algorithm>
+#include <string>
+
+#include "base/byte_size.h"
+#include "base/error.h"
+#include "model/kv_names.h"
 
 namespace thinbit {
+namespace {
+
+std::size_t total(const MemoryUse& use) { return use.weights + use.kv_cache + use.scratch; }
+
+struct Planner {
+  std::size_t budget;
+  const MemoryCost* cost;
+
+  [[nodiscard]] bool fits(const Capacity& capacity) const {
+    return total((*cost)(capacity)) <= budget;
+  }
+
+  /// The context of `capacity` if that fits, else the most whole pages that do; 0 for none.
+  [[nodiscard]] std::size_t largest_context(const Capacity& capacity) const {
+    if (fits(capacity)) return capacity.context;
+    std::size_t fitting = 0;
+    std::size_t too_many = ceil_div(capacity.context, kPageTokens);
+    while (fitting + 1 < too_many) {
+      const std::size_t pages = (fitting + too_many) / 2;
+      (fits(with_context(capacity, pages * kPageTokens)) ? fitting : too_many) = pages;
+    }
+    return fitting * kPageTokens;
+  }
+
+  /// The contexts that fit, with these types of KV cache and with each smaller one.
+  [[nodiscard]] std::string alternatives(Capacity capacity) const {
+    std::string text;
+    const auto offer = [&](const std::string& condition) {
+      if (const std::size_t context = largest_context(capacity); context > 0) {
+        text += fmt::format("{}{} tokens{}", text.empty() ? "" : ", or ", context, condition);
+      }
+    };
+    offer("");
+    for (const KvType type : kKvTypes) {
+      bool smaller = false;
+      for (KvType* half : {&capacity.kv_types.keys, &capacity.kv_types.values}) {
+        if (code_bits(*half) <= code_bits(type)) continue;
+        *half = type;
+        smaller = true;
+      }
+      if (smaller) {
+        offer(fmt::format(" with -ctk {} -ctv {}", kv_type_name(capacity.kv_types.keys),
+                          kv_type_name(capacity.kv_types.values)));
+      }
+    }
+    return text;
+  }
+
+  [[noreturn]] void refuse(const Capacity& least) const {
+    const MemoryUse use = (*cost)(least);
+    if (use.weights > budget) {
+      fail(
+          "the weights alone need {} of GPU memory, but {} is available: use a smaller model or "
+          "--device cpu",
+          format_bytes(use.weights), format_bytes(budget));
+    }
+    const std::string contexts = alternatives(least);
+    fail(
+        "a context of {} tokens needs {} of GPU memory ({} of weights, {} of KV cache, {} of "
+        "scratch), but {} is available: {}",
+        least.context, format_bytes(total(use)), format_bytes(use.weights),
+        format_bytes(use.kv_cache), format_bytes(use.scratch), format_bytes(budget),
+        contexts.empty() ? "no context fits beside the weights" : "there is room for " + contexts);
+  }
+};
+
+}  // namespace
 
 std::size_t weight_bytes_per_token(const Model& model) {
   std::size_t bytes = 0;
@@ -16,14 +88,39 @@ std::size_t weight_bytes_per_token(const Model& model) {
   return bytes;
 }
 
-std::size_t kv_bytes_per_token(const Model& model) {
+std::size_t kv_bytes_per_token(const Model& model, KvTypes types) {
   std::size_t bytes = 0;
   for (const Step& step : model.body) {
     if (const auto* attention = std::get_if<Attention>(&step)) {
-      bytes += 2 * attention->kv_heads * attention->head_size * sizeof(Half);
+      const int values = round_up(static_cast<int>(attention->head_size), kKvBlockValues);
+      const int head = kv_bytes(types.keys, values) + kv_bytes(types.values, values);
+      bytes += attention->kv_heads * static_cast<std::size_t>(head);
     }
   }
   return bytes;
+}
+
+Capacity with_context(Capacity capacity, std::size_t context) {
+  capacity.context = context;
+  capacity.pages = std::min(capacity.pages, capacity.sequences * ceil_div(context, kPageTokens));
+  capacity.rows =
+      std::min({capacity.rows, capacity.sequences * context, capacity.pages * kPageTokens});
+  capacity.outputs = std::min(capacity.outputs, capacity.rows);
+  return capacity;
+}
+
+Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
+                     const MemoryCost& cost) {
+  const Planner planner{budget, &cost};
+  const std::size_t comfortable = std::min(least_context + kComfortableRoom, wanted.context);
+  const std::size_t least_rows = std::max(kLeastPlannedRows, wanted.outputs);
+  Capacity capacity = wanted;
+  while (capacity.rows > least_rows && !planner.fits(with_context(capacity, comfortable))) {
+    capacity.rows = std::max(capacity.rows / 2, least_rows);
+  }
+  const Capacity least = with_context(capacity, least_context);
+  if (!planner.fits(least)) planner.refuse(least);
+  return with_context(capacity, std::max(planner.largest_context(capacity), least_context));
 }
 
 }  // namespace thinbit

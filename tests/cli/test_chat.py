@@ -139,3 +139,12 @@ def test_a_message_that_does_not_fit_leaves_the_chat_open(start_chat):
     assert "context holds 40" in terminal.read_until_prompt()
     terminal.type("Hi\n")
     assert "reply: 2 tokens" in terminal.read_until_prompt()
+
+
+def test_a_long_prompt_shows_a_bar_on_a_terminal(thinbit, model):
+    flags = ["-p", "a" * 60_000, "-n", 1, "--device", "cpu", "-t", 1]
+    terminal = Terminal(thinbit.command("run", "-m", model, *flags))
+    try:
+        terminal.read_until(r"\r\[#* +\] +\d+%  \d+ of the prompt's 600\d\d tokens")
+    finally:
+        terminal.close()

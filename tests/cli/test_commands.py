@@ -159,7 +159,7 @@ def test_the_size_of_the_context(thinbit, make_model, model):
     short = make_model(keys={"qwen3.context_length": 40})
     base = ["run", "--raw", "-p", "abcd", *GREEDY]
     assert "for 9 tokens" in thinbit(*base, "-m", model, "-n", 5).stderr
-    assert "for 8192 tokens" in thinbit("chat", "-m", model).stderr
+    assert "for 8192 tokens" in thinbit("chat", "-m", model, "--device", "cpu").stderr
     assert "for 65536 tokens" in thinbit("chat", "-m", model, "-c", 0).stderr
     full = thinbit(*base, "-m", short).stderr
     assert "context is full" in full
@@ -167,6 +167,38 @@ def test_the_size_of_the_context(thinbit, make_model, model):
     assert "warning" not in full
     assert "beyond the 40" in thinbit(*base, "-m", short, "-c", 41).stderr
     assert "41 tokens" in thinbit.error("run", "-m", short, "--raw", "-p", "a" * 41)
+
+
+def test_the_gpu_context_is_sized_from_its_memory(thinbit, model, gpu):
+    def context(*flags):
+        return int(re.search(r"KV cache for (\d+) tokens", thinbit(*base, *flags).stderr)[1])
+
+    base = ["chat", "-m", model, "--device", "cuda"]
+    assert context() == 65536
+    refusal = thinbit.error(*base, "-c", 2**20, "--max-vram", "1GiB")
+    plain, q8 = map(int, re.search(r"room for (\d+) tokens, or (\d+)", refusal).groups())
+    assert context("-c", plain, "--max-vram", "1GiB") == plain
+    assert context("-c", q8, "--max-vram", "1GiB", "-ctk", "q8_0", "-ctv", "q8_0") == q8
+    assert "room for" in thinbit.error(*base, "-c", plain + 64, "--max-vram", "1GiB")
+    assert "weights alone" in thinbit.error(*base, "--max-vram", "1MiB")
+
+
+def test_the_batch_size_and_the_cache_types_change_the_logits_little(thinbit, model, device):
+    def run(*flags):
+        tokens = json.dumps([*(TEXT * 2).encode()])
+        result = thinbit("logits", "-m", model, "--tokens", tokens, "--device", device, *flags)
+        return np.array(json.loads(result.stdout)), result.stderr
+
+    plain, stderr = run()
+    assert f"f16 keys, f16 values, batches of up to {64 if device == 'cpu' else 116}\n" in stderr
+    for flags, shown, tolerance in [
+        (["-b", 1], "up to 1\n", 0.06),
+        (["-ub", 40, "-b", 100], "up to 40\n", 0.06),
+        (["-ctk", "q8_0", "--cache-type-v", "q4_0"], "q8_0 keys, q4_0 values", 0.2),
+    ]:
+        values, stderr = run(*flags)
+        assert shown in stderr
+        assert np.linalg.norm(values - plain) < tolerance * np.linalg.norm(plain)
 
 
 def test_perplexity_scores_the_second_half_of_each_window(thinbit, make_model, tmp_path, device):
@@ -180,7 +212,7 @@ def test_perplexity_scores_the_second_half_of_each_window(thinbit, make_model, t
     values = np.fromfile(saved, "<f4").reshape(3, 21, 1021).astype(np.float64)
     for window, position in [(0, 0), (1, 3), (2, 20)]:
         alone = logits(thinbit, path, windows[window, : position + 1].tolist(), device)
-        assert np.abs(values[window, position] - alone).max() < 0.1
+        assert np.linalg.norm(values[window, position] - alone) < 0.06 * np.linalg.norm(alone)
     log_p = values - np.log(np.exp(values).sum(-1, keepdims=True))
     scored = np.take_along_axis(log_p[:, 10:20], windows[:, 11:, None], -1)
     assert printed == pytest.approx(math.exp(-scored.mean()), rel=1e-5)
@@ -207,10 +239,29 @@ def test_bench_computes_the_test_and_not_its_depth(thinbit, model):
     assert re.match(r"tg7@600 +[\d.]+ \+/- [\d.]+ tokens/s, [\d.]+ GB/s\n +kernel", table)
 
 
+def test_bench_decodes_all_its_streams_together(thinbit, model, device):
+    flags = ["-p", 0, "-n", 5, "-d", 1000, "--parallel", "12,3", "-r", 2, "--device", device]
+    output = thinbit("bench", "-m", model, *flags, "--json", "--profile").stdout
+    lines = [json.loads(line) for line in output.splitlines()]
+    assert [line["test"] for line in lines] == ["tg5@1000", "tg5x12", "tg5x3"]
+    for line in lines:
+        # 12 streams of 3 pages, not of 16; 2,048 bytes for each token.
+        assert 1 <= line["kv_bytes"] / (36 * 64 * 2048) < 2
+        assert line["scratch_bytes"] > 0
+        assert [k["calls"] for k in line["profile"] if k["kernel"].startswith("embed")] == [5]
+
+
+def test_bench_runs_the_tests_that_it_is_given_by_name(thinbit, model):
+    names = ["tg3x2", "pp20@7", "tg2", "tg3x1"]
+    flags = [word for name in names for word in ("--test", name)]
+    output = thinbit("bench", "-m", model, *flags, "-r", 1).stdout
+    assert [line.split()[0] for line in output.splitlines()] == names
+
+
 def test_doctor_checks_every_kernel(thinbit, device):
     report = thinbit("doctor", "--device", device).stdout
     if "only the scalar kernels" in report:
         pytest.skip("this CPU has no faster kernels to check")
-    for group in ["q1_0", "q2_0", "q4_k", "bf16", "attention 64", "attention 256", "sampling"]:
+    for group in ["q1_0", "q2_0", "q4_k", "bf16", "attention 64", "attention 256 q4_0", "sampling"]:
         assert re.search(rf"^{group} +ok ", report, re.MULTILINE)
     assert report.endswith("All kernels agree.\n")

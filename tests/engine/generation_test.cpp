@@ -9,66 +9,35 @@
 #include "engine/device.h"
 #include "engine/evaluate.h"
 #include "engine/generate.h"
+#include "engine/model_fixture.h"
 #include "engine/self_test.h"
-#include "engine/transcript.h"
-#include "model/model_file.h"
-#include "support/backends.h"
 #include "support/expect_error.h"
-#include "support/temp_dir.h"
-#include "support/tiny_model.h"
 
 namespace thinbit::test {
 namespace {
 
-// Random weights often make greedy decoding repeat one token, which would prove little. At this
-// temperature the reply varies, and still follows the logits.
-constexpr Sampling kVaried{.temperature = 0.7F, .seed = 5};
-
-class Generation : public BackendTest {
+class Generation : public ModelTest {
  protected:
-  Generation() {
-    TinyModel{}.gguf().write(folder_ / "tiny.gguf");
-    model = ModelFile(folder_ / "tiny.gguf").model();
-  }
-
-  struct Rig {
-    Rig(std::unique_ptr<Backend> made, const Capacity& capacity, const Model& model)
-        : backend(std::move(made)), engine(*backend, capacity, model.vocabulary) {}
-
-    std::unique_ptr<Backend> backend;
-    Engine engine;
-    Transcript transcript{engine};
-  };
-
-  [[nodiscard]] Rig rig(std::size_t sequences = 1, std::size_t context = 160) const {
-    const Capacity capacity = full_capacity(sequences, context);
-    return {make_backend(model, capacity), capacity, model};
-  }
-
   [[nodiscard]] std::vector<TokenId> alone(const Request& request) const {
     return rig().transcript.complete(request).tokens;
   }
-
-  Model model;
-
- private:
-  TempDir folder_;
 };
 THINBIT_TEST_ON_EVERY_BACKEND(Generation);
 
 TEST_P(Generation, GreedyTokensHaveTheBestLogitsOfTheWholeText) {
   const Request request{.prompt = counting(59), .max_tokens = 12};
-  const std::vector<TokenId> text = joined(request.prompt, alone(request));
-  ASSERT_EQ(text.size(), 71U);
-  std::size_t next = 59;
-  evaluate(*rig().backend, full_capacity(1, 160), model, std::span(text).first(70), 58,
-           [&](std::size_t position, std::span<const float> logits) {
-             EXPECT_EQ(position + 1, next++);
-             // Another batch shape may round differently, and so turn a near tie.
-             EXPECT_NEAR(logits[static_cast<std::size_t>(text[position + 1])],
-                         std::ranges::max(logits), 0.05);
-           });
-  EXPECT_EQ(next, 71U);
+  EXPECT_TRUE(is_reply_to(request, alone(request)));
+}
+
+TEST_P(Generation, TheAllowanceForNearTiesHidesNoWrongSeedOrPrompt) {
+  const Request request{.prompt = counting(20), .max_tokens = 6, .sampling = kVaried};
+  Request other_seed = request;
+  ++other_seed.sampling.seed;
+  Request other_start = request;
+  std::fill_n(other_start.prompt.begin(), 19, 200);
+  EXPECT_TRUE(is_reply_to(request, alone(request)));
+  EXPECT_FALSE(is_reply_to(request, alone(other_seed)));
+  EXPECT_FALSE(is_reply_to(request, alone(other_start)));
 }
 
 TEST_P(Generation, ASeedDecidesTheReply) {
@@ -81,7 +50,7 @@ TEST_P(Generation, ASeedDecidesTheReply) {
 }
 
 TEST_P(Generation, RequestsTogetherEqualTheirSoloRuns) {
-  Rig shared = rig(3);
+  Rig shared = rig(full_capacity(3, 160));
   std::map<RequestId, Request> requests;
   for (const TokenId size : {1, 61, 9, 20}) {
     const Request request{.prompt = counting(static_cast<std::size_t>(size), size),
@@ -91,7 +60,7 @@ TEST_P(Generation, RequestsTogetherEqualTheirSoloRuns) {
   }
   shared.transcript.drain();
   for (const auto& [id, request] : requests) {
-    EXPECT_EQ(shared.transcript[id].tokens, alone(request));
+    EXPECT_TRUE(is_reply_to(request, shared.transcript[id].tokens));
   }
 }
 
@@ -110,15 +79,15 @@ TEST_P(Generation, ATurnAfterACancelledReplyEqualsAFreshRun) {
   EXPECT_EQ(chat.transcript[id].finish, Finish::kCancelled);
   EXPECT_EQ(chat.transcript[id].tokens.size(), 6U);
   EXPECT_GE(reply.reused, 65U);
-  EXPECT_EQ(reply.tokens, alone(second));
+  EXPECT_TRUE(is_reply_to(second, reply.tokens));
 }
 
 TEST_P(Generation, AFullContextEndsTheReply) {
   Request request{.prompt = counting(60), .sampling = kVaried};
-  const Reply reply = rig(1, 64).transcript.complete(request);
+  const Reply reply = rig(full_capacity(1, 64)).transcript.complete(request);
   EXPECT_EQ(reply.finish, Finish::kContextFull);
   request.max_tokens = 5;
-  EXPECT_EQ(reply.tokens, alone(request));
+  EXPECT_TRUE(is_reply_to(request, reply.tokens));
 }
 
 TEST_P(Generation, NonFiniteLogitsAreAnError) {
@@ -141,7 +110,7 @@ TEST_P(Graphs, OnAndOffGiveTheSameTokens) {
   const Request request{.prompt = counting(21), .max_tokens = 400, .sampling = kVaried};
   const auto reply = [&](bool graphs) {
     const BackendOptions options{.graphs = graphs, .portable = cuda::portable_kernels_requested()};
-    Rig one(thinbit::make_backend(choose_device(parse_device("cuda")), model, capacity, options),
+    Rig one(thinbit::make_backend(open_device(parse_device("cuda")), model, capacity, options),
             capacity, model);
     return one.transcript.complete(request).tokens;
   };
@@ -163,6 +132,7 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
   const BackendMaker faulty = [&](Model model, const Capacity& capacity) {
     for (Step& step : model.body) {
       if (auto* attention = std::get_if<Attention>(&step)) {
+        if (capacity.kv_types.keys != KvType::kF16) continue;
         if (attention->head_size == 256) fail("no such kernel");
         // Too little to show in a short context.
         if (attention->head_size == 64) attention->rope.frequencies.front() *= 1.00002;

@@ -12,15 +12,13 @@
 namespace thinbit::test {
 namespace {
 
-Capacity with_small_batches(Capacity capacity) {
-  capacity.rows = capacity.outputs = 8;
-  return capacity;
+Capacity small(std::size_t sequences, std::size_t context) {
+  return full_capacity(sequences, context, 8);
 }
 
 struct Rig {
-  explicit Rig(const Capacity& capacity = full_capacity(1, 256), bool asynchronous = true)
-      : backend(with_small_batches(capacity), asynchronous),
-        engine(backend, with_small_batches(capacity), ScriptedBackend::kVocabulary) {}
+  explicit Rig(const Capacity& capacity = small(1, 256), bool asynchronous = true)
+      : backend(capacity, asynchronous), engine(backend, capacity, ScriptedBackend::kVocabulary) {}
 
   ScriptedBackend backend;
   Engine engine;
@@ -43,7 +41,7 @@ TEST(Scheduling, ComputesNothingPastTheLengthLimit) {
 
 TEST(Scheduling, QueuesTheNextStepBeforeReadingAToken) {
   for (const bool asynchronous : {true, false}) {
-    Rig rig(full_capacity(1, 256), asynchronous);
+    Rig rig(small(1, 256), asynchronous);
     const RequestId id = rig.engine.submit({.prompt = {1}, .max_tokens = 10});
     for (std::size_t tokens = 1; tokens < 10; ++tokens) {
       rig.transcript.step();
@@ -54,7 +52,7 @@ TEST(Scheduling, QueuesTheNextStepBeforeReadingAToken) {
 }
 
 TEST(Scheduling, DecodingAllocatesAndUploadsNothing) {
-  Rig rig(full_capacity(2, 256));
+  Rig rig(small(2, 256));
   rig.engine.submit({.prompt = counting(3), .max_tokens = 200});
   rig.engine.submit({.prompt = counting(20, 5), .max_tokens = 150});
   std::size_t events = rig.engine.step().size();
@@ -80,13 +78,48 @@ TEST(Scheduling, UploadsOnlyWhatChangesBetweenRequests) {
 }
 
 TEST(Scheduling, PromptChunksShareABatchWithDecodingRowsWhichComeLast) {
-  Rig rig(full_capacity(2, 256), false);
+  Rig rig(small(2, 256), false);
   rig.engine.submit({.prompt = {1, 2}});
   rig.transcript.step();
   rig.engine.submit({.prompt = counting(20, 100)});
   rig.transcript.step();
   EXPECT_EQ(rig.backend.last_rows(),
             (std::vector<Row>{{1, 0}, {1, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 5}, {1, 6}, {0, 2}}));
+}
+
+TEST(Scheduling, EachPromptIsOneRunOfRowsAndRepliesKeepTheirOrder) {
+  Rig rig(full_capacity(4, 64, 10), false);
+  const auto next_batch = [&] {
+    rig.transcript.step();
+    return rig.backend.last_rows();
+  };
+  using Rows = std::vector<Row>;
+  rig.engine.submit({.prompt = {1}});
+  rig.engine.submit({.prompt = counting(3, 100)});
+  rig.engine.submit({.prompt = counting(3, 200)});
+  rig.engine.submit({.prompt = counting(6, 300)});
+  EXPECT_EQ(next_batch(),
+            (Rows{{2, 0}, {2, 1}, {3, 0}, {3, 1}, {3, 2}, {3, 3}, {1, 0}, {1, 1}, {1, 2}, {0, 0}}));
+  EXPECT_EQ(next_batch(), (Rows{{3, 4}, {3, 5}, {0, 1}, {1, 3}, {2, 2}}));
+  EXPECT_EQ(next_batch(), (Rows{{0, 2}, {1, 4}, {2, 3}, {3, 6}}));
+  EXPECT_EQ(next_batch(), (Rows{{0, 3}, {1, 5}, {2, 4}, {3, 7}}));
+}
+
+TEST(Scheduling, PromptsFillTheirBatchesButLeaveNoTinyTail) {
+  using Sizes = std::vector<std::size_t>;
+  const auto chunks = [](std::size_t prompt) {
+    Rig rig(full_capacity(1, 512, 64), false);
+    rig.engine.submit({.prompt = counting(prompt), .max_tokens = 1});
+    Sizes sizes;
+    while (rig.engine.busy()) {
+      rig.transcript.step();
+      sizes.push_back(rig.backend.last_rows().size());
+    }
+    return sizes;
+  };
+  EXPECT_EQ(chunks(128), (Sizes{64, 64}));
+  EXPECT_EQ(chunks(129), (Sizes{64, 32, 33}));
+  EXPECT_EQ(chunks(150), (Sizes{64, 64, 22}));
 }
 
 TEST(Scheduling, DiscardsTheTokenComputedPastAnEndToken) {
@@ -124,7 +157,7 @@ TEST(Scheduling, ReusesTheCommonPrefixButNeverTheLastToken) {
 }
 
 TEST(Scheduling, AnUnrelatedRequestTakesAnEmptySequence) {
-  Rig rig(full_capacity(2, 256));
+  Rig rig(small(2, 256));
   rig.transcript.complete({.prompt = counting(50), .max_tokens = 2});
   rig.transcript.complete({.prompt = counting(9, 300), .max_tokens = 2});
   EXPECT_EQ(rig.transcript.complete({.prompt = counting(60), .max_tokens = 2}).reused, 50U);
@@ -132,7 +165,7 @@ TEST(Scheduling, AnUnrelatedRequestTakesAnEmptySequence) {
 
 TEST(Scheduling, StopsWhenTheContextIsFull) {
   for (const std::size_t prompt : {60U, 64U}) {
-    Rig rig(full_capacity(1, 64));
+    Rig rig(small(1, 64));
     const Request request{.prompt = counting(prompt)};
     const Reply reply = rig.transcript.complete(request);
     EXPECT_EQ(reply.tokens, expected(request, 64 - prompt + 1));
@@ -158,7 +191,7 @@ TEST(Scheduling, CancelsWhileWaitingAndInThePromptAndKeepsWhatWasComputed) {
 }
 
 TEST(Scheduling, NonFiniteLogitsFailOnlyTheirOwnRequest) {
-  Rig rig(full_capacity(2, 64));
+  Rig rig(small(2, 64));
   const Request healthy{.prompt = {4, 5}, .max_tokens = 9};
   const Request poisoned{.prompt = {1, 2, ScriptedBackend::kPoison}};
   const RequestId id = rig.engine.submit(poisoned);
@@ -197,7 +230,13 @@ TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
   for (std::uint32_t seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    Rig rig({.sequences = 1 + (seed % 12), .context = 192, .pages = 3 + seed}, seed % 5 != 0);
+    const std::size_t rows = 1 + (seed * seed / 2);
+    Rig rig({.sequences = 1 + (seed % 12),
+             .context = 192,
+             .pages = 3 + seed,
+             .rows = rows,
+             .outputs = std::min<std::size_t>(rows, 1 + (seed % 7))},
+            seed % 5 != 0);
     std::map<RequestId, Request> requests;
     std::vector<TokenId> earlier;
     while (requests.size() < 30) {
@@ -239,6 +278,16 @@ TEST(Generate, HidesTheEndTokenAndStopsWhenAsked) {
   EXPECT_EQ(generate(rig.engine, request, listener).finish, Finish::kCancelled);
   EXPECT_EQ(heard, expected(request, 2));
   EXPECT_FALSE(rig.engine.busy());
+}
+
+TEST(Generate, ReportsWhatOfThePromptIsDoneNotWhatIsQueued) {
+  for (const bool asynchronous : {true, false}) {
+    Rig rig(small(1, 256), asynchronous);
+    std::vector<std::size_t> progress;
+    generate(rig.engine, {.prompt = counting(30), .max_tokens = 5},
+             {.on_prompt = [&](std::size_t done) { progress.push_back(done); }});
+    EXPECT_EQ(progress, (std::vector<std::size_t>{8, 16, 24}));
+  }
 }
 
 Device choose(std::string_view wish, const cuda::Probe& probe) {

@@ -1,0 +1,96 @@
+#include "cli/workload.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/error.h"
+#include "cli/flags.h"
+
+namespace thinbit::cli {
+namespace {
+
+constexpr std::size_t kParallelPrompt = 128;
+constexpr std::size_t kWarmUpTokens = 16;
+
+std::size_t parse_count(std::string_view text, std::size_t most) {
+  return static_cast<std::size_t>(parse_integer(text, {1, static_cast<std::int64_t>(most)}));
+}
+
+}  // namespace
+
+std::string BenchTest::name() const {
+  if (parallel) return fmt::format("tg{}x{}", count, streams);
+  return fmt::format("{}{}{}", generates ? "tg" : "pp", count,
+                     depth == 0 ? "" : fmt::format("@{}", depth));
+}
+
+BenchTest parallel_test(std::size_t count, std::size_t streams) {
+  return {.generates = true,
+          .count = count,
+          .depth = kParallelPrompt,
+          .parallel = true,
+          .streams = streams};
+}
+
+BenchTest parse_test(std::string_view name) {
+  const bool generates = name.starts_with("tg");
+  if (!generates && !name.starts_with("pp")) {
+    fail("'{}' is not a test such as pp512, tg128@4096 or tg128x8", name);
+  }
+  name.remove_prefix(2);
+  const std::size_t mark = name.find_first_of(generates ? "@x" : "@");
+  const std::size_t count = parse_count(name.substr(0, mark), kMaxContext);
+  if (mark == std::string_view::npos) return {.generates = generates, .count = count};
+  const std::string_view rest = name.substr(mark + 1);
+  if (name[mark] == 'x') return parallel_test(count, parse_count(rest, BenchTest::kMaxStreams));
+  return {.generates = generates, .count = count, .depth = parse_count(rest, kMaxContext)};
+}
+
+Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampling,
+                   std::size_t vocabulary)
+    : engine_(&engine), depth_(test.depth) {
+  for (std::size_t stream = 0; stream < test.streams; ++stream) {
+    Request& request = requests_.emplace_back(
+        Request{.prompt = std::vector<TokenId>(test.depth + (test.generates ? 1 : test.count)),
+                .max_tokens = test.generates ? test.count : 1,
+                .sampling = sampling,
+                .max_reuse = test.depth});
+    // Each stream has a text of its own. The other tests all read from the start of one more, so
+    // what one of them cached serves the next.
+    std::mt19937 random(static_cast<std::uint32_t>(test.parallel ? stream + 1 : 0));
+    for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % vocabulary);
+  }
+}
+
+std::span<const Event> Workload::step() const {
+  const std::span<const Event> events = engine_->step();
+  for (const Event& event : events) {
+    if (event.finish == Finish::kNonFinite) fail_non_finite();
+  }
+  return events;
+}
+
+// The requests are cancelled rather than shortened, so that each already has the pages it will
+// need.
+void Workload::warm_up() const {
+  std::vector<RequestId> ids;
+  ids.reserve(requests_.size());
+  for (const Request& request : requests_) ids.push_back(engine_->submit(request));
+  // Prompts are served in order, so once the last stream decodes, all do.
+  for (std::size_t tokens = 0; tokens < kWarmUpTokens && engine_->busy();) {
+    tokens += static_cast<std::size_t>(std::ranges::count(step(), ids.back(), &Event::request));
+  }
+  for (const RequestId id : ids) engine_->cancel(id);
+  while (engine_->busy()) engine_->step();
+}
+
+void Workload::run() const {
+  for (const Request& request : requests_) engine_->submit(request);
+  while (engine_->busy()) {
+    for (const Event& event : step()) {
+      if (event.reused != depth_) fail("the cache lost a prompt, so the timing would be wrong");
+    }
+  }
+}
+
+}  // namespace thinbit::cli

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/engine.h"
+
+// The tests of `bench`, and the requests that they stand for.
+
+namespace thinbit::cli {
+
+/// As in llama-bench: `count` positions are computed after `depth` that are cached, either as one
+/// prompt ("pp") or one at a time ("tg"). In a parallel test, each of its streams does so.
+struct BenchTest {
+  static constexpr std::size_t kMaxStreams = 256;
+
+  bool generates = false;
+  std::size_t count = 0;
+  std::size_t depth = 0;
+  bool parallel = false;
+  std::size_t streams = 1;
+
+  /// "pp512", "tg128@16384" or "tg128x8".
+  [[nodiscard]] std::string name() const;
+};
+
+/// Each stream generates `count` tokens after a prompt of 128.
+BenchTest parallel_test(std::size_t count, std::size_t streams);
+/// The reverse of name().
+BenchTest parse_test(std::string_view name);
+
+/// Runs one test on an engine that has room for all its streams at once, and leaves that idle.
+class Workload {
+ public:
+  Workload(Engine& engine, const BenchTest& test, const Sampling& sampling, std::size_t vocabulary);
+
+  /// Fills the cache to the test's depth, and runs the start of the test.
+  void warm_up() const;
+  /// Needs warm_up(), after which it computes the test's positions and no others.
+  void run() const;
+
+ private:
+  [[nodiscard]] std::span<const Event> step() const;
+
+  Engine* engine_;
+  std::size_t depth_;
+  std::vector<Request> requests_;
+};
+
+}  // namespace thinbit::cli

@@ -1,0 +1,112 @@
+#include "model/memory_plan.h"
+
+#include <gtest/gtest.h>
+
+#include "base/byte_size.h"
+#include "engine/engine.h"
+#include "support/expect_error.h"
+
+namespace thinbit::test {
+namespace {
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+constexpr std::size_t kGiB = std::size_t{1} << 30;
+constexpr std::size_t kTernaryWeights = 2'310'000'000;
+constexpr std::size_t kQ8Weights = 8'710'000'000;
+
+/// The shapes of Qwen3-8B: 144 KiB of f16 cache for each token, and 112 KiB of scratch for each
+/// row.
+MemoryCost cost_of_8b(std::size_t weights = kTernaryWeights) {
+  const Model model{.body = std::vector<Step>(36, Attention{.kv_heads = 8, .head_size = 128})};
+  return [=](const Capacity& capacity) {
+    const std::size_t floats =
+        (capacity.rows * (4096 + 6144 + 4096 + 12288 + 2048)) + (capacity.outputs * 151'669);
+    return MemoryUse{weights,
+                     capacity.pages * kPageTokens * kv_bytes_per_token(model, capacity.kv_types),
+                     (floats * sizeof(float)) + (32 * kMiB)};
+  };
+}
+
+std::size_t total(const Capacity& capacity) {
+  const MemoryUse use = cost_of_8b()(capacity);
+  return use.weights + use.kv_cache + use.scratch;
+}
+
+Capacity one_stream(std::size_t context, std::size_t rows = 2048, KvType type = KvType::kF16) {
+  Capacity capacity = full_capacity(1, context, rows);
+  capacity.kv_types = {type, type};
+  return capacity;
+}
+
+TEST(MemoryPlan, CountsTheCacheAtItsStoredSize) {
+  const Model model{.body = {Attention{.kv_heads = 3, .head_size = 80}}};  // padded to 96
+  EXPECT_EQ(kv_bytes_per_token(model, {KvType::kQ8, KvType::kQ4}), 3U * 3 * (34 + 18));
+}
+
+TEST(MemoryPlan, TheDefaultContextFillsASmallCardAndNoMore) {
+  for (const auto& [gibibytes, context] : {std::pair{8U, 40'704U}, {12U, 69'888U}}) {
+    const Capacity plan = plan_memory(one_stream(262'144), 256, gibibytes * kGiB, cost_of_8b());
+    EXPECT_EQ(plan.context, context);
+    EXPECT_EQ(plan.pages * kPageTokens, plan.context);
+    EXPECT_EQ(plan.rows, 2048U);
+    EXPECT_LE(total(plan), gibibytes * kGiB);
+    EXPECT_GT(total(one_stream(plan.context + kPageTokens)), gibibytes * kGiB);
+  }
+  EXPECT_EQ(plan_memory(one_stream(32'001), 256, 80 * kGiB, cost_of_8b()).context, 32'001U);
+}
+
+TEST(MemoryPlan, AnImpossibleContextIsRefusedWithTheLargestThatFit) {
+  const auto plan = [](const Capacity& capacity, std::size_t gibibytes) {
+    return plan_memory(capacity, capacity.context, gibibytes * kGiB, cost_of_8b());
+  };
+  EXPECT_ERROR(plan(one_stream(262'144), 8), "262144 tokens", "38.65 GB of KV", "8.59 GB is avail",
+               "room for 42112 tokens, or 79296 tokens with -ctk q8_0 -ctv q8_0, or 149888");
+  EXPECT_ERROR(plan(one_stream(262'144), 12), "room for 71232 tokens, or 134144", "-ctv q4_0");
+  EXPECT_ERROR(plan(one_stream(262'144, 2048, KvType::kQ8), 8),
+               "room for 79296 tokens, or 149888 tokens with -ctk q4_0");
+  for (const auto& [context, type] : {std::pair{42'112U, KvType::kF16}, {79'296U, KvType::kQ8}}) {
+    EXPECT_EQ(plan(one_stream(context, 2048, type), 8).context, context);
+    EXPECT_ERROR(plan(one_stream(context + 1, 2048, type), 8), "there is room for");
+  }
+}
+
+TEST(MemoryPlan, SaysWhenNoContextWouldHelp) {
+  const Capacity wanted = one_stream(4096);
+  EXPECT_ERROR(plan_memory(wanted, 256, 8 * kGiB, cost_of_8b(kQ8Weights)), "weights alone",
+               "8.71 GB", "8.59 GB");
+  EXPECT_ERROR(plan_memory(wanted, 256, kTernaryWeights + kMiB, cost_of_8b()), "no context fits");
+}
+
+TEST(MemoryPlan, TheBatchShrinksBeforeAContextIsRefusedOrCramped) {
+  for (const std::size_t rows : {2048U, 1024U, 512U, 256U}) {
+    const std::size_t budget = total(one_stream(8448, rows));
+    const Capacity fixed = plan_memory(one_stream(8448), 8448, budget, cost_of_8b());
+    const Capacity open = plan_memory(one_stream(65'536), 256, budget, cost_of_8b());
+    EXPECT_EQ(std::pair(fixed.rows, fixed.context), std::pair(rows, std::size_t{8448}));
+    EXPECT_EQ(std::pair(open.rows, open.context), std::pair(rows, std::size_t{8448}));
+  }
+  const std::size_t tight = total(one_stream(1024, 256));
+  EXPECT_EQ(plan_memory(one_stream(65'536), 1000, tight, cost_of_8b()).context, 1024U);
+  EXPECT_ERROR(plan_memory(one_stream(65'536), 1000, tight - 1, cost_of_8b()), "room for 960");
+  EXPECT_EQ(plan_memory(one_stream(1024, 16), 1024, tight, cost_of_8b()).rows, 16U);
+}
+
+TEST(MemoryPlan, ABatchIsNoLargerThanTheContextsCanUse) {
+  const Capacity capacity = with_context(full_capacity(3, 4096, 2048), 10);
+  EXPECT_EQ(capacity.rows, 30U);
+  EXPECT_EQ(capacity.pages, 3U);
+  EXPECT_EQ(with_context({.context = 512, .pages = 8}, 10).outputs, 10U);
+}
+
+TEST(ByteSize, NeedsAUnit) {
+  EXPECT_EQ(parse_bytes("7.5GiB"), 7680 * kMiB);
+  EXPECT_EQ(parse_bytes("8G"), 8 * kGiB);
+  EXPECT_EQ(parse_bytes("8 gb"), 8'000'000'000U);
+  EXPECT_EQ(parse_bytes("7000MiB"), 7000 * kMiB);
+  for (const char* text : {"", "8", "G", "0G", "-1G", "7,2G", "8GG", "nanG", "infG", "9999999T"}) {
+    EXPECT_ERROR(parse_bytes(text), "MiB, GiB, MB or GB");
+  }
+}
+
+}  // namespace
+}  // namespace thinbit::test
