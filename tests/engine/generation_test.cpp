@@ -129,7 +129,8 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
   const BackendMaker sound = [](const Model& model, const Capacity& capacity) {
     return make_backend(BackendKind::kCpu, model, capacity);
   };
-  const BackendMaker faulty = [&](Model model, const Capacity& capacity) {
+  const BackendMaker faulty = [&](Model model, Capacity capacity) {
+    if (capacity.kv_types.keys == KvType::kQ8) capacity.kv_types.values = KvType::kQ8;
     for (Step& step : model.body) {
       if (auto* attention = std::get_if<Attention>(&step)) {
         if (capacity.kv_types.keys != KvType::kF16) continue;
@@ -151,6 +152,11 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
       if (!check.passed()) wrong.push_back(group.name + ": " + check.name);
     }
   }));
+  // The mixed cache has the wrong type of values throughout.
+  const auto is_mixed = [](const std::string& name) {
+    return name.starts_with("attention 128 q8_0/q4_0");
+  };
+  EXPECT_EQ(std::erase_if(wrong, is_mixed), 6U);
   EXPECT_EQ(wrong, (std::vector<std::string>{"q4_0: store", "attention 64: long decode",
                                              "attention 64: long prompt",
                                              "attention 256: no such kernel"}));

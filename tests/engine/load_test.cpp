@@ -178,7 +178,8 @@ TEST_P(GpuMemory, ALongPromptCostsOnlyItsKvCache) {
   const Capacity shorter = full_capacity(1, 4096, 2048);
   const auto expect_only_kv = [](const MemoryUse& small, const MemoryUse& big, const char* source) {
     EXPECT_EQ(big.weights, small.weights) << source;
-    EXPECT_LE(big.scratch, small.scratch + ((big.kv_cache - small.kv_cache) / 20))
+    // Tables of tokens and pages grow too, and the driver rounds each allocation up.
+    EXPECT_LE(big.scratch, small.scratch + ((big.kv_cache - small.kv_cache) / 8))
         << source << ": from 4,096 tokens to 65,536, scratch went from " << small.scratch << " to "
         << big.scratch << " and KV from " << small.kv_cache << " to " << big.kv_cache;
   };
