@@ -6,14 +6,20 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <span>
 
 namespace thinbit::cpu {
 namespace {
 
+constexpr float kLargestCode = 127;
+
+using HalfBlock = std::array<float, kHalfBlock>;
+using HalfCodes = std::array<std::int8_t, kHalfBlock>;
+
 /// Compares bit patterns, which vectorises and ranks NaN above everything.
-float largest_magnitude(std::span<const float> values) {
+template <std::size_t Count>
+float largest_magnitude(const std::array<float, Count>& values) {
   std::int32_t largest = 0;
+#pragma GCC unroll 1  // unrolled, it would not be vectorised
   for (const float value : values) {
     largest = std::max(largest, std::bit_cast<std::int32_t>(value) & 0x7fffffff);
   }
@@ -25,27 +31,33 @@ std::int8_t round_to_code(float value) {
   return static_cast<std::int8_t>(std::bit_cast<std::uint32_t>(value + 0x1.8p23F));
 }
 
+HalfCodes round_to_codes(const HalfBlock& values, float largest) {
+  HalfCodes codes;
+#pragma GCC unroll 1
+  for (std::size_t i = 0; i < kHalfBlock; ++i) {
+    // The reciprocal of a tiny `largest` would overflow.
+    codes[i] = round_to_code(values[i] / largest * kLargestCode);
+  }
+  return codes;
+}
+
 }  // namespace
 
 QuantizedBlock quantize(const FloatBlock& values, std::size_t scale_columns) {
-  constexpr float kLargestCode = 127;
+  const auto halves = std::bit_cast<std::array<HalfBlock, 2>>(values);
+  std::array largest{largest_magnitude(halves[0]), largest_magnitude(halves[1])};
+  if (scale_columns == kBlockColumns) largest.fill(largest_magnitude(largest));
+
   QuantizedBlock block{};
   for (std::size_t half = 0; half < 2; ++half) {
-    const std::size_t first = half * kHalfBlock;
-    const float largest = scale_columns == kHalfBlock
-                              ? largest_magnitude({&values[first], kHalfBlock})
-                              : largest_magnitude(values);
-    if (!std::isfinite(largest)) {
+    if (!std::isfinite(largest[half])) {
       block.scales[half] = std::numeric_limits<float>::quiet_NaN();
-    } else if (largest != 0) {
-      block.scales[half] = largest / kLargestCode;
-      std::int8_t* codes = &block.codes[first];
-      for (std::size_t i = 0; i < kHalfBlock; ++i) {
-        // The reciprocal of a tiny `largest` would overflow.
-        codes[i] = round_to_code(values[first + i] / largest * kLargestCode);
-      }
+    } else if (largest[half] != 0) {
+      const HalfCodes codes = round_to_codes(halves[half], largest[half]);
+      std::ranges::copy(codes, &block.codes[half * kHalfBlock]);
+      block.scales[half] = largest[half] / kLargestCode;
       block.half_sums[half] =
-          block.scales[half] * static_cast<float>(std::accumulate(codes, codes + kHalfBlock, 0));
+          block.scales[half] * static_cast<float>(std::accumulate(codes.begin(), codes.end(), 0));
     }
   }
   block.sum = block.half_sums[0] + block.half_sums[1];
