@@ -100,6 +100,19 @@ TEST_P(Projections, AnOutlierBeyondFp16StaysFiniteAtEveryBatchSize) {
   });
 }
 
+TEST_P(Projections, AnOutlierCoarsensOnlyItsOwnBlockOfActivations) {
+  for (const TensorType* type : type_per_layout()) add(*type, 24, 256);
+  // Exact in blocks of 16, while a block of 32 rounds the halves without an outlier to zero.
+  check({1, 8, 9, 33}, [&](std::size_t columns) {
+    Floats input(columns);
+    for (std::size_t first = 0; first < columns; first += 32) {
+      std::fill_n(&input[first], 16, 0.49F);
+      input[first + 16 + builder_.random.below(16)] = 127;
+    }
+    return input;
+  });
+}
+
 TEST_P(Projections, ZeroAndTinyActivationsStayFinite) {
   for (const TensorType* type : type_per_layout()) {
     add(*type, 16, 256);
