@@ -1,13 +1,24 @@
 #include <algorithm>
+#include <array>
 #include <numbers>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/kernels/attention_params.h"
+#include "cuda/operation.h"
 #include "cuda/workspace.h"
 #include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
+
+/// A shorter run has too few queries for flash attention, and gains more from splitting its context.
+constexpr int kShortestFlashRun = 9;
+/// Bounds the scratch memory of split contexts.
+constexpr int kMaxSplitBlocks = 512;
+static_assert(kMaxSplitBlocks <= kArrivalCounters);
+
+int width_of(const Attention& attention) { return head_width(static_cast<int>(attention.head_size)); }
 
 std::vector<double> turns_of(const Rope& rope) {
   std::vector<double> turns = rope.frequencies;
@@ -15,27 +26,39 @@ std::vector<double> turns_of(const Rope& rope) {
   return turns;
 }
 
+/// Cuts the rows into runs for flash attention, and calls `others` for each range between those.
+template <class Flash, class Others>
+void for_each_run(std::span<const Row> rows, Flash flash, Others others) {
+  const int size = static_cast<int>(rows.size());
+  int served = 0;
+  for (int first = 0, end = 1; first < size; first = end++) {
+    while (end < size && rows[end].sequence == rows[first].sequence && rows[end].position > rows[end - 1].position) ++end;
+    if (end - first < kShortestFlashRun) continue;
+    if (served < first) others(RowRun{served, first - served});
+    flash(RowRun{first, end - first});
+    served = end;
+  }
+  if (served < size) others(RowRun{served, size - served});
+}
+
 class AttentionOperation final : public Operation {
  public:
   AttentionOperation(Workspace& workspace, const Attention& attention)
       : workspace_(workspace),
-        width_(head_width(static_cast<int>(attention.head_size))),
-        position_halves_(attention.kv_heads * 2 * width_) {
+        width_(width_of(attention)),
+        group_(static_cast<int>(attention.heads / attention.kv_heads)) {
     Gpu& gpu = workspace.gpu;
-    const int kv_heads = static_cast<int>(attention.kv_heads);
-    const int group = static_cast<int>(attention.heads) / kv_heads;
-    teams_ = kv_heads * ceil_div(group, kTeamHeads);
-    team_heads_ = std::min(group, kTeamHeads);
-    store_kv_ = gpu.modules.kernel<AttentionParams>(fmt::format("store_kv_{}", width_));
-    attend_ = gpu.modules.kernel<AttentionParams>(fmt::format("attend_{}", width_ + tune("FAT", 0)));
+    const KvTypes types = workspace.capacity.kv_types;
+    const bool quantized = types.keys != KvType::kF16 || types.values != KvType::kF16;
+    const std::string variant = fmt::format("{}{}", quantized ? "quantized_" : "", width_);
+    scatter_ = gpu.modules.kernel<ScatterParams>(fmt::format("kv_scatter_{}", width_));
+    decode_ = gpu.modules.kernel<DecodeAttentionParams>("decode_attention_" + variant);
+    if (tune("FAT", 0)) decode_ = gpu.modules.kernel<DecodeAttentionParams>(fmt::format("decode_attention_{}", 128 + tune("FAT", 0)));  // TUNE
+    flash_ = gpu.modules.kernel<FlashAttentionParams>("flash_attention_" + variant);
 
-    const std::size_t cache_halves = workspace.capacity.pages * kPageTokens * position_halves_;
-    cache_ = gpu.device.take<std::uint16_t>(cache_halves, "a layer's KV cache (lower -c)");
-    workspace.kv_bytes += cache_halves * sizeof(std::uint16_t);
-    workspace.scratch_floats =
-        std::max(workspace.scratch_floats,
-                 workspace.max_rows * attention.heads * splits(1) * partial_floats(width_));
-    arrivals_ = gpu.zeros<unsigned>(workspace.max_rows * teams_, "attention counters");
+    const std::size_t bytes = cache_bytes(attention, workspace.capacity);
+    cache_ = gpu.device.take<std::byte>(bytes, "a layer's KV cache");
+    workspace.kv_bytes += bytes;
     turns_ = gpu.copy_of<double>(turns_of(attention.rope), "RoPE frequencies");
     const auto head_norm = [&](const std::optional<RmsNorm>& norm, Buffer<float>& gain) {
       if (!norm) return HeadNorm{};
@@ -45,74 +68,125 @@ class AttentionOperation final : public Operation {
 
     const Activations& input = workspace.buffers[attention.input];
     const Activations& output = workspace.buffers[attention.output];
-    params_ = {.sequences = workspace.sequences,
-               .input = input.row(0),
-               .output = output.row(0),
-               .cache = cache_.get(),
-               .turns = turns_.get(),
-               .query_norm = head_norm(attention.query_norm, query_gain_),
-               .key_norm = head_norm(attention.key_norm, key_gain_),
-               .arrivals = arrivals_.get(),
-               .input_pitch = input.pitch,
-               .output_pitch = output.pitch,
-               .heads = static_cast<int>(attention.heads),
-               .kv_heads = kv_heads,
-               .head_size = static_cast<int>(attention.head_size),
-               .rotated_pairs = static_cast<int>(attention.rope.frequencies.size()),
-               .min_split_positions = tune("SPLIT", 2) * kSweepPositions,
-               .magnitude = attention.rope.magnitude,
-               .adjacent_pairs = attention.rope.pairing == Rope::Pairing::kAdjacent,
-               .experiment = tune("X", 0)};
+    step_ = {.sequences = workspace.sequences,
+             .cache = {cache_.get(), types},
+             .input = input.row(0),
+             .output = output.row(0),
+             .turns = turns_.get(),
+             .query_norm = head_norm(attention.query_norm, query_gain_),
+             .key_norm = head_norm(attention.key_norm, key_gain_),
+             .input_pitch = input.pitch,
+             .output_pitch = output.pitch,
+             .heads = static_cast<int>(attention.heads),
+             .kv_heads = static_cast<int>(attention.kv_heads),
+             .head_size = static_cast<int>(attention.head_size),
+             .rotated_pairs = static_cast<int>(attention.rope.frequencies.size()),
+             .magnitude = attention.rope.magnitude,
+             .adjacent_pairs = attention.rope.pairing == Rope::Pairing::kAdjacent};
   }
 
   void enqueue(const Pass& pass) const override {
-    Stream& stream = workspace_.gpu.stream;
-    AttentionParams params = params_;
-    params.partials = workspace_.scratch.get();
-    params.trace = trace_slot("attention");  // TUNE
-    params.attend_stores_kv = pass.one_row_per_sequence;
-    if (!params.attend_stores_kv) {
-      stream.launch(store_kv_,
-                    {.label = "store_kv", .blocks = {params.kv_heads, pass.rows}, .threads = 2 * kWarpLanes},
-                    params);
-    }
-    const int partials = kAttentionWarps * team_heads_ * partial_floats(width_);
-    stream.launch(attend_,
-                  {.label = "attention",
-                   .blocks = {teams_, splits(pass.rows), pass.rows},
-                   .threads = kAttentionWarps * kWarpLanes,
-                   .shared_bytes = partials * static_cast<int>(sizeof(float)),
-                   .bytes_read = pass.attended_positions * position_halves_ * sizeof(std::uint16_t)},
-                  params);
+    if (pass.one_row_per_sequence) return decode(pass, {0, pass.size()});
+
+    // Flash attention goes first, since decoding overwrites its queries in scratch memory.
+    const auto skip = [](RowRun /*run*/) {};
+    bool has_runs = false;
+    for_each_run(pass.rows, [&](RowRun /*run*/) { has_runs = true; }, skip);
+    scatter(pass, has_runs);
+    std::array<RowRun, kMaxFlashRuns> runs{};
+    std::size_t count = 0;
+    for_each_run(pass.rows, [&](RowRun run) {
+      if (count == runs.size()) flash(pass, std::span(runs).first(std::exchange(count, 0)));
+      runs[count++] = run;
+    }, skip);
+    if (count > 0) flash(pass, std::span(runs).first(count));
+    for_each_run(pass.rows, skip, [&](RowRun rows) { decode(pass, rows); });
   }
 
  private:
-  /// Enough to give every multiprocessor a block, if the context can get that long.
-  [[nodiscard]] int splits(int rows) const {
-    const int sweeps = ceil_div(workspace_.sequences.context, kSweepPositions);
-    const int multiprocessors = workspace_.gpu.context.traits().multiprocessors;
-    return std::max(1, std::min({multiprocessors / (teams_ * rows), sweeps, kMaxSplits}));
+  [[nodiscard]] Stream& stream() const { return workspace_.gpu.stream; }
+  [[nodiscard]] int multiprocessors() const { return workspace_.gpu.context.traits().multiprocessors; }
+  [[nodiscard]] std::uint16_t* queries() const { return reinterpret_cast<std::uint16_t*>(workspace_.scratch.get()); }
+
+  /// Of the cache that `row` attends to.
+  [[nodiscard]] std::size_t context_bytes(Row row) const {
+    return (row.position + std::size_t{1}) * step_.kv_heads * step_.cache.position_bytes(width_);
+  }
+
+  void scatter(const Pass& pass, bool with_queries) const {
+    // Few rows are spread over more blocks, each with one round of heads.
+    const int heads = with_queries ? step_.heads : step_.kv_heads;
+    const int row_blocks = std::min(ceil_div(heads, kScatterWarps), ceil_div(2 * multiprocessors(), pass.size()));
+    stream().launch(scatter_,
+                    {.label = "kv_scatter", .blocks = {pass.size(), row_blocks}, .threads = kScatterWarps * kWarpLanes},
+                    {.step = step_, .queries = with_queries ? queries() : nullptr});
+  }
+
+  void flash(const Pass& pass, std::span<const RowRun> runs) const {
+    FlashAttentionParams params{.step = step_, .queries = queries()};
+    std::ranges::copy(runs, std::begin(params.runs));
+    Launch launch{.label = "attention (flash)",
+                  .blocks = {step_.kv_heads, 0},
+                  .threads = kFlashWarps * kWarpLanes,
+                  .shared_bytes = flash_shared_bytes(width_)};
+    for (const RowRun& run : runs) {
+      launch.blocks.y += ceil_div(run.count * group_, flash_queries(width_));
+      launch.bytes_read += context_bytes(pass.rows[run.first + run.count - 1]);
+    }
+    stream().launch(flash_, launch, params);
+  }
+
+  void decode(const Pass& pass, RowRun rows) const {
+    // Splits enough to fill the card, if the context can get that long.
+    const int teams = step_.kv_heads * ceil_div(group_, kTeamHeads);
+    const int blocks = std::min(tune("ABLOCKS", rows.count == 1 ? 1 : 2) * multiprocessors(), kMaxSplitBlocks);
+    const int sweeps = ceil_div(step_.sequences.context, kSweepPositions);
+    const int splits = std::clamp(std::min(blocks / (teams * rows.count), sweeps), 1, kMaxSplits);
+    const int warp_partials = kDecodeWarps * std::min(group_, kTeamHeads) * partial_floats(width_);
+    Launch launch{.label = "attention",
+                  .blocks = {teams, splits, rows.count},
+                  .threads = kDecodeWarps * kWarpLanes,
+                  .shared_bytes = warp_partials * static_cast<int>(sizeof(float))};
+    for (const Row& row : pass.rows.subspan(rows.first, rows.count)) launch.bytes_read += context_bytes(row);
+    stream().launch(decode_, launch,
+                    {.step = step_,
+                     .partials = reinterpret_cast<float*>(workspace_.scratch.get()),
+                     .arrivals = workspace_.arrivals.get(),
+                     .first_row = rows.first,
+                     .min_split_positions = tune("SPLIT", 2) * kSweepPositions,
+                     .stores_kv = pass.one_row_per_sequence,
+                     .experiment = tune("X", 0), .trace = trace_slot("attention")  // TUNE
+                    });
   }
 
   const Workspace& workspace_;
   int width_;
-  std::size_t position_halves_;
-  int teams_ = 0;
-  int team_heads_ = 0;
-  Kernel<AttentionParams> store_kv_;
-  Kernel<AttentionParams> attend_;
-  Buffer<std::uint16_t> cache_;
-  Buffer<unsigned> arrivals_;
+  int group_;  // query heads for each KV head
+  Kernel<ScatterParams> scatter_;
+  Kernel<DecodeAttentionParams> decode_;
+  Kernel<FlashAttentionParams> flash_;
+  Buffer<std::byte> cache_;
   Buffer<double> turns_;
   Buffer<float> query_gain_;
   Buffer<float> key_gain_;
-  AttentionParams params_{};
+  AttentionStep step_{};
 };
 
 }  // namespace
 
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention) {
   return std::make_unique<AttentionOperation>(workspace, attention);
+}
+
+std::size_t scratch_bytes(const Attention& attention, std::size_t rows) {
+  const int width = width_of(attention);
+  return std::max(rows * attention.heads * width * sizeof(std::uint16_t),
+                  sizeof(float) * kMaxSplitBlocks * kTeamHeads * partial_floats(width));
+}
+
+std::size_t cache_bytes(const Attention& attention, const Capacity& capacity) {
+  const KvCache cache{.types = capacity.kv_types};
+  return capacity.pages * kPageTokens * attention.kv_heads * cache.position_bytes(width_of(attention));
 }
 
 }  // namespace thinbit::cuda

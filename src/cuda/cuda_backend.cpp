@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cuda/kernels/gemv_params.h"
+#include "cuda/graph_buckets.h"
 #include "cuda/sampler.h"
 #include "cuda/workspace.h"
 #include "cuda/tune.h"  // TUNE
@@ -13,8 +13,6 @@
 
 namespace thinbit::cuda {
 namespace {
-
-constexpr std::size_t kMaxRows = kGemvMaxTokens;
 
 using Operations = std::vector<std::unique_ptr<Operation>>;
 
@@ -27,34 +25,27 @@ Operations make_operations(Workspace& workspace, const std::vector<Step>& steps)
   return operations;
 }
 
-Pass pass_over(std::span<const Row> rows) {
-  Pass pass{.rows = static_cast<int>(rows.size()), .one_row_per_sequence = true};
-  for (const Row& row : rows) {
-    pass.attended_positions += row.position + 1;
-    pass.one_row_per_sequence &= std::ranges::count(rows, row.sequence, &Row::sequence) == 1;
-  }
-  return pass;
-}
-
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Model& model, const Capacity& capacity, const Options& options)
       : use_graphs_(options.graphs),
-        checks_(model, capacity, kMaxRows),
+        checks_(model, capacity),
         gpu_(options.card, options.portable, options.poison),
-        workspace_(gpu_, model, capacity, kMaxRows),
+        workspace_(gpu_, model, capacity),
         body_(make_operations(workspace_, model.body)),
         head_(make_operations(workspace_, model.head)),
-        sampler_(workspace_, model) {
-    workspace_.scratch = gpu_.device.take<float>(workspace_.scratch_floats, "scratch memory");
+        sampler_(workspace_, model),
+        last_batch_of_(capacity.sequences),
+        sampled_(capacity.outputs) {
     ThreadPool threads(options.threads);
     workspace_.weights.upload(gpu_, threads);
     gpu_.pinned.trim();
     for (std::size_t slot = 0; slot < kMaxBatchesInFlight; ++slot) {
       flights_.push_back(
-          {Event(gpu_.context.driver()), gpu_.pinned.take<TokenId>(kMaxRows, "sampled tokens")});
+          {Event(gpu_.context.driver()), gpu_.pinned.take<TokenId>(padded_rows(capacity.outputs), "sampled tokens")});
     }
-    device_rows_.reserve(kMaxRows);
+    rows_.reserve(padded_rows(capacity.rows));
+    device_rows_.reserve(padded_rows(capacity.rows));
     if (tune("TRACE", 0)) trace().base = gpu_.zeros<unsigned long long>(512 * 2048, "").release();  // TUNE
   }
 
@@ -77,7 +68,6 @@ class CudaBackend final : public Backend {
   [[nodiscard]] double peak_bandwidth() const override {
     return gpu_.context.traits().peak_bandwidth;
   }
-  [[nodiscard]] std::size_t max_rows() const override { return kMaxRows; }
 
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) override {
@@ -103,15 +93,22 @@ class CudaBackend final : public Backend {
     Flight& flight = flights_[submitted_++ % kMaxBatchesInFlight];
     flight.samples = batch.sample ? batch.outputs : 0;
     Stream& queue = stream();
-    send_rows(batch.rows, flight.samples);
+    const bool apart = one_row_per_sequence(batch.rows);
 
-    // A decode step is the same kernels every time; prompts are too long to gain from a graph.
-    if (use_graphs_ && flight.samples == batch.rows.size() && !queue.profiling()) {
-      Graph& graph = flight.decode_graphs[batch.rows.size() - 1];
-      if (!graph) graph = queue.capture([&] { enqueue(batch, flight); });
+    // A decode step is the same kernels every time. It is padded with or without graphs, so that the
+    // bits are the same.
+    const std::size_t size = batch.rows.size();
+    const bool decodes = apart && flight.samples == size && size <= kMaxGraphRows;
+    rows_.assign(batch.rows.begin(), batch.rows.end());
+    if (decodes) rows_.resize(padded_rows(size), kIdleRow);
+    const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample};
+    send_rows(padded);
+    if (decodes && use_graphs_ && !queue.profiling()) {
+      Graph& graph = flight.decode_graphs[graph_bucket(size)];
+      if (!graph) graph = queue.capture([&] { enqueue(padded, apart, flight); });
       queue.replay(graph);
     } else {
-      enqueue(batch, flight);
+      enqueue(padded, apart, flight);
     }
     flight.done.record(queue.get());
   }
@@ -148,7 +145,7 @@ class CudaBackend final : public Backend {
     Event done;
     Buffer<TokenId> sampled;
     std::size_t samples = 0;
-    std::array<Graph, kMaxRows> decode_graphs;  // by rows - 1; they write to `sampled`
+    std::array<Graph, kGraphBuckets> decode_graphs;  // they write to `sampled`
   };
 
   static Row first_row_of(std::size_t sequence) { return {static_cast<std::int32_t>(sequence), 0}; }
@@ -158,23 +155,30 @@ class CudaBackend final : public Backend {
     return gpu_.stream;
   }
 
-  /// The sampler moves its rows on a position, so a run of decode steps uploads nothing.
-  void send_rows(std::span<const Row> rows, std::size_t samples) {
-    if (!std::ranges::equal(rows, device_rows_)) {
-      gpu_.stream.upload(workspace_.rows.get(), rows);
-      device_rows_.assign(rows.begin(), rows.end());
-    }
-    for (Row& row : std::span(device_rows_).last(samples)) ++row.position;
+  bool one_row_per_sequence(std::span<const Row> rows) {
+    return std::ranges::all_of(rows, [&](const Row& row) {
+      return std::exchange(last_batch_of_[row.sequence], submitted_) != submitted_;
+    });
   }
 
-  void enqueue(const Batch& batch, const Flight& flight) {
+  /// The sampler moves its rows on a position, so a run of decode steps uploads nothing.
+  void send_rows(const Batch& batch) {
+    if (!std::ranges::equal(batch.rows, device_rows_)) {
+      gpu_.stream.upload(workspace_.rows.get(), batch.rows);
+      device_rows_.assign(batch.rows.begin(), batch.rows.end());
+    }
+    for (Row& row : std::span(device_rows_).last(batch.sample ? batch.outputs : 0)) {
+      if (row != kIdleRow) ++row.position;
+    }
+  }
+
+  void enqueue(const Batch& batch, bool apart, const Flight& flight) {
     gpu_.stream.begin_chain();
     trace().labels.clear();  // TUNE
-    const Pass all = pass_over(batch.rows);
+    const Pass all{.rows = batch.rows, .one_row_per_sequence = apart};
     for (const auto& operation : body_) operation->enqueue(all);
-    const int outputs = static_cast<int>(batch.outputs);
-    if (outputs == 0) return;
-    const Pass last{.first_row = all.rows - outputs, .rows = outputs};
+    if (batch.outputs == 0) return;
+    const Pass last{.rows = batch.rows.last(batch.outputs), .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
     for (const auto& operation : head_) operation->enqueue(last);
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get());
   }
@@ -189,8 +193,10 @@ class CudaBackend final : public Backend {
   std::vector<Flight> flights_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
+  std::vector<std::size_t> last_batch_of_;  // each sequence, counted from 1
+  std::vector<Row> rows_;                   // of the batch being submitted
   std::vector<Row> device_rows_;  // what the device will hold after all submitted batches
-  std::array<TokenId, kMaxRows> sampled_{};
+  std::vector<TokenId> sampled_;
 };
 
 }  // namespace
@@ -202,6 +208,8 @@ std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capaci
   if (capacity.context > kLimit || capacity.pages > kLimit || capacity.sequences > kLimit) {
     fail("a context of {} positions is more than the GPU kernels can address", capacity.context);
   }
+  constexpr std::size_t kMaxRows = 32768;  // a grid's second and third dimensions end at 65,535
+  if (capacity.rows > kMaxRows) fail("a batch on the GPU has at most {} rows, not {}", kMaxRows, capacity.rows);
   return std::make_unique<CudaBackend>(model, capacity, options);
 }
 

@@ -18,9 +18,9 @@ class EmbeddingOperation final : public Operation {
     const PackedMatrix& table = workspace_.weights[table_];
     workspace_.gpu.stream.launch(kernel_,
                                  {.label = "embed",
-                                  .blocks = {table.strip_pairs(), pass.rows},
+                                  .blocks = {table.strip_pairs(), pass.size()},
                                   .threads = kTileColumns,
-                                  .bytes_read = pass.rows * table.strip_bytes() / kStripRows},
+                                  .bytes_read = pass.size() * table.strip_bytes() / kStripRows},
                                  {.table = table,
                                   .sequences = workspace_.sequences,
                                   .output = output_.row(0),

@@ -12,14 +12,13 @@ namespace {
 
 constexpr int kFloatBytes = sizeof(float);
 constexpr int kBarrierBytes = 16 * kGemvMaxStages;
-constexpr int kReservedBytesPerBlock = 1024;  // the driver's own
 constexpr int kPartialBudget = 16 * 1024;
 
 /// Everything but the ring, which goes last.
 GemvSchedule lay_out(const PackedMatrix& matrix, int tokens, int block_strips, int warps) {
   const int chunks = ceil_div(matrix.columns, kChunkColumns);
   const int columns = matrix.layout.is_integer() ? chunks * kChunkColumns : 0;
-  const int units = columns > 0 ? columns / unit_columns(matrix.layout) : 0;
+  const int units = columns / matrix.layout.activation_block();
   const int strip_partials = tokens * warps * kStripRows * kFloatBytes;
 
   GemvSchedule schedule{.warps = warps};
@@ -68,7 +67,7 @@ GemvPlan plan_gemv(const PackedMatrix& matrix, int tokens, const DeviceTraits& d
 
   // With dependent launch, half a multiprocessor is left for the next kernel to fetch into.
   if (tokens == 1 && device.dependent_launch) {
-    const int half = tune("KB", (device.shared_bytes_per_multiprocessor / 2 - kReservedBytesPerBlock) / 1024) * 1024;
+    const int half = tune("KB", device.shared_bytes_for_each(2) / 1024) * 1024;
     if (const auto schedule = fit(matrix, 1, block_strips, half, 4, tune("STAGES", 3))) return {1, blocks, *schedule};
   }
   for (int share = tokens;; share = ceil_div(share, 2)) {

@@ -1,60 +1,17 @@
-#include <array>
+#include <algorithm>
+#include <optional>
 #include <string>
 
-#include "cuda/gemv_plan.h"
-#include "cuda/layout_kernels.h"
+#include "cuda/matmul.h"
+#include "cuda/operation.h"
+#include "cuda/projection_parts.h"
 #include "cuda/workspace.h"
 #include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
 
-/// The part of a projection that one kernel can do.
-struct Part {
-  Stack stack;
-  GemvEpilogue epilogue;
-  std::size_t first_output = 0;
-  std::size_t first_bias = 0;
-};
-
-/// Neighbouring matrices of one layout stay together.
-std::vector<Part> split_by_layout(const Projection& projection) {
-  const std::vector<Matrix>& matrices = projection.matrices;
-  if (projection.epilogue == Epilogue::kSwiGlu) {
-    const Matrix& gate = matrices[0];
-    const Matrix& up = matrices[1];
-    if (gate.type->layout == up.type->layout) {
-      return {{{.matrices = matrices, .interleaved = true}, GemvEpilogue::kSwiGlu}};
-    }
-    return {{{.matrices = {gate}}, GemvEpilogue::kStore},
-            {{.matrices = {up}}, GemvEpilogue::kGate, 0, gate.rows}};
-  }
-  const auto epilogue =
-      projection.epilogue == Epilogue::kAdd ? GemvEpilogue::kAdd : GemvEpilogue::kStore;
-  std::vector<Part> parts;
-  std::size_t row = 0;
-  for (const Matrix& matrix : matrices) {
-    if (parts.empty() || parts.back().stack.shape().layout != matrix.type->layout) {
-      parts.push_back({{}, epilogue, row, row});
-    }
-    parts.back().stack.matrices.push_back(matrix);
-    row += matrix.rows;
-  }
-  return parts;
-}
-
-/// The part's biases in the order of its packed rows, padded as they are.
-std::vector<float> packed_bias(const Part& part, std::span<const float> bias) {
-  if (bias.empty()) return {};
-  std::vector<float> packed(round_up(part.stack.shape().rows, kStripRows));
-  for (std::size_t packed_row = 0; packed_row < packed.size(); ++packed_row) {
-    auto [matrix, row] = part.stack.source_of(packed_row);
-    if (matrix == nullptr) continue;
-    for (const Matrix* above = part.stack.matrices.data(); above != matrix; ++above) row += above->rows;
-    packed[packed_row] = bias[part.first_bias + row];
-  }
-  return packed;
-}
+static_assert(kGemmMaxSplitTasks <= kArrivalCounters);
 
 class ProjectionOperation final : public Operation {
  public:
@@ -63,82 +20,53 @@ class ProjectionOperation final : public Operation {
         label_(projection.label),
         input_(workspace.buffers[projection.input]),
         output_(workspace.buffers[projection.output]) {
+    Gpu& gpu = workspace.gpu;
     if (projection.norm) {
       std::vector<float> gain = projection.norm->gain;
-      gain.resize(round_up<std::size_t>(gain.size(), 4));  // kernels load four at a time
-      gain_ = workspace.gpu.copy_of<float>(gain, "a norm");
+      gain.resize(round_up<std::size_t>(gain.size(), 4));
+      gain_ = gpu.copy_of<float>(gain, "a norm");
       epsilon_ = projection.norm->epsilon;
     }
-    for (const Part& part : split_by_layout(projection)) {
-      products_.push_back(prepare(workspace, part, projection.bias));
+    for (const ProjectionPart& part : split_by_layout(projection)) {
+      const PackedMatrix shape = part.stack.shape();
+      parts_.push_back({.weights = workspace.weights.add(part.stack),
+                        .bias = gpu.copy_of<float>(part.packed_bias(projection.bias), "a bias"),
+                        .epilogue = part.epilogue,
+                        .first_output = part.first_output,
+                        .outputs = part.outputs(),
+                        .gemv = Gemv(gpu, shape)});
+      if (workspace.capacity.rows > kGemvMaxTokens) parts_.back().gemm.emplace(gpu, shape.layout);
     }
   }
 
   void enqueue(const Pass& pass) const override {
-    for (const Product& product : products_) {
-      for (int done = 0; done < pass.rows;) {
-        const GemvPlan& plan = product.plans[std::min(pass.rows - done, kGemvMaxTokens) - 1];
-        launch(product, plan, pass.first_row + done);
-        done += plan.tokens;
+    GemmScratch scratch{workspace_.scratch.get(), workspace_.arrivals.get()};
+    for (const BoundPart& part : parts_) {
+      const PackedMatrix& matrix = workspace_.weights[part.weights];
+      const Product product{
+          .label = label_,
+          .matrix = matrix,
+          .input = {input_.start_of(pass), gain_.get(), input_.pitch, matrix.columns, epsilon_},
+          .output = {output_.start_of(pass) + part.first_output, part.bias.get(), output_.pitch, part.outputs, part.epilogue},
+          .tokens = pass.size()};
+      if (part.gemm && pass.size() > tune("GEMV", kGemvMaxTokens)) {
+        part.gemm->launch(workspace_.gpu.stream, product, scratch);
+      } else {
+        part.gemv.launch(workspace_.gpu.stream, product);
       }
     }
   }
 
  private:
-  /// A Part, ready to launch.
-  struct Product {
+  struct BoundPart {
     WeightHandle weights;
     Buffer<float> bias;
-    GemvEpilogue epilogue;
+    FusedEpilogue epilogue;
     std::size_t first_output;
     int outputs;
-    Kernel<GemvParams> single_token;
-    Kernel<GemvParams> multi_token;
-    std::array<GemvPlan, kGemvMaxTokens> plans;  // by tokens - 1
+    Gemv gemv;
+    std::optional<Gemm> gemm;  // its kernels are loaded only if a batch can need them
   };
-
-  static Product prepare(Workspace& workspace, const Part& part, std::span<const float> bias) {
-    Gpu& gpu = workspace.gpu;
-    const PackedMatrix shape = part.stack.shape();
-    Product product{
-        .weights = workspace.weights.add(part.stack),
-        .bias = gpu.copy_of<float>(packed_bias(part, bias), "a bias"),
-        .epilogue = part.epilogue,
-        .first_output = part.first_output,
-        .outputs = part.stack.interleaved ? static_cast<int>(part.stack.matrices[0].rows) : shape.rows,
-        .single_token = layout_kernel<GemvParams>(gpu.modules, "gemv_single", shape.layout),
-        .multi_token = layout_kernel<GemvParams>(gpu.modules, "gemv_multi", shape.layout),
-    };
-    for (int tokens = 1; tokens <= kGemvMaxTokens; ++tokens) {
-      product.plans[tokens - 1] = plan_gemv(shape, tokens, gpu.context.traits());
-    }
-    return product;
-  }
-
-  void launch(const Product& product, const GemvPlan& plan, int first_row) const {
-    const PackedMatrix& matrix = workspace_.weights[product.weights];
-    workspace_.gpu.stream.launch(plan.tokens == 1 ? product.single_token : product.multi_token,
-                                 {.label = label_,
-                                  .blocks = {plan.blocks},
-                                  .threads = (plan.schedule.warps + 1) * kWarpLanes,
-                                  .shared_bytes = plan.schedule.shared_bytes,
-                                  .bytes_read = matrix.bytes()},
-                                 {.tiles = matrix.tiles,
-                                  .input = input_.row(first_row),
-                                  .gain = gain_.get(),
-                                  .bias = product.bias.get(),
-                                  .output = output_.row(first_row) + product.first_output,
-                                  .input_pitch = input_.pitch,
-                                  .output_pitch = output_.pitch,
-                                  .outputs = product.outputs,
-                                  .columns = matrix.columns,
-                                  .strips = matrix.strips(),
-                                  .tokens = plan.tokens,
-                                  .epsilon = epsilon_,
-                                  .epilogue = product.epilogue,
-                                  .schedule = plan.schedule,
-                                  .experiment = tune("X", 0), .trace = trace_slot(label_)});
-  }
 
   const Workspace& workspace_;
   std::string label_;
@@ -146,13 +74,22 @@ class ProjectionOperation final : public Operation {
   const Activations& output_;
   Buffer<float> gain_;
   float epsilon_ = 0;
-  std::vector<Product> products_;
+  std::vector<BoundPart> parts_;
 };
 
 }  // namespace
 
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Projection& projection) {
   return std::make_unique<ProjectionOperation>(workspace, projection);
+}
+
+std::size_t scratch_bytes(const Projection& projection, std::size_t rows) {
+  std::size_t bytes = 0;
+  if (rows <= kGemvMaxTokens) return bytes;
+  for (const ProjectionPart& part : split_by_layout(projection)) {
+    bytes = std::max(bytes, GemmScratch::bytes_for(part.stack.shape(), static_cast<int>(rows)));
+  }
+  return bytes;
 }
 
 }  // namespace thinbit::cuda

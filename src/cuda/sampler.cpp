@@ -1,5 +1,7 @@
 #include "cuda/sampler.h"
 
+#include "cuda/graph_buckets.h"
+
 namespace thinbit::cuda {
 
 Sampler::Sampler(const Workspace& workspace, const Model& model)
@@ -8,17 +10,17 @@ Sampler::Sampler(const Workspace& workspace, const Model& model)
       vocabulary_(static_cast<int>(model.vocabulary)),
       kernel_(workspace.gpu.modules.kernel<SampleParams>("sample")),
       run_winners_(workspace.gpu.device.take<unsigned long long>(
-          workspace.max_rows * ceil_div(vocabulary_, kRunLogits), "the sampler")),
-      arrivals_(workspace.gpu.zeros<unsigned>(workspace.max_rows, "the sampler")) {}
+          padded_rows(workspace.capacity.outputs) * ceil_div(vocabulary_, kRunLogits), "the sampler")),
+      arrivals_(workspace.gpu.zeros<unsigned>(padded_rows(workspace.capacity.outputs), "the sampler")) {}
 
 void Sampler::enqueue(const Pass& pass, TokenId* sampled) const {
   workspace_.gpu.stream.launch(kernel_,
                                {.label = "sample",
-                                .blocks = {ceil_div(vocabulary_, kSampleBlockLogits), pass.rows},
+                                .blocks = {ceil_div(vocabulary_, kSampleBlockLogits), pass.size()},
                                 .threads = kSampleThreads,
-                                .bytes_read = sizeof(float) * vocabulary_ * pass.rows},
+                                .bytes_read = sizeof(float) * vocabulary_ * pass.size()},
                                {.sequences = workspace_.sequences,
-                                .logits = logits_.row(pass.first_row),
+                                .logits = logits_.start_of(pass),
                                 .run_winners = run_winners_.get(),
                                 .arrivals = arrivals_.get(),
                                 .sampled = sampled,

@@ -6,15 +6,15 @@
 #include <vector>
 namespace thinbit::cuda {
 inline int tune(const char* name, int fallback) {
-  const char* value = std::getenv((std::string("TB_") + name).c_str());
+  char key[32]; snprintf(key, 32, "TB_%s", name); const char* value = std::getenv(key);
   return value ? std::atoi(value) : fallback;
 }
 struct Trace { unsigned long long* base = nullptr; std::vector<std::string> labels; };
 inline Trace& trace() { static Trace t; return t; }
-inline unsigned long long* trace_slot(const std::string& label) {
+inline unsigned long long* trace_slot(std::string_view label) {
   auto& t = trace();
   if (!t.base || t.labels.size() >= 512) return nullptr;
-  t.labels.push_back(label);
+  t.labels.emplace_back(label);
   return t.base + (t.labels.size() - 1) * 2048;
 }
 inline void dump_trace(const std::vector<unsigned long long>& t) {

@@ -1,12 +1,14 @@
 #include "cuda/workspace.h"
 
+#include "cuda/graph_buckets.h"
+#include "cuda/memory_needs.h"
+
 namespace thinbit::cuda {
 
-Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, std::size_t batch_rows)
+Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
     : gpu(card),
       capacity(limits),
-      max_rows(batch_rows),
-      rows(gpu.device.take<Row>(max_rows, "the batch")),
+      rows(gpu.device.take<Row>(padded_rows(capacity.rows), "the batch")),
       tokens(gpu.zeros<TokenId>(capacity.sequences * (capacity.context + 1), "the tokens")),
       pages(gpu.zeros<std::int32_t>(capacity.sequences * ceil_div(capacity.context, kPageTokens),
                                     "the page tables")),
@@ -19,11 +21,14 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, std:
                 .fault = fault.get(),
                 .sequences = static_cast<int>(capacity.sequences),
                 .context = static_cast<int>(capacity.context),
-                .page_count = static_cast<int>(capacity.pages)} {
+                .page_count = static_cast<int>(capacity.pages)},
+      scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
+      arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")) {
   fault[0] = 0;
-  for (const std::size_t width : model.buffer_widths) {
-    const auto pitch = round_up<std::size_t>(width, 32);  // whole cache lines
-    buffers.push_back({gpu.device.take<float>(max_rows * pitch, "activations"), static_cast<int>(pitch)});
+  for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
+    const BufferShape shape = buffer_shape(model, buffer, capacity);
+    buffers.push_back({gpu.device.take<float>(shape.rows * shape.pitch, "activations"),
+                       static_cast<int>(shape.pitch), buffer == model.logits});
   }
 }
 

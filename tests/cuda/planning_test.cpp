@@ -3,7 +3,9 @@
 
 #include <array>
 
+#include "cuda/gemm_plan.h"
 #include "cuda/gemv_plan.h"
+#include "cuda/graph_buckets.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/images.h"
 #include "formats/tensor_type.h"
@@ -82,6 +84,43 @@ TEST(GemvPlan, LeavesRoomForTheNextKernelWhereTheyOverlap) {
 TEST(GemvPlan, RefusesAWidthThatCannotFit) {
   EXPECT_ERROR(plan_gemv({.layout = layouts::b4g32, .rows = 64, .columns = 1 << 20}, 1, rtx_3060()),
                "1048576 columns", "RTX 3060");
+}
+
+void expect_sound_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
+  const GemmPlan plan = plan_gemm(matrix, tokens, device);
+  EXPECT_GE(plan.tile_tokens * plan.token_tiles, tokens);
+  EXPECT_GE(plan.warps * plan.strip_groups, matrix.strips());
+  EXPECT_TRUE(plan.splits >= 1 && plan.splits <= matrix.strip_pairs());
+  EXPECT_GE(plan.stages, 2);  // wgmma holds one stage while it waits for the next
+  EXPECT_LE(plan.shared_bytes, device.shared_bytes_per_block);
+  EXPECT_TRUE(device.has_wgmma() ? plan.warps % 4 == 0 : plan.tile_tokens < kGemmWideTokens);
+}
+
+TEST(GemmPlan, FitsEveryCardLayoutAndBatch) {
+  for (const DeviceTraits& device : {rtx_3060(), rtx_5090(), h100()}) {
+    for (const TensorType* type : tensor_types()) {
+      for (const int tokens : {9, 17, 64, 65, 512, 4096}) {
+        SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << tokens);
+        expect_sound_gemm({.layout = type->layout, .rows = 1, .columns = 32}, tokens, device);
+        expect_sound_gemm({.layout = type->layout, .rows = 4096, .columns = 14336}, tokens, device);
+        expect_sound_gemm({.layout = type->layout, .rows = 151669, .columns = 4096}, tokens, device);
+      }
+    }
+  }
+}
+
+TEST(GemmPlan, SplitsColumnsOnlyToFillTheCard) {
+  const PackedMatrix down{.layout = layouts::b2g64, .rows = 4096, .columns = 12288};
+  EXPECT_GE(plan_gemm(down, 16, h100()).splits, 4);
+  EXPECT_EQ(plan_gemm(down, 2048, h100()).splits, 1);
+}
+
+TEST(GraphBuckets, RowsShareAGraphOnlyIfTheyArePaddedAlike) {
+  for (std::size_t rows = 2; rows <= kMaxGraphRows; ++rows) {
+    const bool alike = padded_rows(rows) == padded_rows(rows - 1);
+    EXPECT_EQ(graph_bucket(rows), graph_bucket(rows - 1) + (alike ? 0 : 1)) << rows;
+  }
+  EXPECT_EQ(graph_bucket(kMaxGraphRows), kGraphBuckets - 1);
 }
 
 TEST(TileFormat, CostsLittleMoreThanTheFile) {

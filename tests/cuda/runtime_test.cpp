@@ -36,18 +36,18 @@ class Scatter {
         input_(gpu.copy_of<float>(std::vector<float>(std::size_t{3} * kWidth, 1), "input")),
         cache_(gpu.zeros<std::uint16_t>(kCacheHalves, "cache")),
         fault_(gpu.pinned.take<std::int32_t>(1, "fault")),
-        kernel_(gpu.modules.kernel<AttentionParams>("store_kv_64")) {
+        kernel_(gpu.modules.kernel<ScatterParams>("kv_scatter_64")) {
     fault_[0] = 0;
   }
 
   void set_row(Row row) { gpu_.stream.upload(row_.get(), {&row, 1}); }
 
-  void launch(int threads = 64) {
+  void launch(int threads = kScatterWarps * kWarpLanes) {
     const SequenceTables sequences{.rows = row_.get(), .pages = pages_.get(), .fault = fault_.get(),
                                    .sequences = 1, .context = 100, .page_count = 2};
     gpu_.stream.launch(kernel_, {.label = "scatter", .threads = threads, .bytes_read = 10},
-                       {.sequences = sequences, .input = input_.get(), .cache = cache_.get(),
-                        .heads = 1, .kv_heads = 1, .head_size = kWidth});
+                       {.step = {.sequences = sequences, .cache = {reinterpret_cast<std::byte*>(cache_.get())}, .input = input_.get(),
+                        .heads = 1, .kv_heads = 1, .head_size = kWidth}});
   }
 
   std::size_t positions_written() {
@@ -65,7 +65,7 @@ class Scatter {
   Buffer<float> input_;
   Buffer<std::uint16_t> cache_;
   Buffer<std::int32_t> fault_;
-  Kernel<AttentionParams> kernel_;
+  Kernel<ScatterParams> kernel_;
 };
 
 TEST_F(CudaRuntime, OneGraphServesEveryPositionAndSkipsThoseOutOfRange) {
@@ -106,11 +106,11 @@ TEST_F(CudaRuntime, ThreadsThatRaceToLoadAModuleGetOneKernel) {
     std::vector<std::jthread> threads;
     threads.reserve(functions.size());
     for (CUfunction& function : functions) {
-      threads.emplace_back([&] { function = gpu->modules.kernel<AttentionParams>("attend_64").function; });
+      threads.emplace_back([&] { function = gpu->modules.kernel<ScatterParams>("kv_scatter_64").function; });
     }
   }
   gpu->modules.preload();
-  EXPECT_EQ(std::ranges::count(functions, gpu->modules.kernel<AttentionParams>("attend_64").function), 4);
+  EXPECT_EQ(std::ranges::count(functions, gpu->modules.kernel<ScatterParams>("kv_scatter_64").function), 4);
 }
 
 TEST_F(CudaRuntime, ThePoolLendsAReturnedBufferAgain) {
@@ -129,7 +129,7 @@ TEST_F(CudaRuntime, ThePoolLendsAReturnedBufferAgain) {
 // compute-sanitizer reports every failed driver call, so its runs leave this one out.
 TEST_F(CudaRuntime, DriverRefusalsNameTheirCauseAndLeaveTheCardUsable) {
   Scatter scatter(*gpu);
-  EXPECT_ERROR(gpu->modules.kernel<AttentionParams>("attend_65"), "attend_65");
+  EXPECT_ERROR(gpu->modules.kernel<ScatterParams>("kv_scatter_65"), "kv_scatter_65");
   EXPECT_ERROR(gpu->device.take<float>(std::size_t{1} << 40, "a test"), "out of GPU memory", "a test");
   EXPECT_ERROR(scatter.launch(/*threads=*/4096), "launch the kernel 'scatter'");
   EXPECT_ERROR(gpu->stream.capture([&] { scatter.launch(/*threads=*/4096); }), "'scatter'");

@@ -5,14 +5,11 @@
 
 #include "cuda/kernels/sequence_tables.h"
 #include "cuda/kernels/tile_format.h"
+#include "model/kv_type.h"
 
 namespace thinbit::cuda {
 
-inline constexpr int kAttentionWarps = 8;
-inline constexpr int kWarpPositions = 16;  ///< the rows of an mma
-inline constexpr int kTeamHeads = 8;       ///< its columns: query heads that a block serves together
-inline constexpr int kSweepPositions = kAttentionWarps * kWarpPositions;
-inline constexpr int kMaxSplits = 32;
+inline constexpr int kPagePositions = kPageTokens;
 
 /// Kernels exist for head widths 64, 128 and 256. A smaller head is padded with zeros.
 constexpr int head_width(int head_size) {
@@ -20,42 +17,100 @@ constexpr int head_width(int head_size) {
   return head_size <= 128 ? 128 : 256;
 }
 
-/// Floats in the attention of one head over part of the context: the unnormalised output, the largest
-/// score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.
-THINBIT_HOST_DEVICE constexpr int partial_floats(int width) { return width + 33; }
+/// One layer's cache, [page][KV head][keys, values]. Keys or values are the codes of all the page's
+/// positions, [position][width], followed by any fp16 scales, [position][block]. Q8 codes are signed,
+/// and Q4 codes of eight dimensions share a word in the order 0, 2, 4, 6, 1, 3, 5, 7.
+struct KvCache {
+  std::byte* pages;
+  KvTypes types;
+
+  /// Of one KV head at one position.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int position_bytes(int width) const {
+    return kv_bytes(types.keys, width) + kv_bytes(types.values, width);
+  }
+};
 
 struct HeadNorm {
   const float* gain;  ///< null for no norm
   float epsilon;
 };
 
-/// For both kernels of the module. store_kv runs on (KV heads, rows) blocks of two warps, and attend
-/// on (teams, splits, rows) blocks, a team being up to kTeamHeads query heads of one KV head.
-struct AttentionParams {
-  static constexpr const char* kModule = "attention";
-
+/// What all the kernels of an attention step know.
+struct AttentionStep {
   SequenceTables sequences;
+  KvCache cache;
   const float* input;
   float* output;
-  std::uint16_t* cache;  ///< fp16 [page][KV head][key, value][position][width]
-  const double* turns;   ///< of each rotated pair, for one position
+  const double* turns;  ///< of each rotated pair, for one position
   HeadNorm query_norm;
   HeadNorm key_norm;
-  float* partials;     ///< [row][head][split], for contexts that are split
-  unsigned* arrivals;  ///< [row][team]
   int input_pitch;
   int output_pitch;
   int heads;
   int kv_heads;
   int head_size;
   int rotated_pairs;
-  int min_split_positions;  ///< a multiple of kSweepPositions
   float magnitude;
   bool adjacent_pairs;
-  /// Whether attend stores each row's key and value itself, which needs rows of different sequences.
-  bool attend_stores_kv;
-  int experiment;  // TUNE
+};
+
+inline constexpr int kScatterWarps = 8;
+
+/// The grid is (rows, blocks for each).
+struct ScatterParams {
+  static constexpr const char* kModule = "kv_scatter";
+
+  AttentionStep step;
+  std::uint16_t* queries;  ///< fp16 [row][head][width], for flash attention; null if not wanted
+};
+
+inline constexpr int kDecodeWarps = 8;
+inline constexpr int kWarpPositions = 16;  ///< the rows of an mma
+inline constexpr int kTeamHeads = 8;       ///< its columns: query heads that a block serves together
+inline constexpr int kSweepPositions = kDecodeWarps * kWarpPositions;
+inline constexpr int kMaxSplits = 32;
+
+/// Floats in the attention of one head over part of the context: the unnormalised output, the largest
+/// score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.
+THINBIT_HOST_DEVICE constexpr int partial_floats(int width) { return width + 33; }
+
+/// The grid is (teams, splits, rows), a team being up to kTeamHeads query heads of one KV head.
+struct DecodeAttentionParams {
+  static constexpr const char* kModule = "decode_attention";
+
+  AttentionStep step;
+  float* partials;     ///< [row of the grid][head][split], for contexts that are split
+  unsigned* arrivals;  ///< [row of the grid][team]
+  int first_row;
+  int min_split_positions;  ///< a multiple of kSweepPositions
+  /// Whether it stores each row's key and value itself, which needs rows of different sequences.
+  bool stores_kv;
+  int experiment;             // TUNE
   unsigned long long* trace;  // TUNE
+};
+
+inline constexpr int kFlashWarps = 4;
+inline constexpr int kMaxFlashRuns = 32;
+
+/// The (row, query head) pairs of one KV head that a block serves. Registers set the limit.
+THINBIT_HOST_DEVICE constexpr int flash_queries(int width) { return kFlashWarps * (width <= 128 ? 32 : 16); }
+THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
+  return 2 * width * (flash_queries(width) + 2 * kPagePositions);
+}
+
+/// Neighbouring rows of one sequence, with rising positions.
+struct RowRun {
+  int first;
+  int count;
+};
+
+/// The grid is (KV heads, tiles of queries in all the runs).
+struct FlashAttentionParams {
+  static constexpr const char* kModule = "flash_attention";
+
+  AttentionStep step;
+  const std::uint16_t* queries;
+  RowRun runs[kMaxFlashRuns];
 };
 
 }  // namespace thinbit::cuda

@@ -7,30 +7,24 @@
 
 #include "cuda/kernels/gemv_params.h"
 #include "cuda/kernels/gemv_products.cuh"
-#include "cuda/kernels/weight_ring.cuh"
+#include "cuda/kernels/stage_ring.cuh"
 
 namespace thinbit::cuda {
 namespace {
 
 constexpr int kMaxThreads = (kGemvMaxWarps + 1) * kWarpLanes;
 
-__device__ __forceinline__ float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
-
 /// Called by a warp whose lanes hold the rows of a strip.
-__device__ __forceinline__ void store_strip(const GemvParams& p, int strip, int token, float y) {
+__device__ __forceinline__ void store_strip(const ProjectionOutput& output, int strip, int token, float y) {
   const int lane = lane_index();
   int row = strip * kStripRows + lane;
-  if (p.bias != nullptr) y += p.bias[row];
-  if (p.epilogue == GemvEpilogue::kSwiGlu) {
+  if (output.bias != nullptr) y += output.bias[row];
+  if (output.epilogue == FusedEpilogue::kSwiGlu) {
     y = silu(y) * __shfl_down_sync(kAllLanes, y, kTileRows);
-    row = lane < kTileRows ? strip * kTileRows + lane : p.outputs;
+    row = lane < kTileRows ? strip * kTileRows + lane : output.count;
   }
-  if (row >= p.outputs) return;
-  float* out = p.output + static_cast<std::ptrdiff_t>(token) * p.output_pitch + row;
-  if (p.epilogue == GemvEpilogue::kAdd) {
-    atomicAdd(out, y);  // the only addition to this value; it spares the trip to fetch the old one
-  } else {
-    *out = p.epilogue == GemvEpilogue::kGate ? silu(*out) * y : y;
+  if (row < output.count) {
+    store_output(output.epilogue, output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + row, y);
   }
 }
 
@@ -40,13 +34,13 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
   constexpr int kPairBytes = TileFormat(L).pair_bytes();
   const int warp = warp_index();
   const int warps = p.schedule.warps;
-  const int strip_pairs = ceil_div(p.columns, kTileColumns);
+  const int strip_pairs = ceil_div(p.input.columns, kTileColumns);
   const int first_strip = static_cast<int>(blockIdx.x * p.strips / gridDim.x);
   const int end_strip = static_cast<int>((blockIdx.x + 1) * p.strips / gridDim.x);
 
   stamp(p.trace, 0);  // TUNE
   if (!(p.experiment & 1)) start_successor();
-  WeightRing ring(reinterpret_cast<std::uint64_t*>(shared), shared + p.schedule.ring_at,
+  StageRing ring(shared, shared + p.schedule.ring_at,
                   p.schedule.stages, warps * kPairBytes);
   ring.initialize(warps);
 
@@ -56,11 +50,13 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
     for (int strip = first_strip; strip < end_strip; ++strip) {
       for (int left = strip_pairs; left > 0; left -= warps) {
         const int bytes = min(left, warps) * kPairBytes;
-        ring.produce(next, bytes);
+        const Stage stage = ring.reserve();
+        stage.copy(0, next, bytes, cache_policy(/*read_once=*/true));
+        stage.commit();
         next += bytes;
       }
     }
-    WeightRing::finish_producing();
+    StageRing::finish_producing();
     return;
   }
 
@@ -78,11 +74,11 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
     for (int strip = 0; strip < strips; ++strip) {
       Product product;
       for (int first_pair = 0; first_pair < strip_pairs; first_pair += warps) {
-        const std::byte* stage = ring.acquire();
+        const Stage stage = ring.acquire();
         if (first_pair + warp < strip_pairs) {
-          product.add(input, stage + warp * kPairBytes, first_pair + warp);
+          product.add(input, stage.memory + warp * kPairBytes, first_pair + warp);
         }
-        ring.release();
+        stage.release();
       }
       product.spill(partials + strip * tokens * token_pitch + warp * kStripRows, token_pitch, tokens);
     }
@@ -96,8 +92,8 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
       for (int part = 0; part < kGemvMaxWarps; ++part) {
         y += part < warps ? parts[part * kStripRows] : 0;
       }
-      if (p.gain != nullptr) y *= input.norm_factor(token);
-      store_strip(p, round + item / tokens, token, y);
+      if (p.input.gain != nullptr) y *= input.norm_factor(token);
+      store_strip(p.output, round + item / tokens, token, y);
     }
     stamp(p.trace, 4);  // TUNE
   }

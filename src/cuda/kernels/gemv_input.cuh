@@ -3,54 +3,27 @@
 #include <cstddef>
 
 #include "cuda/kernels/gemv_params.h"
-#include "cuda/kernels/ptx.cuh"
-#include "cuda/kernels/quantize.cuh"
+#include "cuda/kernels/projection_io.cuh"
 
 // The GEMV's input transform. Every block norms and quantises the whole input for itself, into
-// shared memory: that is quicker than the hand-off to a separate kernel. The norm's gain is applied
-// here, and its common factor to the finished sums.
+// shared memory: that is quicker than the hand-off to a separate kernel.
 namespace thinbit::cuda {
-
-/// A lane's part of the block at `column`, with zeros from `columns` on.
-template <Layout L>
-__device__ __forceinline__ BlockValues load_block(const float* values, int column, int columns) {
-  const auto load = [&](int at) {
-    float4 four = at < columns ? load_as<float4>(values + at) : float4{};
-    if constexpr (!L.is_integer()) {  // only float rows can end inside a block
-      four = {four.x, at + 1 < columns ? four.y : 0, at + 2 < columns ? four.z : 0,
-              at + 3 < columns ? four.w : 0};
-    }
-    return four;
-  };
-  const int at = column + 4 * (lane_index() % 4);
-  return {load(at), load(at + 16)};
-}
-
-__device__ __forceinline__ BlockValues operator*(const BlockValues& a, const BlockValues& b) {
-  const auto times = [](float4 u, float4 v) {
-    return float4{u.x * v.x, u.y * v.y, u.z * v.z, u.w * v.w};
-  };
-  return {times(a.near, b.near), times(a.far, b.far)};
-}
-
-__device__ __forceinline__ float sum_of_squares(const BlockValues& values) {
-  const auto squares = [](float4 v) { return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w; };
-  return squares(values.near) + squares(values.far);
-}
 
 /// The transformed input in shared memory, as GemvSchedule lays it out.
 template <Layout L, bool kSingle>
 class GemvInput {
  public:
+  static constexpr int kBlockUnits = kBlockColumns / L.activation_block();
+
   __device__ GemvInput(const GemvParams& params, std::byte* shared)
-      : p_(params), shared_(shared), chunks_(ceil_div(params.columns, kChunkColumns)) {}
+      : p_(params), shared_(shared), chunks_(ceil_div(params.input.columns, kChunkColumns)) {}
 
   [[nodiscard]] __device__ int tokens() const { return kSingle ? 1 : p_.tokens; }
 
   /// Called by every consumer warp, and followed by a barrier. It waits for the predecessor, as late
   /// as it can.
   __device__ void prepare(int warp) const {
-    if (p_.gain != nullptr) {
+    if (p_.input.gain != nullptr) {
       prepare_chunks<true, 2>(warp);
     } else if constexpr (L.is_integer()) {
       prepare_chunks<false, 4>(warp);
@@ -64,7 +37,7 @@ class GemvInput {
     for (int chunk = lane_index(); chunk < chunks_; chunk += kWarpLanes) {
       sum += squares()[token * chunks_ + chunk];
     }
-    return rsqrtf(__fdividef(lane_sum(sum), static_cast<float>(p_.columns)) + p_.epsilon);
+    return inverse_rms(p_.input, lane_sum(sum));
   }
 
   /// This lane's B operand for a block of one token.
@@ -82,7 +55,7 @@ class GemvInput {
   /// For float layouts, which keep activations in floats and leave them in global memory.
   [[nodiscard]] __device__ BlockValues values(int token, int block) const {
     const BlockValues raw = load_input(token, block);
-    return p_.gain != nullptr ? raw * load_gain(block) : raw;
+    return p_.input.gain != nullptr ? raw * load_gain(block) : raw;
   }
 
  private:
@@ -112,7 +85,7 @@ class GemvInput {
       for_batch([&](int slot, int, int token, int block) { inputs[slot] = load_input(token, block); });
       for_batch([&](int slot, int item, int token, int block) {
         if constexpr (L.is_integer()) {
-          store(token, block, quantize(kNormed ? inputs[slot] * gains[slot] : inputs[slot]));
+          store(token, block, quantize<kBlockUnits>(kNormed ? inputs[slot] * gains[slot] : inputs[slot]));
         }
         if constexpr (kNormed) {
           const float sum = lane_sum(sum_of_squares(inputs[slot]));
@@ -122,23 +95,18 @@ class GemvInput {
     }
   }
 
-  __device__ void store(int token, int block, const QuantizedBlock& quantized) const {
+  __device__ void store(int token, int block, const QuantizedBlock<kBlockUnits>& quantized) const {
     codes(token, block) = quantized.codes;
-    const int quarter = lane_index() % 4;
-    if constexpr (unit_columns(L) == kBlockColumns) {
-      if (quarter == 0) unit(token, block) = {quantized.step, quantized.near_sum + quantized.far_sum};
-    } else if (quarter < 2) {
-      unit(token, 2 * block + quarter) = {quantized.step,
-                                          quarter == 0 ? quantized.near_sum : quantized.far_sum};
+    if (const int quarter = lane_index() % 4; quarter < kBlockUnits) {
+      unit(token, kBlockUnits * block + quarter) = quantized.unit_of_lane();
     }
   }
 
   [[nodiscard]] __device__ BlockValues load_input(int token, int block) const {
-    const float* row = p_.input + static_cast<std::ptrdiff_t>(token) * p_.input_pitch;
-    return load_block<L>(row, block * kBlockColumns, p_.columns);
+    return load_block<!L.is_integer()>(input_row(p_.input, token), block, p_.input.columns);
   }
   [[nodiscard]] __device__ BlockValues load_gain(int block) const {
-    return load_block<L>(p_.gain, block * kBlockColumns, p_.columns);
+    return load_block<!L.is_integer()>(p_.input.gain, block, p_.input.columns);
   }
   [[nodiscard]] __device__ float* squares() const {
     return reinterpret_cast<float*>(shared_ + p_.schedule.squares_at);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
+#include "cuda/kernels/projection_params.h"
 #include "cuda/kernels/tile_format.h"
 
 namespace thinbit::cuda {
@@ -13,18 +13,6 @@ inline constexpr int kGemvMaxStages = 32;
 
 /// The columns that a warp quantises at once.
 inline constexpr int kChunkColumns = 8 * kBlockColumns;
-
-/// Activations are summed over runs of this many columns: a block, or a weight group if smaller.
-THINBIT_HOST_DEVICE constexpr int unit_columns(Layout layout) {
-  return layout.group < kBlockColumns ? layout.group : kBlockColumns;
-}
-
-enum class GemvEpilogue : std::uint8_t {
-  kStore,
-  kAdd,
-  kSwiGlu,  ///< a strip's upper tile holds 16 gate rows, and its lower tile their up rows
-  kGate,    ///< output = silu(output) * y, for gate and up matrices that cannot share strips
-};
 
 /// How a block divides its work and its shared memory, which begins with the ring's barriers.
 struct GemvSchedule {
@@ -45,18 +33,10 @@ struct GemvParams {
   static constexpr const char* kModule = "gemv";
 
   const std::byte* tiles;
-  const float* input;
-  const float* gain;  ///< null for no norm
-  const float* bias;  ///< by packed row; null for none
-  float* output;
-  int input_pitch;  ///< a multiple of 4, so that loads of four stay inside a row
-  int output_pitch;
-  int outputs;  ///< for each token
-  int columns;
+  ProjectionInput input;
+  ProjectionOutput output;
   int strips;
   int tokens;
-  float epsilon;
-  GemvEpilogue epilogue;
   GemvSchedule schedule;
   int experiment;  // TUNE
   unsigned long long* trace;  // TUNE

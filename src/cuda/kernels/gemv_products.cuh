@@ -17,7 +17,7 @@ namespace thinbit::cuda {
 template <Layout L>
 class SingleTokenProduct {
   using Tile = IntegerTile<L>;
-  static constexpr int kBlockUnits = kBlockColumns / unit_columns(L);
+  static constexpr int kBlockUnits = kBlockColumns / L.activation_block();
   static constexpr int kTileBytes = TileFormat(L).bytes;
 
  public:
@@ -47,7 +47,7 @@ class SingleTokenProduct {
       int products[4] = {};
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
-        mma_u8_s8(products, tile.operands(block), activations[block]);
+        mma_int8<false>(products, tile.operands(block), activations[block]);
       }
 #pragma unroll
       for (int u = 0; u < kBlockUnits; ++u) {
@@ -103,7 +103,7 @@ class TokenColumns {
 template <Layout L>
 class MultiTokenProduct : public TokenColumns {
   using Tile = IntegerTile<L>;
-  static constexpr int kBlockUnits = kBlockColumns / unit_columns(L);
+  static constexpr int kBlockUnits = kBlockColumns / L.activation_block();
   static constexpr int kTileBytes = TileFormat(L).bytes;
 
  public:
@@ -125,13 +125,8 @@ class MultiTokenProduct : public TokenColumns {
         const float sums[2] = {units.y, units.w};
 #pragma unroll
         for (int t = 0; t < kStripTiles; ++t) {
-          const uint4 a = tiles[t].operands(block);
           int products[4] = {};
-          if constexpr (kBlockUnits == 1) {
-            mma_u8_s8(products, a, codes);
-          } else {
-            mma_u8_s8(products, u == 0 ? uint2{a.x, a.y} : uint2{a.z, a.w}, u == 0 ? codes.x : codes.y);
-          }
+          mma_unit<false, kBlockUnits>(products, tiles[t].operands(block), codes, u);
           const auto [scale, minimum] = tiles[t].scales(kBlockColumns * block + 16 * u);
 #pragma unroll
           for (int i = 0; i < 4; ++i) {

@@ -67,8 +67,21 @@ class IntegerTile {
     return __int_as_float((127 - block_shift(block)) << 23) * L.stride;
   }
 
-  [[nodiscard]] __device__ uint4 operands(int block) const {
-    return {operand(block, 0), operand(block, 1), operand(block, 2), operand(block, 3)};
+  [[nodiscard]] __device__ uint4 operands(int block) const { return operands(block, block_shift(block)); }
+
+  /// The codes times 2^place.
+  [[nodiscard]] __device__ uint4 operands(int block, int place) const {
+    return {operand(block, 0, place), operand(block, 1, place), operand(block, 2, place), operand(block, 3, place)};
+  }
+
+  /// stride * code - zero, as signed bytes.
+  [[nodiscard]] __device__ uint4 signed_operands(int block) const {
+    // Counting from 0x80 keeps a borrow inside its byte.
+    const auto centre = [](unsigned codes) {
+      return L.zero == 0 ? codes : (codes * L.stride + 0x01010101U * (0x80 - L.zero)) ^ 0x80808080U;
+    };
+    const uint4 codes = operands(block, 0);
+    return {centre(codes.x), centre(codes.y), centre(codes.z), centre(codes.w)};
   }
 
   /// The scales at `column` of the tile.
@@ -95,9 +108,9 @@ class IntegerTile {
   }
 
  private:
-  [[nodiscard]] __device__ unsigned operand(int block, int index) const {
-    unsigned codes = low_.codes(block, index, block_shift(block));
-    if constexpr (kHighBits > 0) codes |= high_.codes(block, index, kLowBits);
+  [[nodiscard]] __device__ unsigned operand(int block, int index, int place) const {
+    unsigned codes = low_.codes(block, index, place);
+    if constexpr (kHighBits > 0) codes |= high_.codes(block, index, place + kLowBits);
     return codes;
   }
 

@@ -11,7 +11,7 @@ inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
 
-/// Through a shuffle, which tells the compiler that the whole warp agrees.
+/// Called by whole warps: the shuffle tells the compiler that all lanes agree.
 __device__ __forceinline__ int warp_index() {
   return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0);
 }
@@ -23,6 +23,19 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 template <class T>
 __device__ __forceinline__ T load_as(const void* address) {
   return *static_cast<const T*>(address);
+}
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  memcpy(static_cast<void*>(&result), &value, sizeof result);
+  return result;
+}
+
+/// Stops the compiler from putting off the computation of `value`.
+__device__ __forceinline__ void keep_here(uint4& value) {
+  asm volatile("" : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w));
 }
 
 /// Combines `value` over the lanes whose indices differ only in the bits from kFirst to below kEnd.
@@ -43,23 +56,39 @@ __device__ __forceinline__ T lane_max(T value) {
   return across_lanes<kFirst, kEnd>(value, [](T a, T b) { return max(a, b); });
 }
 
+/// Called by the whole block, and returned to all of it.
+template <class T, class Combine>
+__device__ T across_block(T value, T identity, Combine combine) {
+  __shared__ T of_warps[32];
+  value = across_lanes(value, combine);
+  __syncthreads();
+  if (lane_index() == 0) of_warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  return across_lanes(32 * lane_index() < static_cast<int>(blockDim.x) ? of_warps[lane_index()] : identity, combine);
+}
+
 __device__ __forceinline__ void stamp(unsigned long long* t, int i) { if (t && threadIdx.x == 0) { unsigned long long v; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(v)); t[(blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z)) % 256 * 8 + i] = v; } }  // TUNE
 /// A barrier for the first `threads` threads of the block.
 __device__ __forceinline__ void sync_first(int threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
-/// Whether this block is the last of `blocks` to get here, in which case it sees all that the others
-/// wrote. Every thread calls it. `arrivals` starts at zero, and is left so.
+/// Whether the caller is the last of `count` to get here, in which case it sees all that the others
+/// wrote. `arrivals` starts at zero, and is left so.
+__device__ __forceinline__ bool last_to_arrive(unsigned* arrivals, int count) {
+  unsigned before = 0;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(count - 1) : "memory");
+  return before == static_cast<unsigned>(count - 1);
+}
+__device__ __forceinline__ bool last_warp_to_arrive(unsigned* arrivals, int warps) {
+  __syncwarp();
+  const bool last = lane_index() == 0 && last_to_arrive(arrivals, warps);
+  __syncwarp();
+  return __any_sync(kAllLanes, static_cast<int>(last)) != 0;
+}
 __device__ __forceinline__ bool last_block_to_arrive(unsigned* arrivals, int blocks) {
   __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(arrivals, blocks - 1) == static_cast<unsigned>(blocks - 1);
-    __threadfence();
-  }
-  return __syncthreads_or(static_cast<int>(last)) != 0;
+  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && last_to_arrive(arrivals, blocks))) != 0;
 }
 
 // Programmatic dependent launch. Before sm_90 kernels do not overlap, and both do nothing.
@@ -81,18 +110,34 @@ __device__ __forceinline__ void wait_for_predecessor() {
 // Tensor cores: c[16 x 8] += a[16 x k] * b[k x 8]. Lane 4g + q holds columns 2q and 2q + 1 of c, in
 // c[0] and c[1] for row g, and in c[2] and c[3] for row g + 8.
 
-__device__ __forceinline__ void mma_u8_s8(int (&c)[4], const uint4& a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%0,%1,%2,%3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#define THINBIT_MMA_INT8(shape, a_type, operands, ...) \
+  asm("mma.sync.aligned." shape ".row.col.s32." a_type ".s8.s32 {%0,%1,%2,%3}, " operands ", {%0,%1,%2,%3};" \
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3]) : __VA_ARGS__)
+
+/// A block of 32 columns, with signed bytes in b.
+template <bool kSignedA>
+__device__ __forceinline__ void mma_int8(int (&c)[4], const uint4& a, uint2 b) {
+  if constexpr (kSignedA) {
+    THINBIT_MMA_INT8("m16n8k32", "s8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  } else {
+    THINBIT_MMA_INT8("m16n8k32", "u8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  }
 }
 
-__device__ __forceinline__ void mma_u8_s8(int (&c)[4], uint2 a, unsigned b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
-      : "r"(a.x), "r"(a.y), "r"(b));
+/// The same for one of the block's kUnits parts.
+template <bool kSignedA, int kUnits>
+__device__ __forceinline__ void mma_unit(int (&c)[4], const uint4& a, uint2 b, int unit) {
+  const uint3 half = unit == 0 ? uint3{a.x, a.y, b.x} : uint3{a.z, a.w, b.y};
+  if constexpr (kUnits == 1) {
+    mma_int8<kSignedA>(c, a, b);
+  } else if constexpr (kSignedA) {
+    THINBIT_MMA_INT8("m16n8k16", "s8", "{%4,%5}, {%6}", "r"(half.x), "r"(half.y), "r"(half.z));
+  } else {
+    THINBIT_MMA_INT8("m16n8k16", "u8", "{%4,%5}, {%6}", "r"(half.x), "r"(half.y), "r"(half.z));
+  }
 }
+
+#undef THINBIT_MMA_INT8
 
 __device__ __forceinline__ void mma_f16(float (&c)[4], const uint4& a, uint2 b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
@@ -120,6 +165,30 @@ __device__ __forceinline__ unsigned transpose_8x8(unsigned pair) {
   unsigned result = 0;
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
   return result;
+}
+
+/// Four such matrices from shared memory. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
+template <bool kTransposed>
+__device__ __forceinline__ uint4 load_matrices(unsigned address) {
+  uint4 m;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(address) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(address) : "memory");
+  }
+  return m;
+}
+
+/// Starts copying 16 bytes to shared memory, or zeros if they are not `present`.
+__device__ __forceinline__ void copy_async(void* target, const void* source, bool present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source), "r"(present ? 16 : 0) : "memory");
+}
+__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Without exp2f's care for subnormal results.
+__device__ __forceinline__ float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 __device__ __forceinline__ unsigned pack_halves(float low, float high) {

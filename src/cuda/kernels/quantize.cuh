@@ -4,6 +4,9 @@
 
 namespace thinbit::cuda {
 
+/// Adding this to a float of magnitude under 2^22 rounds it to an integer, in the low bits.
+inline constexpr float kIntegerBias = 0x1.8p23F;
+
 /// A quarter of a block of 32 activations, as lane q of four holds it for an mma: the values from
 /// 4q, and those from 16 + 4q.
 struct BlockValues {
@@ -11,41 +14,55 @@ struct BlockValues {
   float4 far;
 };
 
-/// The same quarter in int8, with what describes the whole block.
+/// The same quarter in int8. A unit is the whole block or a half of it, and has a step (x) and the sum
+/// of its rounded values (y). Sums take a layout's zero and minimum off the integer product, and
+/// would overflow fp16.
+template <int kUnits>
 struct QuantizedBlock {
   uint2 codes;
-  float step;
-  /// Of the rounded values in each half. They take a layout's zero and minimum off the integer
-  /// product, and would overflow fp16.
-  float near_sum;
-  float far_sum;
+  float2 units[kUnits];
+
+  /// For the first kUnits lanes of the four, which store one each.
+  [[nodiscard]] __device__ float2 unit_of_lane() const {
+    return lane_index() % 4 == 0 ? units[0] : units[kUnits - 1];
+  }
 };
 
-/// Called by whole warps; each four lanes quantise one block. NaN and infinity reach the step.
-__device__ __forceinline__ QuantizedBlock quantize(const BlockValues& values) {
-  // Magnitudes order as integers do, and unlike fmaxf that keeps a NaN.
-  const auto largest = [](float4 v) {
-    const auto bits = [](float x) { return __float_as_uint(x) & 0x7fffffffU; };
-    return max(max(bits(v.x), bits(v.y)), max(bits(v.z), bits(v.w)));
-  };
-  const float top = __uint_as_float(lane_max<1, 4>(max(largest(values.near), largest(values.far))));
-  const float inverse = top > 1e-30F ? __fdividef(127.0F, top) : 0.0F;
+/// Magnitudes order as integers do, and unlike fmaxf that keeps a NaN.
+__device__ __forceinline__ unsigned largest_magnitude(float4 v) {
+  const auto bits = [](float x) { return __float_as_uint(x) & 0x7fffffffU; };
+  return max(max(bits(v.x), bits(v.y)), max(bits(v.z), bits(v.w)));
+}
 
-  // Adding 1.5 * 2^23 rounds to an integer, which the low byte then holds in two's complement.
-  const auto pack = [inverse](float4 v) {
-    const auto code = [inverse](float x) { return __float_as_uint(fmaf(x, inverse, 0x1.8p23F)); };
+/// Called by whole warps; each four lanes quantise one block. NaN and infinity reach the step.
+template <int kUnits>
+__device__ __forceinline__ QuantizedBlock<kUnits> quantize(const BlockValues& values) {
+  const auto top_of = [](unsigned largest) { return __uint_as_float(lane_max<1, 4>(largest)); };
+  const unsigned near = largest_magnitude(values.near);
+  const unsigned far = largest_magnitude(values.far);
+  const float near_top = top_of(kUnits == 1 ? max(near, far) : near);
+  const float far_top = kUnits == 1 ? near_top : top_of(far);
+
+  const auto pack = [](float4 v, float top) {
+    const float inverse = top > 1e-30F ? __fdividef(127.0F, top) : 0.0F;
+    const auto code = [inverse](float x) { return __float_as_uint(fmaf(x, inverse, kIntegerBias)); };
     return __byte_perm(__byte_perm(code(v.x), code(v.y), 0x40),
                        __byte_perm(code(v.z), code(v.w), 0x40), 0x5410);
   };
-  const uint2 codes{pack(values.near), pack(values.far)};
+  const uint2 codes{pack(values.near, near_top), pack(values.far, far_top)};
 
-  // Both sums cross the lanes in one word.
   const auto sum_of = [](unsigned four) { return __dp4a(static_cast<int>(four), 0x01010101, 0); };
-  const int sums = lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y) * 0x10000);
-  const int near_sum = static_cast<short>(sums);
-  const int far_sum = (sums - near_sum) >> 16;
-  const float step = top * (1.0F / 127);
-  return {codes, step, step * static_cast<float>(near_sum), step * static_cast<float>(far_sum)};
+  const auto unit = [](float top, int sum) {
+    const float step = top * (1.0F / 127);
+    return float2{step, step * __int2float_rn(sum)};
+  };
+  if constexpr (kUnits == 1) {
+    return {codes, {unit(near_top, lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y)))}};
+  } else {
+    const int sums = lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y) * 0x10000);  // both at once
+    const int near_sum = static_cast<short>(sums);
+    return {codes, {unit(near_top, near_sum), unit(far_top, (sums - near_sum) >> 16)}};
+  }
 }
 
 }  // namespace thinbit::cuda

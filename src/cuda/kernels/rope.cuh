@@ -1,7 +1,8 @@
 #pragma once
 
-#include "cuda/kernels/attention_params.h"
-#include "cuda/kernels/ptx.cuh"
+#include <cstddef>
+
+#include "cuda/kernels/kv_cache.cuh"
 
 namespace thinbit::cuda {
 
@@ -12,23 +13,23 @@ class HeadTransform {
   static constexpr int kLanePairs = kWidth / 64;
 
  public:
-  enum class Role : std::uint8_t { kQuery, kKey, kValue };
-
-  __device__ HeadTransform(const AttentionParams& p, Role role, int position) : p_(p) {
-    const bool rotates = role != Role::kValue;
-    const HeadNorm norm = role == Role::kQuery ? p.query_norm : p.key_norm;
+  __device__ HeadTransform(const AttentionStep& p, HeadRole role, int position) : p_(p) {
+    const bool rotates = role != HeadRole::kValue;
+    const HeadNorm norm = role == HeadRole::kQuery ? p.query_norm : p.key_norm;
     normed_ = rotates && norm.gain != nullptr;
     epsilon_ = norm.epsilon;
+    turned_pairs_ = rotates ? p.rotated_pairs : 0;
+    heads_before_ = role == HeadRole::kQuery ? 0 : p.heads + (rotates ? 0 : p.kv_heads);
     // Queries take the softmax's scale, and the change to base 2.
     const float scale =
-        role == Role::kQuery ? 1.44269504F * rsqrtf(static_cast<float>(p.head_size)) : 1;
+        role == HeadRole::kQuery ? 1.44269504F * rsqrtf(static_cast<float>(p.head_size)) : 1;
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       const int2 at = dimensions(i);
       gains_[i] = {scale, scale};
       if (normed_ && at.y < p.head_size) gains_[i] = {scale * norm.gain[at.x], scale * norm.gain[at.y]};
       turns_[i] = {1, 0};
-      if (rotates && pair(i) < p.rotated_pairs) {
+      if (pair(i) < turned_pairs_) {
         // Whole turns come off in double, so that the angle is as exact at any position.
         const double turns = position * p.turns[pair(i)];
         sincospif(2 * static_cast<float>(turns - rint(turns)), &turns_[i].y, &turns_[i].x);
@@ -37,9 +38,11 @@ class HeadTransform {
     }
   }
 
-  /// Calls store(dimension, value) for all kWidth dimensions, the padding as zeros.
+  /// Transforms one of a row's heads of this role. Calls store(dimension, value) for all kWidth
+  /// dimensions, the padding as zeros.
   template <class Store>
-  __device__ void apply(const float* head, Store store) const {
+  __device__ void apply(int row_index, int head_index, Store store) const {
+    const float* head = p_.input + static_cast<std::ptrdiff_t>(row_index) * p_.input_pitch + (heads_before_ + head_index) * p_.head_size;
     float2 values[kLanePairs];
     float squares = 0;
 #pragma unroll
@@ -58,9 +61,17 @@ class HeadTransform {
       const float y = values[i].y * gains_[i].y * factor;
       const auto [cosine, sine] = turns_[i];
       const int2 at = dimensions(i);
-      store(at.x, __float2half_rn(x * cosine - y * sine));
-      store(at.y, __float2half_rn(x * sine + y * cosine));
+      const bool turned = pair(i) < turned_pairs_;
+      store(at.x, turned ? x * cosine - y * sine : x);
+      store(at.y, turned ? x * sine + y * cosine : y);
     }
+  }
+
+  /// The same into kWidth floats of shared memory, for the whole warp to read.
+  __device__ void stage(int row_index, int head_index, float* staged) const {
+    __syncwarp();
+    apply(row_index, head_index, [&](int dimension, float x) { staged[dimension] = x; });
+    __syncwarp();
   }
 
  private:
@@ -72,10 +83,12 @@ class HeadTransform {
     return {index, index + p_.rotated_pairs};
   }
 
-  const AttentionParams& p_;
+  const AttentionStep& p_;
   float2 gains_[kLanePairs];
   float2 turns_[kLanePairs];  // (cosine, sine)
   float epsilon_;
+  int turned_pairs_;
+  int heads_before_;
   bool normed_;
 };
 

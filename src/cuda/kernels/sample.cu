@@ -34,17 +34,8 @@ __device__ Rank rank_of(float value, TokenId token) {
 __device__ Key key_in(Rank rank) { return static_cast<Key>(rank >> 32); }
 __device__ TokenId token_in(Rank rank) { return static_cast<TokenId>(~static_cast<unsigned>(rank)); }
 
-template <class T, class Combine>
-__device__ T across_block(T value, Combine combine) {
-  __shared__ T of_warps[kWarps];
-  value = across_lanes(value, combine);
-  __syncthreads();
-  if (lane_index() == 0) of_warps[warp_index()] = value;
-  __syncthreads();
-  return across_lanes(of_warps[lane_index()], combine);
-}
 __device__ Rank block_max(Rank rank) {
-  return across_block(rank, [](Rank a, Rank b) { return max(a, b); });
+  return across_block(rank, Rank{0}, [](Rank a, Rank b) { return max(a, b); });
 }
 
 /// The largest key such that the items at or above it weigh `wanted`, or 0 if all weigh less.
@@ -56,6 +47,7 @@ __device__ Key select_floor(unsigned* bins, unsigned wanted, ForEachItem for_eac
   __shared__ unsigned of_warps[kWarps];
   __shared__ uint2 found;  // the digit, and the weight above it
   const int lane = lane_index();
+  const int warp = warp_index();
   const int upper_bin = 2 * (kSampleThreads - 1 - static_cast<int>(threadIdx.x)) + 1;
   Rank prefix = 0;
   for (int shift = 2 * kDigitBits; shift >= 0; shift -= kDigitBits) {
@@ -76,9 +68,9 @@ __device__ Key select_floor(unsigned* bins, unsigned wanted, ForEachItem for_eac
       const unsigned before = __shfl_up_sync(kAllLanes, through, distance);
       if (lane >= distance) through += before;
     }
-    if (lane == 31) of_warps[warp_index()] = through;
+    if (lane == 31) of_warps[warp] = through;
     __syncthreads();
-    through += lane_sum(lane < warp_index() ? of_warps[lane] : 0);
+    through += lane_sum(lane < warp ? of_warps[lane] : 0);
     if (const unsigned above = through - both; above < wanted && wanted <= through) {
       const bool in_upper = wanted <= above + upper;
       found = {static_cast<unsigned>(upper_bin - (in_upper ? 0 : 1)), above + (in_upper ? 0 : upper)};
@@ -147,7 +139,7 @@ __device__ Key top_p_floor(const Candidates& candidates, Key floor, float best, 
   float total = 0;
   candidates.for_each_from(floor, [&](TokenId, float logit) { total += __expf(logit - best); });
   constexpr float kWhole = 0x1p31F;
-  const float scale = kWhole / across_block(total, [](float a, float b) { return a + b; });
+  const float scale = kWhole / across_block(total, 0.0F, [](float a, float b) { return a + b; });
   return select_floor(bins, max(1U, __float2uint_ru(share * kWhole)), [&](auto emit) {
     candidates.for_each_from(floor, [&](TokenId, float logit) {
       emit(key_of(logit), __float2uint_rn(scale * __expf(logit - best)));

@@ -10,6 +10,9 @@
 
 namespace thinbit::cuda {
 
+/// Pads a batch to the size of its graph. Kernels compute nothing that matters for it.
+inline constexpr Row kIdleRow{INT32_MIN, 0};
+
 /// What changes from token to token. It lives on the device, so that one graph serves every token.
 struct SequenceTables {
   Row* rows;                 ///< the batch
@@ -32,12 +35,12 @@ struct SequenceTables {
            static_cast<std::size_t>(row.position) / kPageTokens;
   }
 
-  /// Whether a kernel may go on with `row`; reports a fault if not.
+  /// Whether a kernel may go on with `row`; reports a fault if not, unless it is idle.
   [[nodiscard]] THINBIT_HOST_DEVICE bool admit(Row row) const {
     const bool inside = row.sequence >= 0 && row.sequence < sequences && row.position >= 0 &&
                         row.position < context && pages[page_index(row)] >= 0 &&
                         pages[page_index(row)] < page_count;
-    if (!inside) *fault = 1;
+    if (!inside && row.sequence != kIdleRow.sequence) *fault = 1;
     return inside;
   }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -19,6 +20,14 @@ struct DeviceTraits {
   double peak_bandwidth = 0;      ///< rated bytes per second
   std::string_view target;        ///< the embedded code that it runs
   bool dependent_launch = false;  ///< whether that code can start before its predecessor ends
+
+  [[nodiscard]] bool has_wgmma() const { return target == "sm_90a"; }
+
+  /// What each of so many blocks can have, if they are to share a multiprocessor.
+  [[nodiscard]] int shared_bytes_for_each(int blocks) const {
+    constexpr int kReservedByDriver = 1024;
+    return std::min(shared_bytes_per_block, shared_bytes_per_multiprocessor / blocks - kReservedByDriver);
+  }
 };
 
 /// With `portable`, the card is described as if it were an RTX 30.

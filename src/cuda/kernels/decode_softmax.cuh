@@ -2,53 +2,55 @@
 
 #include <cmath>
 
-#include "cuda/kernels/attention_params.h"
-#include "cuda/kernels/ptx.cuh"
+#include "cuda/kernels/kv_cache.cuh"
 
 namespace thinbit::cuda {
 
 /// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g + q
 /// holds positions g and g + 8, and of every 32 dimensions the eight from 8q. The order of dimensions
 /// means nothing to a dot product, so loads are 16 bytes wide and nothing passes through shared memory.
-template <int kWidth>
-struct KvChunk {
-  static constexpr int kPieces = kWidth / 32;
+template <int kWidth, bool kQuantized>
+class KvChunk {
+  using Rows = KvRows<kWidth, kQuantized>;
 
-  /// The first `count` positions at `rows`; the others, whose memory may hold anything, become zero.
-  __device__ void load(const __half* rows, int count) {
+ public:
+  /// The first `count` positions; the others, whose memory may hold anything, become zero.
+  __device__ void load(const Rows& rows, int count) {
+    type_ = rows.type();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int position = lane_index() / 4 + 8 * half;
 #pragma unroll
-      for (int piece = 0; piece < kPieces; ++piece) {
-        pieces[half][piece] =
-            position < count ? __ldcg(piece_of(rows + position * kWidth, piece)) : uint4{};
+      for (int i = 0; i < kWidth / 32; ++i) {
+        pieces_[half][i] = position < count ? rows.load(position, 4 * i + lane_index() % 4) : uint4{};
       }
     }
   }
 
-  /// Replaces `position`, if it is one of the 16.
-  __device__ void replace(int position, const __half* row) {
+  /// Replaces `position`, if it is one of the 16, with the first of `rows`.
+  __device__ void replace(int position, const Rows& rows) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (position != lane_index() / 4 + 8 * half) continue;
 #pragma unroll
-      for (int piece = 0; piece < kPieces; ++piece) pieces[half][piece] = *piece_of(row, piece);
+      for (int i = 0; i < kWidth / 32; ++i) pieces_[half][i] = rows.load(0, 4 * i + lane_index() % 4);
     }
   }
 
-  __device__ static const uint4* piece_of(const __half* row, int piece) {
-    return reinterpret_cast<const uint4*>(row) + 4 * piece + lane_index() % 4;
-  }
+  /// Eight halves of position g + 8 * half.
+  [[nodiscard]] __device__ uint4 piece(int half, int index) const { return Rows::widen(type_, pieces_[half][index]); }
 
-  uint4 pieces[2][kPieces];
+ private:
+  uint4 pieces_[2][kWidth / 32];
+  KvType type_;
 };
 
 /// One warp's online softmax for a team of heads. Positions are the mma's rows and heads its columns,
 /// so lane 4g + q keeps the state of heads 2q and 2q + 1.
-template <int kWidth>
+template <int kWidth, bool kQuantized>
 class WarpAttention {
-  using Chunk = KvChunk<kWidth>;
+  using Chunk = KvChunk<kWidth, kQuantized>;
+  static constexpr int kPieces = kWidth / 32;
 
  public:
   /// Scores `count` (at least one) keys against this lane's `query`, that of head lane / 4. Returns
@@ -57,10 +59,10 @@ class WarpAttention {
     float even[4] = {};  // two accumulators halve the chain of dependent mma
     float odd[4] = {};
 #pragma unroll
-    for (int piece = 0; piece < Chunk::kPieces; ++piece) {
-      const uint4 q = *Chunk::piece_of(query, piece);
-      const uint4 upper = keys.pieces[0][piece];
-      const uint4 lower = keys.pieces[1][piece];
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const auto q = load_as<uint4>(query + 32 * piece + 8 * (lane_index() % 4));
+      const uint4 upper = keys.piece(0, piece);
+      const uint4 lower = keys.piece(1, piece);
       mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
       mma_f16(odd, {upper.z, lower.z, upper.w, lower.w}, {q.z, q.w});
     }
@@ -71,10 +73,10 @@ class WarpAttention {
       const float upper = position < count ? even[head] + odd[head] : -INFINITY;
       const float lower = position + 8 < count ? even[2 + head] + odd[2 + head] : -INFINITY;
       const float top = fmaxf(top_[head], lane_max<4>(fmaxf(upper, lower)));
-      const float decay = exp2f(top_[head] - top);
+      const float decay = fast_exp2(top_[head] - top);
       top_[head] = top;
-      weights[head] = exp2f(upper - top);
-      weights[2 + head] = exp2f(lower - top);
+      weights[head] = fast_exp2(upper - top);
+      weights[2 + head] = fast_exp2(lower - top);
       total_[head] = total_[head] * decay + weights[head] + weights[2 + head];
 #pragma unroll
       for (auto& part : output_) {
@@ -91,9 +93,9 @@ class WarpAttention {
       return uint4{transpose_8x8(a), transpose_8x8(b), transpose_8x8(c), transpose_8x8(d)};
     };
 #pragma unroll
-    for (int piece = 0; piece < Chunk::kPieces; ++piece) {
-      const uint4 upper = values.pieces[0][piece];
-      const uint4 lower = values.pieces[1][piece];
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const uint4 upper = values.piece(0, piece);
+      const uint4 lower = values.piece(1, piece);
       mma_f16(output_[2 * piece], transposed(upper.x, upper.y, lower.x, lower.y), weights);
       mma_f16(output_[2 * piece + 1], transposed(upper.z, upper.w, lower.z, lower.w), weights);
     }
@@ -109,7 +111,7 @@ class WarpAttention {
       if (head >= heads) continue;
       float* partial = partials + head * partial_floats(kWidth);
 #pragma unroll
-      for (int part = 0; part < 2 * Chunk::kPieces; ++part) {
+      for (int part = 0; part < 2 * kPieces; ++part) {
         // Undoes the order in which KvChunk and the transposition left the dimensions.
         const int dimension = 32 * (part / 2) + 8 * (g / 2) + 4 * (part % 2) + g % 2;
         partial[dimension] = output_[part][i];
@@ -123,7 +125,7 @@ class WarpAttention {
   }
 
  private:
-  float output_[2 * Chunk::kPieces][4] = {};
+  float output_[2 * kPieces][4] = {};
   float top_[2] = {-INFINITY, -INFINITY};
   float total_[2] = {};  // of this lane's positions
 };

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/kernels/gemv_params.h"
+
+// Decode steps replay a graph, of which there is one for each bucket of batch sizes.
+namespace thinbit::cuda {
+
+inline constexpr std::size_t kBucketRows = 16;  ///< the GEMM's narrowest tile
+inline constexpr std::size_t kMaxGraphRows = 128;
+inline constexpr std::size_t kGraphBuckets = kGemvMaxTokens + kMaxGraphRows / kBucketRows;
+
+/// The size to which a decode step is padded with idle rows.
+constexpr std::size_t padded_rows(std::size_t rows) {
+  return rows <= kGemvMaxTokens ? rows : round_up(rows, kBucketRows);
+}
+
+/// For 1 to kMaxGraphRows rows.
+constexpr std::size_t graph_bucket(std::size_t rows) {
+  return rows <= kGemvMaxTokens ? rows - 1 : kGemvMaxTokens + (rows - 1) / kBucketRows;
+}
+
+}  // namespace thinbit::cuda

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/kernels/gemm_params.h"
+#include "cuda/kernels/half_tile.cuh"
+#include "cuda/kernels/quantize.cuh"
+#include "cuda/kernels/stage_ring.cuh"
+#include "cuda/kernels/wgmma.cuh"
+
+// The GEMM's inner loops. Each adds to a warp's sums the products of `count` stages: of the input tile
+// at the start of a stage with the tile pair at `pair_at`. A warp unpacks its own weights, in
+// registers, once for all the tokens of the tile.
+namespace thinbit::cuda {
+
+/// [tile of the strip][eight tokens][as an mma leaves them]
+template <int kTokens>
+using StripSums = float[kStripTiles][kTokens / 8][4];
+
+inline constexpr int kTileSteps = kTileColumns / 16;
+
+/// Byte offset in a kHalf input tile of a step's 16 columns, for the first token.
+template <int kTokens>
+__device__ __forceinline__ int half_step_at(int step) {
+  return step / 4 * kTokens * 128 + step % 4 * 32;
+}
+
+/// Hopper. Each block of 32 columns is unpacked while the tensor cores multiply the one before.
+template <Layout L, int kTokens>
+__device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRing& ring, int pair_at, int count) {
+  constexpr int kTileBytes = TileFormat(L).bytes;
+  Stage last{};
+  for (int index = 0; index < count; ++index) {
+    const Stage stage = ring.acquire();
+    const std::uint64_t input = wgmma_descriptor(stage.memory);
+    const HalfTile<L> tiles[kStripTiles] = {{stage.memory + pair_at, lane_index()},
+                                            {stage.memory + pair_at + kTileBytes, lane_index()}};
+#pragma unroll
+    for (int block = 0; block < kTileBlocks; ++block) {
+      uint4 weights[2][kStripTiles];
+#pragma unroll
+      for (int i = 0; i < 2 * kStripTiles; ++i) {
+        weights[i / 2][i % 2] = tiles[i % 2].operand(2 * block + i / 2);
+        keep_here(weights[i / 2][i % 2]);
+      }
+      wgmma_wait<0>();  // ptxas serialises every wgmma of a loop that keeps two groups running
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < 2 * kStripTiles; ++i) {
+        wgmma_f16(sums[i % 2], weights[i / 2][i % 2], input + half_step_at<kTokens>(2 * block + i / 2) / 16);
+      }
+      wgmma_commit();
+      if (block == 0 && index > 0) last.release();
+    }
+    last = stage;
+  }
+  wgmma_wait<0>();
+  for (auto& tile : sums) {
+    for (auto& eight : tile) {
+      for (float& sum : eight) asm volatile("" : "+f"(sum));  // no use may move above the wait
+    }
+  }
+}
+
+/// Portable, for float layouts.
+template <Layout L, int kTokens>
+__device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::byte* input, const std::byte* pair) {
+  const int lane = lane_index();
+  const HalfTile<L> tiles[kStripTiles] = {{pair, lane}, {pair + TileFormat(L).bytes, lane}};
+#pragma unroll 2
+  for (int step = 0; step < kTileSteps; ++step) {
+    const uint4 weights[kStripTiles] = {tiles[0].operand(step), tiles[1].operand(step)};
+    const int at = (half_step_at<kTokens>(step) + lane / 4 * 128 + lane % 4 * 4) ^ (lane / 4 * 16);
+#pragma unroll
+    for (int eight = 0; eight < kTokens / 8; ++eight) {
+      const uint2 activations{load_as<unsigned>(input + 1024 * eight + at),
+                              load_as<unsigned>(input + 1024 * eight + (at ^ 16))};
+      mma_f16(sums[0][eight], weights[0], activations);
+      mma_f16(sums[1][eight], weights[1], activations);
+    }
+  }
+}
+
+/// Portable, for integer layouts. Scaling each unit's product costs more than the mma that made it, so
+/// the accumulator starts as the bits of kIntegerBias: it is then a float, with no conversion, and one
+/// multiply-add takes the bias off as it applies the step.
+template <Layout L, int kTokens>
+__device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::byte* input, const std::byte* pair) {
+  constexpr int kUnits = kBlockColumns / L.activation_block();
+  constexpr int kGroupUnits = L.group / L.activation_block();
+  const int lane = lane_index();
+  const IntegerTile<L> tiles[kStripTiles] = {{pair, lane}, {pair + TileFormat(L).bytes, lane}};
+  const std::byte* units = input + kTokens * kTileColumns + 16 * (lane % 4);
+#pragma unroll
+  for (int block = 0; block < kTileBlocks; ++block) {
+    const uint4 weights[kStripTiles] = {tiles[0].signed_operands(block), tiles[1].signed_operands(block)};
+    const std::byte* codes = input + lane / 4 * kTileColumns + 32 * (block ^ lane / 4 % 4) + 8 * (lane % 4);
+#pragma unroll
+    for (int eight = 0; eight < kTokens / 8; ++eight) {
+      const auto activations = load_as<uint2>(codes + 8 * kTileColumns * eight);
+      float2 group_sums{};
+#pragma unroll
+      for (int u = 0; u < kUnits; ++u) {
+        const int unit = kUnits * block + u;
+        const auto two_tokens = load_as<float4>(units + 8 * (unit * kTokens + 8 * eight));
+        const float steps[2] = {two_tokens.x, two_tokens.z};
+        const bool opens_group = unit % kGroupUnits == 0;
+        group_sums = opens_group ? float2{two_tokens.y, two_tokens.w}
+                                 : float2{group_sums.x + two_tokens.y, group_sums.y + two_tokens.w};
+#pragma unroll
+        for (int t = 0; t < kStripTiles; ++t) {
+          const int bias = __float_as_int(kIntegerBias);
+          int products[4] = {bias, bias, bias, bias};
+          mma_unit<true, kUnits>(products, weights[t], activations, u);
+          const auto [scale, minimum] = tiles[t].scales(unit * L.activation_block());
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            float& sum = sums[t][eight][i];
+            const float product = fmaf(__int_as_float(products[i]), steps[i % 2], -kIntegerBias * steps[i % 2]);
+            sum = fmaf(i < 2 ? scale.x : scale.y, product, sum);
+            if (L.has_minimum && (unit + 1) % kGroupUnits == 0) {
+              static_assert(!L.has_minimum || L.group <= kBlockColumns);
+              sum = fmaf(i < 2 ? minimum.x : minimum.y, i % 2 == 0 ? group_sums.x : group_sums.y, sum);
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+template <Layout L, int kTokens>
+__device__ __forceinline__ void multiply_portable(StripSums<kTokens>& sums, StageRing& ring, int pair_at, int count) {
+  for (int index = 0; index < count; ++index) {
+    const Stage stage = ring.acquire();
+    if constexpr (L.is_integer()) {
+      add_int8<L, kTokens>(sums, stage.memory, stage.memory + pair_at);
+    } else {
+      add_half<L, kTokens>(sums, stage.memory, stage.memory + pair_at);
+    }
+    stage.release();
+  }
+}
+
+}  // namespace thinbit::cuda

@@ -1,0 +1,74 @@
+#include "cuda/memory_needs.h"
+
+#include <algorithm>
+
+#include "cuda/cuda_backend.h"
+#include "cuda/graph_buckets.h"
+#include "cuda/operation.h"
+#include "cuda/projection_parts.h"
+#include "cuda/weight_store.h"
+
+namespace thinbit::cuda {
+namespace {
+
+/// The driver hands out large allocations in multiples of this.
+constexpr std::size_t kGranule = std::size_t{2} << 20;
+/// For kernels, norms and other small arrays; and for one kernel in one graph.
+constexpr std::size_t kFixedAllowance = std::size_t{32} << 20;
+constexpr std::size_t kGraphNodeAllowance = std::size_t{4} << 10;
+
+template <class Kind, class Visit>
+void for_each_step(const Model& model, Visit visit) {
+  for (const std::vector<Step>* steps : {&model.body, &model.head}) {
+    for (const Step& step : *steps) {
+      if (const auto* of_kind = std::get_if<Kind>(&step)) visit(*of_kind);
+    }
+  }
+}
+
+std::size_t graph_bytes(const Model& model, const Capacity& capacity) {
+  const std::size_t rows = std::clamp<std::size_t>(capacity.sequences, 1, kMaxGraphRows);
+  const std::size_t kernels = 2 * (model.body.size() + model.head.size());
+  return kMaxBatchesInFlight * (graph_bucket(rows) + 1) * kernels * kGraphNodeAllowance;
+}
+
+}  // namespace
+
+BufferShape buffer_shape(const Model& model, BufferId buffer, const Capacity& capacity) {
+  return {padded_rows(buffer == model.logits ? capacity.outputs : capacity.rows),
+          round_up<std::size_t>(model.buffer_widths[buffer], 32)};  // whole cache lines
+}
+
+std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
+  std::size_t most = 0;
+  const auto consider = [&](const auto& step) { most = std::max(most, scratch_bytes(step, padded_rows(capacity.rows))); };
+  for_each_step<Projection>(model, consider);
+  for_each_step<Attention>(model, consider);
+  return most;
+}
+
+MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
+  MemoryUse use{.scratch = kFixedAllowance + graph_bytes(model, capacity)};
+  const auto allocate = [&](std::size_t& account, std::size_t bytes) {
+    account += bytes;
+    use.scratch += round_up(bytes, kGranule) - bytes;
+  };
+
+  WeightStore weights;
+  for_each_step<Embedding>(model, [&](const Embedding& step) { weights.add({.matrices = {step.table}}); });
+  for_each_step<Projection>(model, [&](const Projection& step) {
+    for (const ProjectionPart& part : split_by_layout(step)) weights.add(part.stack);
+  });
+  allocate(use.weights, weights.bytes());
+  for_each_step<Attention>(model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
+  for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
+    const auto [rows, pitch] = buffer_shape(model, buffer, capacity);
+    allocate(use.scratch, rows * pitch * sizeof(float));
+  }
+  allocate(use.scratch, scratch_bytes(model, capacity));
+  const std::size_t table_entries = capacity.context + 1 + ceil_div(capacity.context, kPageTokens);
+  allocate(use.scratch, capacity.sequences * table_entries * sizeof(TokenId));
+  return use;
+}
+
+}  // namespace thinbit::cuda

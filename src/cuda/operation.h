@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "model/backend.h"
+
+namespace thinbit::cuda {
+
+struct Workspace;
+
+/// The rows of the batch that an operation works on.
+struct Pass {
+  std::span<const Row> rows;
+  int first_row = 0;  ///< of the batch
+  bool one_row_per_sequence = false;
+
+  [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
+};
+
+/// A step of the model, bound to its weights and buffers.
+class Operation {
+ public:
+  Operation() = default;
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  virtual ~Operation() = default;
+
+  /// Launches its kernels, and does nothing else: a graph may be recording. With one row for each
+  /// sequence, the launches depend on nothing but the number of rows.
+  virtual void enqueue(const Pass& pass) const = 0;
+};
+
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Embedding& embedding);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Projection& projection);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention);
+
+// What operations will take from the card, which is known without one.
+
+/// Memory that an operation uses as it likes while it runs, in batches of up to `rows`.
+std::size_t scratch_bytes(const Projection& projection, std::size_t rows);
+std::size_t scratch_bytes(const Attention& attention, std::size_t rows);
+std::size_t cache_bytes(const Attention& attention, const Capacity& capacity);
+
+}  // namespace thinbit::cuda
