@@ -43,14 +43,15 @@ __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRi
         weights[i / 2][i % 2] = tiles[i % 2].operand(2 * block + i / 2);
         keep_here(weights[i / 2][i % 2]);
       }
-      wgmma_wait<0>();  // ptxas serialises every wgmma of a loop that keeps two groups running
+      // ptxas 13.0 serialises every wgmma (note C7513) if the release comes while any is running.
+      wgmma_wait<0>();
+      if (block == 0 && index > 0) last.release();
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 2 * kStripTiles; ++i) {
         wgmma_f16(sums[i % 2], weights[i / 2][i % 2], input + half_step_at<kTokens>(2 * block + i / 2) / 16);
       }
       wgmma_commit();
-      if (block == 0 && index > 0) last.release();
     }
     last = stage;
   }
