@@ -13,6 +13,7 @@ Needs torch, transformers, gguf and numpy.
 """
 
 import argparse
+import itertools
 import json
 import math
 import subprocess
@@ -79,9 +80,10 @@ def tokenize(args: argparse.Namespace) -> torch.Tensor:
     return windows
 
 
-def save_logits(args: argparse.Namespace, device: str, path: Path) -> None:
+def save_logits(args: argparse.Namespace, device: str, batch: int, path: Path) -> None:
     command = [args.thinbit, "perplexity", "-m", args.model, "-f", args.text, "--device", device]
     command += ["-c", str(args.window), "--chunks", str(args.windows), "--save-logits", path]
+    command += ["-b", str(batch)]
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 
@@ -112,6 +114,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, default="/usr/share/common-licenses/GPL-3")
     parser.add_argument("--thinbit", default="build/thinbit")
     parser.add_argument("--device", nargs="+", action="extend", help="default: auto")
+    parser.add_argument(
+        "--batch", type=int, nargs="+", default=[512], help="sizes, which decide the GPU's kernels"
+    )
     parser.add_argument("--window", type=int, default=512, help="tokens in a window")
     parser.add_argument("--windows", type=int, default=8)
     peer = parser.add_mutually_exclusive_group()
@@ -134,18 +139,18 @@ def main() -> int:
     peer_kl = args.peer_kl
     if args.peer_logits:
         peer = score(args.peer_logits, reference, tokens)
-        print(f"{'peer':8}{peer}", flush=True)
+        print(f"{'peer':16}{peer}", flush=True)
         peer_kl = peer.kl
     kl_limit = max(KL_FLOOR, KL_OVER_PEER * peer_kl)
 
     status = 0
-    for device in args.device or ["auto"]:
+    for device, batch in itertools.product(args.device or ["auto"], args.batch):
         with tempfile.TemporaryDirectory() as folder:
-            save_logits(args, device, path := Path(folder, "logits"))
+            save_logits(args, device, batch, path := Path(folder, "logits"))
             result = score(path, reference, tokens)
         passed = result.kl <= kl_limit and abs(result.perplexity_change) <= PERPLEXITY_TOLERANCE
         verdict = "passes" if passed else "FAILS"
-        print(f"{device:8}{result}  {verdict} (KL limit {kl_limit:.6f})", flush=True)
+        print(f"{device:8}-b {batch:<5}{result}  {verdict} (KL limit {kl_limit:.6f})", flush=True)
         status |= not passed
     return status
 

@@ -72,10 +72,10 @@ struct Run {
     }
   }
 
-  /// Lane q holds weights 4q to 4q + 3, where the mma expects 2q, 2q + 1, 2q + 8 and 2q + 9.
+  /// Lane q unpacks weights 4q, 4q + 2, 4q + 1 and 4q + 3, where the mma expects 2q, 2q + 1, 2q + 8 and 2q + 9.
   __device__ void store(const GemmInputParams& p, const TokenPlace& place, int index, float scale) const {
-    const auto low = [&](int q) { return pack_halves(scale * fours[q].x, scale * fours[q].y); };
-    const auto high = [&](int q) { return pack_halves(scale * fours[q].z, scale * fours[q].w); };
+    const auto low = [&](int q) { return pack_halves(scale * fours[q].x, scale * fours[q].z); };
+    const auto high = [&](int q) { return pack_halves(scale * fours[q].y, scale * fours[q].w); };
     auto* chunks = reinterpret_cast<uint4*>(place.tile(index / 8)) + 8 * (index / 4 % 2 * p.tile_tokens + place.slot);
     chunks[(2 * index ^ place.slot) % 8] = {low(0), low(1), low(2), low(3)};
     chunks[((2 * index + 1) ^ place.slot) % 8] = {high(0), high(1), high(2), high(3)};

@@ -31,13 +31,14 @@ class HalfTile {
   /// Under the exponent of 1024, a byte is the fp16 number 1024 + byte: no conversion is needed.
   __device__ static uint2 widen(unsigned codes, int place, float scale, float minimum) {
     const float factor = static_cast<float>(L.stride) / static_cast<float>(1 << place);
-    const auto weights = [&](unsigned selector) {
-      const auto biased = bit_cast<__half2>(__byte_perm(codes, 0x64646464, selector));
+    const unsigned exponent = in_register(0x64006400U);
+    const auto weights = [&](unsigned two) {
+      const auto biased = bit_cast<__half2>((two & 0x00ff00ffU) | exponent);
       const __half2 exact = __hfma2(biased, __float2half2_rn(factor), __float2half2_rn(-1024 * factor - L.zero));
       return bit_cast<unsigned>(L.has_minimum ? __hfma2(exact, __float2half2_rn(scale), __float2half2_rn(minimum))
                                               : __hmul2(exact, __float2half2_rn(scale)));
     };
-    return {weights(0x4140), weights(0x4342)};
+    return {weights(codes), weights(codes >> 8)};
   }
 
   Codes codes_;
@@ -57,10 +58,11 @@ class HalfTile<L, false> {
  private:
   [[nodiscard]] __device__ uint2 four(int block, int index) const {
     if constexpr (L.kind == CodeKind::kHalf) {
-      return load_as<uint2>(tile_ + 2 * TileFormat::float_index(lane_, block, index));
+      const auto halves = load_as<uint2>(tile_ + 2 * TileFormat::float_index(lane_, block, index));
+      return {__byte_perm(halves.x, halves.y, 0x5410), __byte_perm(halves.x, halves.y, 0x7632)};
     } else {
       const auto values = bit_cast<float4>(float_operand<L>(tile_, lane_, block, index));
-      return {pack_halves(values.x, values.y), pack_halves(values.z, values.w)};
+      return {pack_halves(values.x, values.z), pack_halves(values.y, values.w)};
     }
   }
 

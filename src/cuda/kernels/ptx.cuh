@@ -33,6 +33,10 @@ __device__ __forceinline__ To bit_cast(const From& value) {
   return result;
 }
 
+/// Hides a constant from the compiler. An instruction takes only one, so a mask and an OR with two
+/// become two instructions, or one and a move, unless the second stays in a register.
+__device__ __forceinline__ unsigned in_register(unsigned constant) { return constant | threadIdx.y; }
+
 /// Stops the compiler from putting off the computation of `value`.
 __device__ __forceinline__ void keep_here(uint4& value) {
   asm volatile("" : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w));
