@@ -14,7 +14,7 @@ function(thinbit_test name)
   # Fixtures are named relative to the source root, so a test program can be moved to another machine.
   gtest_discover_tests(${name}_tests TEST_FILTER "-*Cuda*"
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_TIMEOUT 60)
-  gtest_discover_tests(${name}_tests TEST_FILTER "*Cuda*" PROPERTIES LABELS gpu
+  gtest_discover_tests(${name}_tests TEST_FILTER "*Cuda*" PROPERTIES LABELS gpu RESOURCE_LOCK gpu
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_TIMEOUT 60)
 endfunction()
 
