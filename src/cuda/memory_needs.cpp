@@ -41,7 +41,9 @@ BufferShape buffer_shape(const Model& model, BufferId buffer, const Capacity& ca
 
 std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
   std::size_t most = 0;
-  const auto consider = [&](const auto& step) { most = std::max(most, scratch_bytes(step, padded_rows(capacity.rows))); };
+  const auto consider = [&](const auto& step) {
+    most = std::max(most, scratch_bytes(step, padded_rows(capacity.rows)));
+  };
   for_each_step<Projection>(model, consider);
   for_each_step<Attention>(model, consider);
   return most;
@@ -55,12 +57,14 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   };
 
   WeightStore weights;
-  for_each_step<Embedding>(model, [&](const Embedding& step) { weights.add({.matrices = {step.table}}); });
+  for_each_step<Embedding>(model,
+                           [&](const Embedding& step) { weights.add({.matrices = {step.table}}); });
   for_each_step<Projection>(model, [&](const Projection& step) {
     for (const ProjectionPart& part : split_by_layout(step)) weights.add(part.stack);
   });
   allocate(use.weights, weights.bytes());
-  for_each_step<Attention>(model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
+  for_each_step<Attention>(
+      model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
   for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
     const auto [rows, pitch] = buffer_shape(model, buffer, capacity);
     allocate(use.scratch, rows * pitch * sizeof(float));

@@ -103,8 +103,8 @@ void pack_float_tiles(const Stack& stack, std::size_t first_row, std::byte* firs
     }
     for (std::size_t run = 0; run < padded.size() / kRunBytes; ++run) {
       const int of_tile = static_cast<int>(run % 8);
-      const int index =
-          TileFormat::float_index(4 * (tile_row % 8), of_tile / 2, tile_row / 8 + 2 * (of_tile % 2));
+      const int index = TileFormat::float_index(4 * (tile_row % 8), of_tile / 2,
+                                                tile_row / 8 + 2 * (of_tile % 2));
       std::memcpy(first_tile + run / 8 * pair_bytes + index * kValueBytes, &padded[run * kRunBytes],
                   kRunBytes);
     }

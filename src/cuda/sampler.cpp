@@ -10,8 +10,10 @@ Sampler::Sampler(const Workspace& workspace, const Model& model)
       vocabulary_(static_cast<int>(model.vocabulary)),
       kernel_(workspace.gpu.modules.kernel<SampleParams>("sample")),
       run_winners_(workspace.gpu.device.take<unsigned long long>(
-          padded_rows(workspace.capacity.outputs) * ceil_div(vocabulary_, kRunLogits), "the sampler")),
-      arrivals_(workspace.gpu.zeros<unsigned>(padded_rows(workspace.capacity.outputs), "the sampler")) {}
+          padded_rows(workspace.capacity.outputs) * ceil_div(vocabulary_, kRunLogits),
+          "the sampler")),
+      arrivals_(
+          workspace.gpu.zeros<unsigned>(padded_rows(workspace.capacity.outputs), "the sampler")) {}
 
 void Sampler::enqueue(const Pass& pass, TokenId* sampled) const {
   workspace_.gpu.stream.launch(kernel_,

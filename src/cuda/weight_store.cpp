@@ -17,7 +17,8 @@ struct Piece {
 };
 
 /// Threads pack into one pinned buffer while the card copies from the other.
-void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<const Piece> pieces, std::byte* target) {
+void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<const Piece> pieces,
+                   std::byte* target) {
   const std::size_t total = pieces.back().offset + pieces.back().bytes;
   const std::size_t largest = std::ranges::max(pieces, {}, &Piece::bytes).bytes;
   const std::size_t capacity = std::clamp<std::size_t>(16 << 20, largest, total);
@@ -70,7 +71,8 @@ void WeightStore::upload(Gpu& gpu, ThreadPool& threads) {
     PackedMatrix& matrix = matrices_[index];
     matrix.tiles = memory_.get() + offset;
     for (int strip = 0; strip < matrix.strips(); ++strip) {
-      pieces.push_back({&pending_[index], static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
+      pieces.push_back(
+          {&pending_[index], static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
       offset += matrix.strip_bytes();
     }
   }

@@ -20,7 +20,9 @@ struct Activations {
   bool only_outputs = false;  ///< the logits, whose first row is that of the first output
 
   [[nodiscard]] float* row(std::size_t index) const { return memory.get() + index * pitch; }
-  [[nodiscard]] float* start_of(const Pass& pass) const { return row(only_outputs ? 0 : pass.first_row); }
+  [[nodiscard]] float* start_of(const Pass& pass) const {
+    return row(only_outputs ? 0 : pass.first_row);
+  }
 };
 
 /// The device memory that a model's operations share. Addresses never change, as graphs require.

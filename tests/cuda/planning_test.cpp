@@ -14,13 +14,21 @@
 namespace thinbit::cuda {
 namespace {
 
-DeviceTraits rtx_3060() { return {"RTX 3060", 86, 28, 99 * 1024, 100 * 1024, 0, 0, "sm_86", false}; }
-DeviceTraits rtx_5090() { return {"RTX 5090", 120, 170, 99 * 1024, 100 * 1024, 0, 0, "sm_120", true}; }
+DeviceTraits rtx_3060() {
+  return {"RTX 3060", 86, 28, 99 * 1024, 100 * 1024, 0, 0, "sm_86", false};
+}
+DeviceTraits rtx_5090() {
+  return {"RTX 5090", 120, 170, 99 * 1024, 100 * 1024, 0, 0, "sm_120", true};
+}
 DeviceTraits h100() { return {"H100", 90, 132, 227 * 1024, 228 * 1024, 0, 0, "sm_90a", true}; }
 
 TEST(Images, EachCardGetsTheNewestCodeThatRunsOnIt) {
-  const std::array<Image, 6> release{{{"m", "sm_80"}, {"m", "sm_86"}, {"m", "sm_89"}, {"m", "sm_90a"},
-                                      {"m", "sm_120"}, {"m", "compute_80"}}};
+  const std::array<Image, 6> release{{{"m", "sm_80"},
+                                      {"m", "sm_86"},
+                                      {"m", "sm_89"},
+                                      {"m", "sm_90a"},
+                                      {"m", "sm_120"},
+                                      {"m", "compute_80"}}};
   EXPECT_EQ(best_target(release, 80), "sm_80");
   EXPECT_EQ(best_target(release, 87), "sm_86");
   EXPECT_EQ(best_target(release, 89), "sm_89");
@@ -33,7 +41,8 @@ TEST(Images, EveryModuleIsEmbeddedAsMachineCodeAndAsPtx) {
   int machine_code = 0;
   int ptx = 0;
   for (const Image& image : embedded_images()) {
-    if (image.module == GemvParams::kModule) ++(image.target == kPortableTarget ? ptx : machine_code);
+    if (image.module == GemvParams::kModule)
+      ++(image.target == kPortableTarget ? ptx : machine_code);
   }
   EXPECT_GE(machine_code, 1);
   EXPECT_EQ(ptx, 1);
@@ -68,7 +77,8 @@ TEST(GemvPlan, FitsEveryCardLayoutAndWidth) {
         SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << columns);
         for (int tokens = 1; tokens <= kGemvMaxTokens; ++tokens) {
           expect_sound({.layout = type->layout, .rows = 1, .columns = columns}, tokens, device);
-          expect_sound({.layout = type->layout, .rows = 151669, .columns = columns}, tokens, device);
+          expect_sound({.layout = type->layout, .rows = 151669, .columns = columns}, tokens,
+                       device);
         }
       }
     }
@@ -103,7 +113,8 @@ TEST(GemmPlan, FitsEveryCardLayoutAndBatch) {
         SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << tokens);
         expect_sound_gemm({.layout = type->layout, .rows = 1, .columns = 32}, tokens, device);
         expect_sound_gemm({.layout = type->layout, .rows = 4096, .columns = 14336}, tokens, device);
-        expect_sound_gemm({.layout = type->layout, .rows = 151669, .columns = 4096}, tokens, device);
+        expect_sound_gemm({.layout = type->layout, .rows = 151669, .columns = 4096}, tokens,
+                          device);
       }
     }
   }

@@ -43,11 +43,19 @@ class Scatter {
   void set_row(Row row) { gpu_.stream.upload(row_.get(), {&row, 1}); }
 
   void launch(int threads = kScatterWarps * kWarpLanes) {
-    const SequenceTables sequences{.rows = row_.get(), .pages = pages_.get(), .fault = fault_.get(),
-                                   .sequences = 1, .context = 100, .page_count = 2};
+    const SequenceTables sequences{.rows = row_.get(),
+                                   .pages = pages_.get(),
+                                   .fault = fault_.get(),
+                                   .sequences = 1,
+                                   .context = 100,
+                                   .page_count = 2};
     gpu_.stream.launch(kernel_, {.label = "scatter", .threads = threads, .bytes_read = 10},
-                       {.step = {.sequences = sequences, .cache = {reinterpret_cast<std::byte*>(cache_.get())}, .input = input_.get(),
-                        .heads = 1, .kv_heads = 1, .head_size = kWidth}});
+                       {.step = {.sequences = sequences,
+                                 .cache = {reinterpret_cast<std::byte*>(cache_.get())},
+                                 .input = input_.get(),
+                                 .heads = 1,
+                                 .kv_heads = 1,
+                                 .head_size = kWidth}});
   }
 
   std::size_t positions_written() {
@@ -79,7 +87,8 @@ TEST_F(CudaRuntime, OneGraphServesEveryPositionAndSkipsThoseOutOfRange) {
   EXPECT_EQ(scatter.positions_written(), 3U);
   EXPECT_FALSE(scatter.take_fault());
 
-  for (const Row row : {Row{0, -1}, Row{0, 64}, Row{0, 100}, Row{0, 1 << 30}, Row{1, 1}, Row{-1, 1}}) {
+  for (const Row row :
+       {Row{0, -1}, Row{0, 64}, Row{0, 100}, Row{0, 1 << 30}, Row{1, 1}, Row{-1, 1}}) {
     scatter.set_row(row);
     gpu->stream.replay(graph);
     EXPECT_EQ(scatter.positions_written(), 3U);
@@ -106,11 +115,14 @@ TEST_F(CudaRuntime, ThreadsThatRaceToLoadAModuleGetOneKernel) {
     std::vector<std::jthread> threads;
     threads.reserve(functions.size());
     for (CUfunction& function : functions) {
-      threads.emplace_back([&] { function = gpu->modules.kernel<ScatterParams>("kv_scatter_64").function; });
+      threads.emplace_back(
+          [&] { function = gpu->modules.kernel<ScatterParams>("kv_scatter_64").function; });
     }
   }
   gpu->modules.preload();
-  EXPECT_EQ(std::ranges::count(functions, gpu->modules.kernel<ScatterParams>("kv_scatter_64").function), 4);
+  EXPECT_EQ(
+      std::ranges::count(functions, gpu->modules.kernel<ScatterParams>("kv_scatter_64").function),
+      4);
 }
 
 TEST_F(CudaRuntime, ThePoolLendsAReturnedBufferAgain) {
@@ -130,7 +142,8 @@ TEST_F(CudaRuntime, ThePoolLendsAReturnedBufferAgain) {
 TEST_F(CudaRuntime, DriverRefusalsNameTheirCauseAndLeaveTheCardUsable) {
   Scatter scatter(*gpu);
   EXPECT_ERROR(gpu->modules.kernel<ScatterParams>("kv_scatter_65"), "kv_scatter_65");
-  EXPECT_ERROR(gpu->device.take<float>(std::size_t{1} << 40, "a test"), "out of GPU memory", "a test");
+  EXPECT_ERROR(gpu->device.take<float>(std::size_t{1} << 40, "a test"), "out of GPU memory",
+               "a test");
   EXPECT_ERROR(scatter.launch(/*threads=*/4096), "launch the kernel 'scatter'");
   EXPECT_ERROR(gpu->stream.capture([&] { scatter.launch(/*threads=*/4096); }), "'scatter'");
   scatter.launch();

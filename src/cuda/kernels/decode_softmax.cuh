@@ -6,9 +6,10 @@
 
 namespace thinbit::cuda {
 
-/// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g + q
-/// holds positions g and g + 8, and of every 32 dimensions the eight from 8q. The order of dimensions
-/// means nothing to a dot product, so loads are 16 bytes wide and nothing passes through shared memory.
+/// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g +
+/// q holds positions g and g + 8, and of every 32 dimensions the eight from 8q. The order of
+/// dimensions means nothing to a dot product, so loads are 16 bytes wide and nothing passes through
+/// shared memory.
 template <int kWidth, bool kQuantized>
 class KvChunk {
   using Rows = KvRows<kWidth, kQuantized>;
@@ -22,7 +23,8 @@ class KvChunk {
       const int position = lane_index() / 4 + 8 * half;
 #pragma unroll
       for (int i = 0; i < kWidth / 32; ++i) {
-        pieces_[half][i] = position < count ? rows.load(position, 4 * i + lane_index() % 4) : uint4{};
+        pieces_[half][i] =
+            position < count ? rows.load(position, 4 * i + lane_index() % 4) : uint4{};
       }
     }
   }
@@ -33,20 +35,23 @@ class KvChunk {
     for (int half = 0; half < 2; ++half) {
       if (position != lane_index() / 4 + 8 * half) continue;
 #pragma unroll
-      for (int i = 0; i < kWidth / 32; ++i) pieces_[half][i] = rows.load(0, 4 * i + lane_index() % 4);
+      for (int i = 0; i < kWidth / 32; ++i)
+        pieces_[half][i] = rows.load(0, 4 * i + lane_index() % 4);
     }
   }
 
   /// Eight halves of position g + 8 * half.
-  [[nodiscard]] __device__ uint4 piece(int half, int index) const { return Rows::widen(type_, pieces_[half][index]); }
+  [[nodiscard]] __device__ uint4 piece(int half, int index) const {
+    return Rows::widen(type_, pieces_[half][index]);
+  }
 
  private:
   uint4 pieces_[2][kWidth / 32];
   KvType type_;
 };
 
-/// One warp's online softmax for a team of heads. Positions are the mma's rows and heads its columns,
-/// so lane 4g + q keeps the state of heads 2q and 2q + 1.
+/// One warp's online softmax for a team of heads. Positions are the mma's rows and heads its
+/// columns, so lane 4g + q keeps the state of heads 2q and 2q + 1.
 template <int kWidth, bool kQuantized>
 class WarpAttention {
   using Chunk = KvChunk<kWidth, kQuantized>;

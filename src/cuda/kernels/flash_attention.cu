@@ -1,7 +1,7 @@
 // Causal attention for prompts, over the paged cache.
 //
-// A block serves a tile of (row, query head) pairs of one KV head, so that a page is read once for all
-// the heads that share it. Keys load while values are multiplied, and values while keys are.
+// A block serves a tile of (row, query head) pairs of one KV head, so that a page is read once for
+// all the heads that share it. Keys load while values are multiplied, and values while keys are.
 #include "cuda/kernels/flash_softmax.cuh"
 #include "cuda/kernels/kv_cache.cuh"
 
@@ -14,7 +14,8 @@ constexpr int kThreads = kFlashWarps * kWarpLanes;
 class QueryTile {
  public:
   /// Later tiles see more context, so they go first.
-  __device__ QueryTile(const FlashAttentionParams& p, int size) : group_(p.step.heads / p.step.kv_heads) {
+  __device__ QueryTile(const FlashAttentionParams& p, int size)
+      : group_(p.step.heads / p.step.kv_heads) {
     int tile = static_cast<int>(gridDim.y - 1 - blockIdx.y);
     const RowRun* run = p.runs;
     for (; tile * size >= run->count * group_; ++run) tile -= ceil_div(run->count * group_, size);
@@ -26,7 +27,9 @@ class QueryTile {
   [[nodiscard]] __device__ bool has(int query) const { return query < count_; }
   /// Queries past the end repeat the last.
   [[nodiscard]] __device__ int row(int query) const { return first_row_ + index(query) / group_; }
-  [[nodiscard]] __device__ int head(int query) const { return static_cast<int>(blockIdx.x) * group_ + index(query) % group_; }
+  [[nodiscard]] __device__ int head(int query) const {
+    return static_cast<int>(blockIdx.x) * group_ + index(query) % group_;
+  }
 
  private:
   [[nodiscard]] __device__ int index(int query) const { return first_ + min(query, count_ - 1); }
@@ -39,7 +42,8 @@ class QueryTile {
 
 /// Starts loading the first `count` positions of a page; the others become zero.
 template <int kWidth, bool kQuantized>
-__device__ __forceinline__ void load_page(SharedRows<kWidth> target, const KvRows<kWidth, kQuantized>& page, int count) {
+__device__ __forceinline__ void load_page(SharedRows<kWidth> target,
+                                          const KvRows<kWidth, kQuantized>& page, int count) {
   constexpr int kPieces = kWidth / 8;
   const int piece = static_cast<int>(threadIdx.x % kPieces);
 #pragma unroll(kQuantized ? 4 : 32)
@@ -48,7 +52,8 @@ __device__ __forceinline__ void load_page(SharedRows<kWidth> target, const KvRow
     if (page.type() == KvType::kF16) {
       copy_async(target.piece(position, piece), page.codes(position, piece), position < count);
     } else {
-      *target.piece(position, piece) = page.widen(page.type(), position < count ? page.load(position, piece) : uint4{});
+      *target.piece(position, piece) =
+          page.widen(page.type(), position < count ? page.load(position, piece) : uint4{});
     }
   }
 }
@@ -73,17 +78,22 @@ __device__ __forceinline__ void attend(const FlashAttentionParams& p) {
   const auto query_of = [&](int i) { return first_query + 8 * i + lane_index() / 4; };
   int positions[kTiles][2];
 #pragma unroll
-  for (int i = 0; i < 2 * kTiles; ++i) positions[i / 2][i % 2] = step.sequences.rows[tile.row(query_of(i))].position;
+  for (int i = 0; i < 2 * kTiles; ++i)
+    positions[i / 2][i % 2] = step.sequences.rows[tile.row(query_of(i))].position;
   wait_for_predecessor();
   if (!step.sequences.admit(last)) return;
 
   for (int i = lane_index(); i < kWarpQueries * kPieces; i += kWarpLanes) {
     const int query = first_query + i / kPieces;
-    const std::size_t head = static_cast<std::size_t>(tile.row(query)) * step.heads + tile.head(query);
-    copy_async(queries.piece(i / kPieces, i % kPieces), p.queries + head * kWidth + i % kPieces * 8, true);
+    const std::size_t head =
+        static_cast<std::size_t>(tile.row(query)) * step.heads + tile.head(query);
+    copy_async(queries.piece(i / kPieces, i % kPieces), p.queries + head * kWidth + i % kPieces * 8,
+               true);
   }
   const auto load = [&](SharedRows<kWidth> target, int position, HeadRole role) {
-    load_page(target, KvRows<kWidth, kQuantized>(step, {last.sequence, position}, static_cast<int>(blockIdx.x), role),
+    load_page(target,
+              KvRows<kWidth, kQuantized>(step, {last.sequence, position},
+                                         static_cast<int>(blockIdx.x), role),
               last.position + 1 - position);
   };
 
@@ -105,18 +115,20 @@ __device__ __forceinline__ void attend(const FlashAttentionParams& p) {
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
     const int query = query_of(i);
-    float* output = step.output + static_cast<std::ptrdiff_t>(tile.row(query)) * step.output_pitch + tile.head(query) * step.head_size;
+    float* output = step.output + static_cast<std::ptrdiff_t>(tile.row(query)) * step.output_pitch +
+                    tile.head(query) * step.head_size;
     softmax.store(i / 2, i % 2, output, tile.has(query) ? step.head_size : 0);
   }
 }
 
 }  // namespace
 
-#define THINBIT_FLASH_KERNEL(name, width, quantized) \
-  extern "C" __global__ void __launch_bounds__(kThreads, 2) name(const __grid_constant__ FlashAttentionParams p) { \
-    attend<width, quantized>(p); \
+#define THINBIT_FLASH_KERNEL(name, width, quantized)         \
+  extern "C" __global__ void __launch_bounds__(kThreads, 2)  \
+      name(const __grid_constant__ FlashAttentionParams p) { \
+    attend<width, quantized>(p);                             \
   }
-#define THINBIT_FLASH_KERNELS(width) \
+#define THINBIT_FLASH_KERNELS(width)                          \
   THINBIT_FLASH_KERNEL(flash_attention_##width, width, false) \
   THINBIT_FLASH_KERNEL(flash_attention_quantized_##width, width, true)
 THINBIT_FLASH_KERNELS(64)

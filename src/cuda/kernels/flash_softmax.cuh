@@ -7,13 +7,15 @@
 
 namespace thinbit::cuda {
 
-/// Rows of kWidth halves in shared memory, in pieces of eight. Pieces are swizzled so that the eight
-/// rows of one ldmatrix lie in different banks.
+/// Rows of kWidth halves in shared memory, in pieces of eight. Pieces are swizzled so that the
+/// eight rows of one ldmatrix lie in different banks.
 template <int kWidth>
 struct SharedRows {
   static constexpr int kPieces = kWidth / 8;
 
-  [[nodiscard]] __device__ uint4* piece(int row, int index) const { return pieces + row * kPieces + (index ^ row % 8); }
+  [[nodiscard]] __device__ uint4* piece(int row, int index) const {
+    return pieces + row * kPieces + (index ^ row % 8);
+  }
 
   /// The 16 x 16 square at (16 * row_step, 16 * step), as four 8 x 8 matrices: down and then across
   /// if kDownFirst, else across and then down.
@@ -23,8 +25,9 @@ struct SharedRows {
     const int down = kDownFirst ? lane / 8 % 2 : lane / 16;
     const int across = kDownFirst ? lane / 16 : lane / 8 % 2;
     // The swizzle touches only step % 4, so all squares are constant offsets from four addresses.
-    return load_matrices<kTransposed>(shared_address(piece(8 * down + lane % 8, 2 * (step % 4) + across)) +
-                                      16 * (16 * row_step * kPieces + step / 4 * 8));
+    return load_matrices<kTransposed>(
+        shared_address(piece(8 * down + lane % 8, 2 * (step % 4) + across)) +
+        16 * (16 * row_step * kPieces + step / 4 * 8));
   }
 
   uint4* pieces;
@@ -87,7 +90,8 @@ class FlashSoftmax {
       for (int t = 0; t < kTiles; ++t) {
         const float (&near)[4] = scores_[t][2 * sixteen];
         const float (&far)[4] = scores_[t][2 * sixteen + 1];
-        a[t] = {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]), pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
+        a[t] = {pack_halves(near[0], near[1]), pack_halves(near[2], near[3]),
+                pack_halves(far[0], far[1]), pack_halves(far[2], far[3])};
       }
 #pragma unroll
       for (int step = 0; step < kWidth / 16; ++step) {
@@ -101,14 +105,16 @@ class FlashSoftmax {
     }
   }
 
-  /// Writes the first `size` dimensions of query 16 * tile + 8 * half + g. Called by the whole warp.
+  /// Writes the first `size` dimensions of query 16 * tile + 8 * half + g. Called by the whole
+  /// warp.
   __device__ void store(int tile, int half, float* output, int size) const {
     const float inverse = __fdividef(1, lane_sum<1, 4>(total_[tile][half]));
 #pragma unroll
     for (int eight = 0; eight < kWidth / 8; ++eight) {
       const int dimension = 8 * eight + 2 * (lane_index() % 4);
       const float* two = output_[tile][eight] + 2 * half;
-      if (dimension < size) *reinterpret_cast<float2*>(output + dimension) = {two[0] * inverse, two[1] * inverse};
+      if (dimension < size)
+        *reinterpret_cast<float2*>(output + dimension) = {two[0] * inverse, two[1] * inverse};
     }
   }
 
@@ -117,7 +123,8 @@ class FlashSoftmax {
   __device__ void weigh(int tile, int half) {
     float top = top_[tile][half];
 #pragma unroll
-    for (const auto& eight : scores_[tile]) top = fmaxf(top, fmaxf(eight[2 * half], eight[2 * half + 1]));
+    for (const auto& eight : scores_[tile])
+      top = fmaxf(top, fmaxf(eight[2 * half], eight[2 * half + 1]));
     top = lane_max<1, 4>(top);
     const float decay = fast_exp2(top_[tile][half] - top);
     top_[tile][half] = top;

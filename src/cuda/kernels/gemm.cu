@@ -1,8 +1,8 @@
 // Matrix times many tokens, from the same packed weights as the GEMV.
 //
-// A block multiplies up to eight strips, one for each warp, by one tile of tokens, while one more warp
-// keeps a ring of both filled. When that makes too few blocks for the card, they also split the
-// columns, and the last warp to finish a strip adds the splits up in order.
+// A block multiplies up to eight strips, one for each warp, by one tile of tokens, while one more
+// warp keeps a ring of both filled. When that makes too few blocks for the card, they also split
+// the columns, and the last warp to finish a strip adds the splits up in order.
 #include "cuda/kernels/gemm_products.cuh"
 #include "cuda/kernels/projection_io.cuh"
 
@@ -27,7 +27,8 @@ struct Share {
   int pairs;
 };
 
-__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int input_bytes, int pair_bytes) {
+__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int input_bytes,
+                                        int pair_bytes) {
   const Share share(p);
   const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int index, int bytes) {
     return tiles + (row * p.strip_pairs + share.first_pair + index) * bytes;
@@ -37,14 +38,16 @@ __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int
   const int strips = min(p.warps, p.strips - share.first_strip);
   const auto copy_weights = [&](const Stage& stage, int index) {
     for (int strip = 0; strip < strips; ++strip) {
-      stage.copy(input_bytes + strip * pair_bytes, at(p.tiles, share.first_strip + strip, index, pair_bytes),
-                 pair_bytes, weight_policy);
+      stage.copy(input_bytes + strip * pair_bytes,
+                 at(p.tiles, share.first_strip + strip, index, pair_bytes), pair_bytes,
+                 weight_policy);
     }
   };
 
   // The first lap's weights need not wait for the input.
   StageRing ahead = ring;
-  for (int index = 0; index < min(p.stages, share.pairs); ++index) copy_weights(ahead.reserve(), index);
+  for (int index = 0; index < min(p.stages, share.pairs); ++index)
+    copy_weights(ahead.reserve(), index);
   wait_for_predecessor();
   for (int index = 0; index < share.pairs; ++index) {
     const Stage stage = ring.reserve();
@@ -57,11 +60,13 @@ __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int
 
 /// Returns whether this warp was the strip's last, and then `sums` are the total.
 template <int kTokens>
-__device__ __forceinline__ bool merge_splits(const GemmParams& p, int strip, StripSums<kTokens>& sums) {
+__device__ __forceinline__ bool merge_splits(const GemmParams& p, int strip,
+                                             StripSums<kTokens>& sums) {
   constexpr int kFours = kStripTiles * kTokens / 8;
   const int splits = static_cast<int>(gridDim.z);
   const int task = static_cast<int>(blockIdx.x) * p.strips + strip;
-  float4* partials = reinterpret_cast<float4*>(p.partials) + task * splits * kFours * kWarpLanes + lane_index();
+  float4* partials =
+      reinterpret_cast<float4*>(p.partials) + task * splits * kFours * kWarpLanes + lane_index();
 #pragma unroll
   for (int i = 0; i < kFours; ++i) {
     float (&four)[4] = sums[i % kStripTiles][i / kStripTiles];
@@ -85,7 +90,8 @@ __device__ __forceinline__ bool merge_splits(const GemmParams& p, int strip, Str
 }
 
 template <int kTokens, FusedEpilogue kEpilogue>
-__device__ __forceinline__ void store_strip(const GemmParams& p, int strip, const StripSums<kTokens>& sums) {
+__device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
+                                            const StripSums<kTokens>& sums) {
   constexpr bool kSwiGlu = kEpilogue == FusedEpilogue::kSwiGlu;
   const ProjectionOutput& output = p.output;
   const int g = lane_index() / 4;
@@ -106,8 +112,11 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, int strip, cons
   for (int i = 0; i < kTokens / 4; ++i) {
     const int eight = i / 2;
     const int token = first_token + 8 * eight + i % 2;
-    const float factor = __shfl_sync(kAllLanes, factors[eight / 4], token % min(kTokens, kWarpLanes));
-    const auto y = [&](int r) { return fmaf(sums[r / 2][eight][2 * (r % 2) + i % 2], factor, bias[r]); };
+    const float factor =
+        __shfl_sync(kAllLanes, factors[eight / 4], token % min(kTokens, kWarpLanes));
+    const auto y = [&](int r) {
+      return fmaf(sums[r / 2][eight][2 * (r % 2) + i % 2], factor, bias[r]);
+    };
     float* row = output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + first_row;
 #pragma unroll
     for (int r = 0; r < (kSwiGlu ? 2 : 4); ++r) {
@@ -134,7 +143,8 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
 
-  // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores nothing.
+  // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores
+  // nothing.
   const Share share(p);
   StripSums<kTokens> sums = {};
   if constexpr (kWgmma) {
@@ -147,19 +157,24 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   if (strip >= p.strips || (gridDim.z > 1 && !merge_splits<kTokens>(p, strip, sums))) return;
   switch (p.output.epilogue) {
     using enum FusedEpilogue;
-    case kStore: return store_strip<kTokens, kStore>(p, strip, sums);
-    case kAdd: return store_strip<kTokens, kAdd>(p, strip, sums);
-    case kSwiGlu: return store_strip<kTokens, kSwiGlu>(p, strip, sums);
-    case kGate: return store_strip<kTokens, kGate>(p, strip, sums);
+    case kStore:
+      return store_strip<kTokens, kStore>(p, strip, sums);
+    case kAdd:
+      return store_strip<kTokens, kAdd>(p, strip, sums);
+    case kSwiGlu:
+      return store_strip<kTokens, kSwiGlu>(p, strip, sums);
+    case kGate:
+      return store_strip<kTokens, kGate>(p, strip, sums);
   }
 }
 
 }  // namespace
 
-#define THINBIT_GEMM_KERNEL(tokens, name) \
-  extern "C" __global__ void __launch_bounds__(gemm_threads(kGemmMaxWarps, tokens), gemm_resident_blocks(tokens)) \
-      gemm_##tokens##_##name(const __grid_constant__ GemmParams p) { \
-    gemm<layouts::name, tokens>(p); \
+#define THINBIT_GEMM_KERNEL(tokens, name)                                           \
+  extern "C" __global__ void __launch_bounds__(gemm_threads(kGemmMaxWarps, tokens), \
+                                               gemm_resident_blocks(tokens))        \
+      gemm_##tokens##_##name(const __grid_constant__ GemmParams p) {                \
+    gemm<layouts::name, tokens>(p);                                                 \
   }
 #define THINBIT_GEMM_KERNELS(name, ...) \
   THINBIT_GEMM_KERNEL(16, name) THINBIT_GEMM_KERNEL(32, name) THINBIT_GEMM_KERNEL(64, name)

@@ -11,9 +11,12 @@ struct TokenPlace {
       : column_tiles(ceil_div(p.input.columns, kTileColumns)),
         tile_bytes(p.tile_tokens * gemm_token_bytes(kind)),
         slot(static_cast<int>(blockIdx.x) % p.tile_tokens),
-        first_tile(p.tiles + static_cast<std::ptrdiff_t>(blockIdx.x / p.tile_tokens) * column_tiles * tile_bytes) {}
+        first_tile(p.tiles + static_cast<std::ptrdiff_t>(blockIdx.x / p.tile_tokens) *
+                                 column_tiles * tile_bytes) {}
 
-  [[nodiscard]] __device__ std::byte* tile(int index) const { return first_tile + index * tile_bytes; }
+  [[nodiscard]] __device__ std::byte* tile(int index) const {
+    return first_tile + index * tile_bytes;
+  }
 
   int column_tiles;
   int tile_bytes;
@@ -37,10 +40,12 @@ __device__ void to_int8(const GemmInputParams& p, GemmInputKind kind) {
   start_successor();
   wait_for_predecessor();
   float squares = 0;
-  for (int block = static_cast<int>(threadIdx.x / 4); block < round_up(blocks, 8); block += static_cast<int>(blockDim.x / 4)) {
+  for (int block = static_cast<int>(threadIdx.x / 4); block < round_up(blocks, 8);
+       block += static_cast<int>(blockDim.x / 4)) {
     BlockValues values = load_block<false>(row, block, input.columns);
     squares += sum_of_squares(values);
-    if (input.gain != nullptr) values = values * load_block<false>(input.gain, block, input.columns);
+    if (input.gain != nullptr)
+      values = values * load_block<false>(input.gain, block, input.columns);
     const auto quantized = quantize<kUnits>(values);
     if (block >= blocks) continue;
     std::byte* tile = place.tile(block / kTileBlocks);
@@ -67,16 +72,20 @@ struct Run {
       const int at = 16 * index + 4 * q;
       fours[q] = load_four<true>(row, at, input.columns);
       squares += sum_of_squares(fours[q]);
-      if (input.gain != nullptr) fours[q] = fours[q] * load_four<true>(input.gain, at, input.columns);
+      if (input.gain != nullptr)
+        fours[q] = fours[q] * load_four<true>(input.gain, at, input.columns);
       largest = max(largest, largest_magnitude(fours[q]));
     }
   }
 
-  /// Lane q unpacks weights 4q, 4q + 2, 4q + 1 and 4q + 3, where the mma expects 2q, 2q + 1, 2q + 8 and 2q + 9.
-  __device__ void store(const GemmInputParams& p, const TokenPlace& place, int index, float scale) const {
+  /// Lane q unpacks weights 4q, 4q + 2, 4q + 1 and 4q + 3, where the mma expects 2q, 2q + 1, 2q + 8
+  /// and 2q + 9.
+  __device__ void store(const GemmInputParams& p, const TokenPlace& place, int index,
+                        float scale) const {
     const auto low = [&](int q) { return pack_halves(scale * fours[q].x, scale * fours[q].z); };
     const auto high = [&](int q) { return pack_halves(scale * fours[q].y, scale * fours[q].w); };
-    auto* chunks = reinterpret_cast<uint4*>(place.tile(index / 8)) + 8 * (index / 4 % 2 * p.tile_tokens + place.slot);
+    auto* chunks = reinterpret_cast<uint4*>(place.tile(index / 8)) +
+                   8 * (index / 4 % 2 * p.tile_tokens + place.slot);
     chunks[(2 * index ^ place.slot) % 8] = {low(0), low(1), low(2), low(3)};
     chunks[((2 * index + 1) ^ place.slot) % 8] = {high(0), high(1), high(2), high(3)};
   }
@@ -102,8 +111,10 @@ __device__ void to_half(const GemmInputParams& p) {
     squares += run.squares;
     largest = max(largest, run.largest);
   }
-  // The largest value becomes 2^15: no outlier overflows, and values 2^29 times smaller keep all bits.
-  const float top = __uint_as_float(across_block(largest, 0U, [](unsigned a, unsigned b) { return max(a, b); }));
+  // The largest value becomes 2^15: no outlier overflows, and values 2^29 times smaller keep all
+  // bits.
+  const float top =
+      __uint_as_float(across_block(largest, 0U, [](unsigned a, unsigned b) { return max(a, b); }));
   const float scale = top > 1e-30F ? 0x1p15F / top : 0;
   if (first < runs) kept.store(p, place, first, scale);
   for (int index = first + stride; index < runs; index += stride) {
@@ -115,13 +126,16 @@ __device__ void to_half(const GemmInputParams& p) {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(1024) gemm_input_half(const __grid_constant__ GemmInputParams p) {
+extern "C" __global__ void __launch_bounds__(1024)
+    gemm_input_half(const __grid_constant__ GemmInputParams p) {
   to_half(p);
 }
-extern "C" __global__ void __launch_bounds__(1024) gemm_input_int8_by_16(const __grid_constant__ GemmInputParams p) {
+extern "C" __global__ void __launch_bounds__(1024)
+    gemm_input_int8_by_16(const __grid_constant__ GemmInputParams p) {
   to_int8<2>(p, GemmInputKind::kInt8By16);
 }
-extern "C" __global__ void __launch_bounds__(1024) gemm_input_int8_by_32(const __grid_constant__ GemmInputParams p) {
+extern "C" __global__ void __launch_bounds__(1024)
+    gemm_input_int8_by_32(const __grid_constant__ GemmInputParams p) {
   to_int8<1>(p, GemmInputKind::kInt8By32);
 }
 

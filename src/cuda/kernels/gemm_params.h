@@ -11,8 +11,9 @@ namespace thinbit::cuda {
 inline constexpr int kGemmMaxWarps = 8;  ///< consumers, of one strip each; one more warp copies
 inline constexpr int kGemmMaxStages = 16;
 
-/// Tiles of 16, 32 and 64 tokens exist everywhere, and this one with wgmma. Its sums need more than an
-/// even share of registers, so its producer comes with three idle warps, and the four give theirs up.
+/// Tiles of 16, 32 and 64 tokens exist everywhere, and this one with wgmma. Its sums need more than
+/// an even share of registers, so its producer comes with three idle warps, and the four give
+/// theirs up.
 inline constexpr int kGemmWideTokens = 128;
 
 THINBIT_HOST_DEVICE constexpr int gemm_threads(int consumer_warps, int tile_tokens) {
@@ -20,13 +21,16 @@ THINBIT_HOST_DEVICE constexpr int gemm_threads(int consumer_warps, int tile_toke
 }
 
 /// Narrow tiles are bound by memory, and leave room for the next block to start fetching.
-THINBIT_HOST_DEVICE constexpr int gemm_resident_blocks(int tile_tokens) { return tile_tokens <= 32 ? 2 : 1; }
+THINBIT_HOST_DEVICE constexpr int gemm_resident_blocks(int tile_tokens) {
+  return tile_tokens <= 32 ? 2 : 1;
+}
 
 /// The forms of the GEMM's input. It is cut into tiles of some tokens by 128 columns, stored
-/// [token tile][column tile], each as it will lie in shared memory, with zeros past the last column.
-/// Every token also has a factor for its finished sums.
+/// [token tile][column tile], each as it will lie in shared memory, with zeros past the last
+/// column. Every token also has a factor for its finished sums.
 enum class GemmInputKind : std::uint8_t {
-  /// Two slabs of 64 columns, [token][128 bytes] with wgmma's 128-byte swizzle. A token is scaled so
+  /// Two slabs of 64 columns, [token][128 bytes] with wgmma's 128-byte swizzle. A token is scaled
+  /// so
   /// that its largest value fits. Each 16 columns are in the order in which lanes hold weights.
   kHalf,
   /// Codes [token][block ^ token % 4][lane % 4][8], then float (step, sum) [unit][token].
@@ -56,8 +60,8 @@ struct GemmInputParams {
   int tile_tokens;
 };
 
-/// The grid is (token tiles, groups of strips, splits of the columns). Shared memory is the ring, each
-/// stage an input tile and then a tile pair for each warp, followed by the ring's barriers.
+/// The grid is (token tiles, groups of strips, splits of the columns). Shared memory is the ring,
+/// each stage an input tile and then a tile pair for each warp, followed by the ring's barriers.
 struct GemmParams {
   static constexpr const char* kModule = "gemm";
 

@@ -8,8 +8,8 @@
 #include "cuda/kernels/stage_ring.cuh"
 #include "cuda/kernels/wgmma.cuh"
 
-// The GEMM's inner loops. Each adds to a warp's sums the products of `count` stages: of the input tile
-// at the start of a stage with the tile pair at `pair_at`. A warp unpacks its own weights, in
+// The GEMM's inner loops. Each adds to a warp's sums the products of `count` stages: of the input
+// tile at the start of a stage with the tile pair at `pair_at`. A warp unpacks its own weights, in
 // registers, once for all the tokens of the tile.
 namespace thinbit::cuda {
 
@@ -27,7 +27,8 @@ __device__ __forceinline__ int half_step_at(int step) {
 
 /// Hopper. Each block of 32 columns is unpacked while the tensor cores multiply the one before.
 template <Layout L, int kTokens>
-__device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRing& ring, int pair_at, int count) {
+__device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRing& ring,
+                                               int pair_at, int count) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   Stage last{};
   for (int index = 0; index < count; ++index) {
@@ -49,7 +50,8 @@ __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRi
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 2 * kStripTiles; ++i) {
-        wgmma_f16(sums[i % 2], weights[i / 2][i % 2], input + half_step_at<kTokens>(2 * block + i / 2) / 16);
+        wgmma_f16(sums[i % 2], weights[i / 2][i % 2],
+                  input + half_step_at<kTokens>(2 * block + i / 2) / 16);
       }
       wgmma_commit();
     }
@@ -65,7 +67,8 @@ __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRi
 
 /// Portable, for float layouts.
 template <Layout L, int kTokens>
-__device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::byte* input, const std::byte* pair) {
+__device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::byte* input,
+                                         const std::byte* pair) {
   const int lane = lane_index();
   const HalfTile<L> tiles[kStripTiles] = {{pair, lane}, {pair + TileFormat(L).bytes, lane}};
 #pragma unroll 2
@@ -82,11 +85,12 @@ __device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::by
   }
 }
 
-/// Portable, for integer layouts. Scaling each unit's product costs more than the mma that made it, so
-/// the accumulator starts as the bits of kIntegerBias: it is then a float, with no conversion, and one
-/// multiply-add takes the bias off as it applies the step.
+/// Portable, for integer layouts. Scaling each unit's product costs more than the mma that made it,
+/// so the accumulator starts as the bits of kIntegerBias: it is then a float, with no conversion,
+/// and one multiply-add takes the bias off as it applies the step.
 template <Layout L, int kTokens>
-__device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::byte* input, const std::byte* pair) {
+__device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::byte* input,
+                                         const std::byte* pair) {
   constexpr int kUnits = kBlockColumns / L.activation_block();
   constexpr int kGroupUnits = L.group / L.activation_block();
   const int lane = lane_index();
@@ -94,8 +98,10 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
   const std::byte* units = input + kTokens * kTileColumns + 16 * (lane % 4);
 #pragma unroll
   for (int block = 0; block < kTileBlocks; ++block) {
-    const uint4 weights[kStripTiles] = {tiles[0].signed_operands(block), tiles[1].signed_operands(block)};
-    const std::byte* codes = input + lane / 4 * kTileColumns + 32 * (block ^ lane / 4 % 4) + 8 * (lane % 4);
+    const uint4 weights[kStripTiles] = {tiles[0].signed_operands(block),
+                                        tiles[1].signed_operands(block)};
+    const std::byte* codes =
+        input + lane / 4 * kTileColumns + 32 * (block ^ lane / 4 % 4) + 8 * (lane % 4);
 #pragma unroll
     for (int eight = 0; eight < kTokens / 8; ++eight) {
       const auto activations = load_as<uint2>(codes + 8 * kTileColumns * eight);
@@ -117,11 +123,13 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             float& sum = sums[t][eight][i];
-            const float product = fmaf(__int_as_float(products[i]), steps[i % 2], -kIntegerBias * steps[i % 2]);
+            const float product =
+                fmaf(__int_as_float(products[i]), steps[i % 2], -kIntegerBias * steps[i % 2]);
             sum = fmaf(i < 2 ? scale.x : scale.y, product, sum);
             if (L.has_minimum && (unit + 1) % kGroupUnits == 0) {
               static_assert(!L.has_minimum || L.group <= kBlockColumns);
-              sum = fmaf(i < 2 ? minimum.x : minimum.y, i % 2 == 0 ? group_sums.x : group_sums.y, sum);
+              sum = fmaf(i < 2 ? minimum.x : minimum.y, i % 2 == 0 ? group_sums.x : group_sums.y,
+                         sum);
             }
           }
         }
@@ -131,7 +139,8 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
 }
 
 template <Layout L, int kTokens>
-__device__ __forceinline__ void multiply_portable(StripSums<kTokens>& sums, StageRing& ring, int pair_at, int count) {
+__device__ __forceinline__ void multiply_portable(StripSums<kTokens>& sums, StageRing& ring,
+                                                  int pair_at, int count) {
   for (int index = 0; index < count; ++index) {
     const Stage stage = ring.acquire();
     if constexpr (L.is_integer()) {

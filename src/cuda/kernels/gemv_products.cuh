@@ -54,8 +54,10 @@ class SingleTokenProduct {
         const auto [scale, minimum] = tile.scales(kBlockColumns * own_block + 16 * u);
         const auto [step, sum] = units[u];
         float2& rows = sums_[t];
-        rows.x = Tile::accumulate(rows.x, scale.x, minimum.x, step * __int2float_rn(products[u]), sum);
-        rows.y = Tile::accumulate(rows.y, scale.y, minimum.y, step * __int2float_rn(products[2 + u]), sum);
+        rows.x =
+            Tile::accumulate(rows.x, scale.x, minimum.x, step * __int2float_rn(products[u]), sum);
+        rows.y = Tile::accumulate(rows.y, scale.y, minimum.y,
+                                  step * __int2float_rn(products[2 + u]), sum);
       }
     }
   }
@@ -140,7 +142,8 @@ class MultiTokenProduct : public TokenColumns {
   }
 };
 
-/// One to eight tokens, with a float layout. In tf32, an outlier cannot overflow as it would in fp16.
+/// One to eight tokens, with a float layout. In tf32, an outlier cannot overflow as it would in
+/// fp16.
 template <Layout L>
 class FloatProduct : public TokenColumns {
   static constexpr int kTileBytes = TileFormat(L).bytes;

@@ -7,8 +7,9 @@
 
 namespace thinbit::cuda {
 
-/// One lane's view of a tile of any layout, as fp16 weights with their scales applied. operand(step)
-/// is the A operand of an m16k16 product for columns 16 * step on, in GemmInputKind::kHalf's order.
+/// One lane's view of a tile of any layout, as fp16 weights with their scales applied.
+/// operand(step) is the A operand of an m16k16 product for columns 16 * step on, in
+/// GemmInputKind::kHalf's order.
 template <Layout L, bool kInteger = L.is_integer()>
 class HalfTile {
   using Codes = IntegerTile<L>;
@@ -34,9 +35,11 @@ class HalfTile {
     const unsigned exponent = in_register(0x64006400U);
     const auto weights = [&](unsigned two) {
       const auto biased = bit_cast<__half2>((two & 0x00ff00ffU) | exponent);
-      const __half2 exact = __hfma2(biased, __float2half2_rn(factor), __float2half2_rn(-1024 * factor - L.zero));
-      return bit_cast<unsigned>(L.has_minimum ? __hfma2(exact, __float2half2_rn(scale), __float2half2_rn(minimum))
-                                              : __hmul2(exact, __float2half2_rn(scale)));
+      const __half2 exact =
+          __hfma2(biased, __float2half2_rn(factor), __float2half2_rn(-1024 * factor - L.zero));
+      return bit_cast<unsigned>(
+          L.has_minimum ? __hfma2(exact, __float2half2_rn(scale), __float2half2_rn(minimum))
+                        : __hmul2(exact, __float2half2_rn(scale)));
     };
     return {weights(codes), weights(codes >> 8)};
   }

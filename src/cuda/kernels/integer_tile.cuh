@@ -36,7 +36,8 @@ class FieldWords {
   alignas(16) unsigned words_[kBits > 0 ? 2 * kBits : 1];
 };
 
-/// What turns a group's integer products into sums of weights, for a lane's rows g (x) and g + 8 (y).
+/// What turns a group's integer products into sums of weights, for a lane's rows g (x) and g + 8
+/// (y).
 struct GroupScales {
   float2 scale;
   float2 minimum;
@@ -67,11 +68,14 @@ class IntegerTile {
     return __int_as_float((127 - block_shift(block)) << 23) * L.stride;
   }
 
-  [[nodiscard]] __device__ uint4 operands(int block) const { return operands(block, block_shift(block)); }
+  [[nodiscard]] __device__ uint4 operands(int block) const {
+    return operands(block, block_shift(block));
+  }
 
   /// The codes times 2^place.
   [[nodiscard]] __device__ uint4 operands(int block, int place) const {
-    return {operand(block, 0, place), operand(block, 1, place), operand(block, 2, place), operand(block, 3, place)};
+    return {operand(block, 0, place), operand(block, 1, place), operand(block, 2, place),
+            operand(block, 3, place)};
   }
 
   /// stride * code - zero, as signed bytes.

@@ -9,8 +9,8 @@ namespace thinbit::cuda {
 
 enum class HeadRole : std::uint8_t { kQuery, kKey, kValue };
 
-/// The keys or the values of one head, from some position to the end of its page, in pieces of eight
-/// dimensions. Without kQuantized the type is known to be fp16.
+/// The keys or the values of one head, from some position to the end of its page, in pieces of
+/// eight dimensions. Without kQuantized the type is known to be fp16.
 template <int kWidth, bool kQuantized>
 class KvRows {
  public:
@@ -19,7 +19,8 @@ class KvRows {
     const KvTypes types = kQuantized ? step.cache.types : KvTypes{};
     const std::size_t page = step.sequences.pages[step.sequences.page_index(row)];
     const int before = role == HeadRole::kValue ? kv_bytes(types.keys, kWidth) : 0;
-    const std::size_t at = (page * step.kv_heads + kv_head) * KvCache{nullptr, types}.position_bytes(kWidth) + before;
+    const std::size_t at =
+        (page * step.kv_heads + kv_head) * KvCache{nullptr, types}.position_bytes(kWidth) + before;
     type_ = role == HeadRole::kValue ? types.values : types.keys;
     codes_ = step.cache.pages + at * kPagePositions;
     scales_ = reinterpret_cast<__half*>(codes_ + kPagePositions * code_bytes());
@@ -57,27 +58,33 @@ class KvRows {
     // Under the exponent of 1024, a code is the fp16 number 1024 + code.
     const auto scale = bit_cast<__half2>(piece.z * 0x10001);
     const auto two = [&](unsigned biased, float zero) {
-      return bit_cast<unsigned>(__hmul2(__hsub2(bit_cast<__half2>(biased), __float2half2_rn(1024 + zero)), scale));
+      return bit_cast<unsigned>(
+          __hmul2(__hsub2(bit_cast<__half2>(biased), __float2half2_rn(1024 + zero)), scale));
     };
     if (type == KvType::kQ8) {
       const auto bytes = [&](unsigned four, unsigned selector) {
         return two(__byte_perm(four ^ 0x80808080U, 0x64646464, selector), 128);
       };
-      return {bytes(piece.x, 0x4140), bytes(piece.x, 0x4342), bytes(piece.y, 0x4140), bytes(piece.y, 0x4342)};
+      return {bytes(piece.x, 0x4140), bytes(piece.x, 0x4342), bytes(piece.y, 0x4140),
+              bytes(piece.y, 0x4342)};
     }
-    const auto nibbles = [&](int shift) { return two((piece.x >> shift & 0x000f000fU) | 0x64006400U, 8); };
+    const auto nibbles = [&](int shift) {
+      return two((piece.x >> shift & 0x000f000fU) | 0x64006400U, 8);
+    };
     return {nibbles(0), nibbles(4), nibbles(8), nibbles(12)};
   }
 
   /// Encodes a head from shared memory as the first position. Called by a whole warp.
   __device__ void store(const float* head) const {
-    const int piece = lane_index() % (kWidth / 8);  // spare lanes repeat the work, and store nothing
+    const int piece =
+        lane_index() % (kWidth / 8);  // spare lanes repeat the work, and store nothing
     const bool stores = lane_index() < kWidth / 8;
     const auto low = load_as<float4>(head + 8 * piece);
     const auto high = load_as<float4>(head + 8 * piece + 4);
     const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
     if (type() == KvType::kF16) {
-      const uint4 halves{pack_halves(low.x, low.y), pack_halves(low.z, low.w), pack_halves(high.x, high.y), pack_halves(high.z, high.w)};
+      const uint4 halves{pack_halves(low.x, low.y), pack_halves(low.z, low.w),
+                         pack_halves(high.x, high.y), pack_halves(high.z, high.w)};
       if (stores) *reinterpret_cast<uint4*>(codes(0, piece)) = halves;
       return;
     }
@@ -90,7 +97,8 @@ class KvRows {
       if (type() == KvType::kQ8) {
         words[i / 4] |= (__float2int_rz(roundf(values[i] * inverse)) & 0xff) << 8 * (i % 4);
       } else {
-        words[0] |= min(15U, __float2uint_rz(values[i] * inverse + 8.5F)) << (4 * (i / 2) + 16 * (i % 2));
+        words[0] |= min(15U, __float2uint_rz(values[i] * inverse + 8.5F))
+                    << (4 * (i / 2) + 16 * (i % 2));
       }
     }
     if (!stores) return;

@@ -1,5 +1,5 @@
-// Norms and rotates a batch's heads. Keys and values go into their pages, at positions that are read
-// from device memory and checked; queries go to flash attention as fp16.
+// Norms and rotates a batch's heads. Keys and values go into their pages, at positions that are
+// read from device memory and checked; queries go to flash attention as fp16.
 #include "cuda/kernels/rope.cuh"
 
 namespace thinbit::cuda {
@@ -25,11 +25,13 @@ __device__ void scatter(const ScatterParams& p) {
     }
   };
   for (const HeadRole role : {HeadRole::kKey, HeadRole::kValue}) {
-    for_each_head(role, step.kv_heads, [&](int head) { KvRows<kWidth, true>(step, row, head, role).store(own); });
+    for_each_head(role, step.kv_heads,
+                  [&](int head) { KvRows<kWidth, true>(step, row, head, role).store(own); });
   }
   if (p.queries == nullptr) return;
   for_each_head(HeadRole::kQuery, step.heads, [&](int head) {
-    auto* query = reinterpret_cast<unsigned*>(p.queries + (static_cast<std::size_t>(row_index) * step.heads + head) * kWidth);
+    auto* query = reinterpret_cast<unsigned*>(
+        p.queries + (static_cast<std::size_t>(row_index) * step.heads + head) * kWidth);
 #pragma unroll
     for (int i = 0; i < kWidth / 64; ++i) {
       const int pair = kWarpLanes * i + lane_index();
@@ -40,8 +42,10 @@ __device__ void scatter(const ScatterParams& p) {
 
 }  // namespace
 
-#define THINBIT_SCATTER_KERNEL(width) \
-  extern "C" __global__ void kv_scatter_##width(const __grid_constant__ ScatterParams p) { scatter<width>(p); }
+#define THINBIT_SCATTER_KERNEL(width)                                                      \
+  extern "C" __global__ void kv_scatter_##width(const __grid_constant__ ScatterParams p) { \
+    scatter<width>(p);                                                                     \
+  }
 THINBIT_SCATTER_KERNEL(64)
 THINBIT_SCATTER_KERNEL(128)
 THINBIT_SCATTER_KERNEL(256)

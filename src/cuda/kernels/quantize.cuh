@@ -14,9 +14,9 @@ struct BlockValues {
   float4 far;
 };
 
-/// The same quarter in int8. A unit is the whole block or a half of it, and has a step (x) and the sum
-/// of its rounded values (y). Sums take a layout's zero and minimum off the integer product, and
-/// would overflow fp16.
+/// The same quarter in int8. A unit is the whole block or a half of it, and has a step (x) and the
+/// sum of its rounded values (y). Sums take a layout's zero and minimum off the integer product,
+/// and would overflow fp16.
 template <int kUnits>
 struct QuantizedBlock {
   uint2 codes;
@@ -45,7 +45,9 @@ __device__ __forceinline__ QuantizedBlock<kUnits> quantize(const BlockValues& va
 
   const auto pack = [](float4 v, float top) {
     const float inverse = top > 1e-30F ? __fdividef(127.0F, top) : 0.0F;
-    const auto code = [inverse](float x) { return __float_as_uint(fmaf(x, inverse, kIntegerBias)); };
+    const auto code = [inverse](float x) {
+      return __float_as_uint(fmaf(x, inverse, kIntegerBias));
+    };
     return __byte_perm(__byte_perm(code(v.x), code(v.y), 0x40),
                        __byte_perm(code(v.z), code(v.w), 0x40), 0x5410);
   };

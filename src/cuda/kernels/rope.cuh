@@ -27,7 +27,8 @@ class HeadTransform {
     for (int i = 0; i < kLanePairs; ++i) {
       const int2 at = dimensions(i);
       gains_[i] = {scale, scale};
-      if (normed_ && at.y < p.head_size) gains_[i] = {scale * norm.gain[at.x], scale * norm.gain[at.y]};
+      if (normed_ && at.y < p.head_size)
+        gains_[i] = {scale * norm.gain[at.x], scale * norm.gain[at.y]};
       turns_[i] = {1, 0};
       if (pair(i) < turned_pairs_) {
         // Whole turns come off in double, so that the angle is as exact at any position.
@@ -42,7 +43,8 @@ class HeadTransform {
   /// dimensions, the padding as zeros.
   template <class Store>
   __device__ void apply(int row_index, int head_index, Store store) const {
-    const float* head = p_.input + static_cast<std::ptrdiff_t>(row_index) * p_.input_pitch + (heads_before_ + head_index) * p_.head_size;
+    const float* head = p_.input + static_cast<std::ptrdiff_t>(row_index) * p_.input_pitch +
+                        (heads_before_ + head_index) * p_.head_size;
     float2 values[kLanePairs];
     float squares = 0;
 #pragma unroll

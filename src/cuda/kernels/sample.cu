@@ -1,8 +1,8 @@
 // Chooses the next token, as model/sampling.h defines it, without sorting.
 //
-// All blocks apply the penalties and find the best logit of each run of 128. The last block to finish
-// does the rest. Each filter is a floor on the logits, found by radix selection, and runs whose best
-// is under the floor are not read: with top-k, about k runs are.
+// All blocks apply the penalties and find the best logit of each run of 128. The last block to
+// finish does the rest. Each filter is a floor on the logits, found by radix selection, and runs
+// whose best is under the floor are not read: with top-k, about k runs are.
 #include <cmath>
 
 #include "cuda/kernels/ptx.cuh"
@@ -32,7 +32,9 @@ __device__ Rank rank_of(float value, TokenId token) {
   return Rank{key_of(value)} << 32 | ~static_cast<unsigned>(token);
 }
 __device__ Key key_in(Rank rank) { return static_cast<Key>(rank >> 32); }
-__device__ TokenId token_in(Rank rank) { return static_cast<TokenId>(~static_cast<unsigned>(rank)); }
+__device__ TokenId token_in(Rank rank) {
+  return static_cast<TokenId>(~static_cast<unsigned>(rank));
+}
 
 __device__ Rank block_max(Rank rank) {
   return across_block(rank, Rank{0}, [](Rank a, Rank b) { return max(a, b); });
@@ -73,7 +75,8 @@ __device__ Key select_floor(unsigned* bins, unsigned wanted, ForEachItem for_eac
     through += lane_sum(lane < warp ? of_warps[lane] : 0);
     if (const unsigned above = through - both; above < wanted && wanted <= through) {
       const bool in_upper = wanted <= above + upper;
-      found = {static_cast<unsigned>(upper_bin - (in_upper ? 0 : 1)), above + (in_upper ? 0 : upper)};
+      found = {static_cast<unsigned>(upper_bin - (in_upper ? 0 : 1)),
+               above + (in_upper ? 0 : upper)};
     }
     __syncthreads();
     prefix = prefix << kDigitBits | found.x;
@@ -174,7 +177,8 @@ __device__ TokenId choose(const Candidates& candidates, const Sampling& sampling
 }
 
 /// Counts how often each of this block's tokens stands in the penalty window that ends at `row`.
-__device__ void count_recent(const SequenceTables& sequences, Row row, int window, unsigned* counts) {
+__device__ void count_recent(const SequenceTables& sequences, Row row, int window,
+                             unsigned* counts) {
   for (unsigned i = threadIdx.x; i < kSampleBlockLogits; i += kSampleThreads) counts[i] = 0;
   __syncthreads();
   const TokenId* latest = sequences.tokens + sequences.token_index(row);

@@ -10,17 +10,17 @@ inline constexpr int kSampleThreads = 1024;
 inline constexpr int kRunLogits = 128;  ///< what a warp reads at once
 inline constexpr int kSampleBlockLogits = kSampleThreads / 32 * kRunLogits;
 
-/// The grid is (vocabulary / kSampleBlockLogits, output rows). Each row's token goes to `sampled` and
-/// into its sequence, and the row moves on a position: it is then the next decode step's.
+/// The grid is (vocabulary / kSampleBlockLogits, output rows). Each row's token goes to `sampled`
+/// and into its sequence, and the row moves on a position: it is then the next decode step's.
 struct SampleParams {
   static constexpr const char* kModule = "sample";
 
   SequenceTables sequences;
-  float* logits;  ///< of the first output row
+  float* logits;                    ///< of the first output row
   unsigned long long* run_winners;  ///< scratch, [output row][run]
-  unsigned* arrivals;          ///< [output row]
-  TokenId* sampled;            ///< in host memory, [output row]
-  int logit_pitch;             ///< a multiple of 4
+  unsigned* arrivals;               ///< [output row]
+  TokenId* sampled;                 ///< in host memory, [output row]
+  int logit_pitch;                  ///< a multiple of 4
   int vocabulary;
   int first_row;
 };

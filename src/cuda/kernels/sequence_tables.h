@@ -15,11 +15,11 @@ inline constexpr Row kIdleRow{INT32_MIN, 0};
 
 /// What changes from token to token. It lives on the device, so that one graph serves every token.
 struct SequenceTables {
-  Row* rows;                 ///< the batch
-  TokenId* tokens;           ///< [sequence][context + 1]
-  const std::int32_t* pages; ///< [sequence][table_entries()]
-  const Sampling* sampling;  ///< [sequence]
-  std::int32_t* fault;       ///< in host memory; set by a kernel that skips an out-of-range row
+  Row* rows;                  ///< the batch
+  TokenId* tokens;            ///< [sequence][context + 1]
+  const std::int32_t* pages;  ///< [sequence][table_entries()]
+  const Sampling* sampling;   ///< [sequence]
+  std::int32_t* fault;        ///< in host memory; set by a kernel that skips an out-of-range row
   int sequences;
   int context;
   int page_count;

@@ -15,8 +15,8 @@ inline constexpr bool kBulkCopies = false;
 #define THINBIT_POLL_BARRIER "mbarrier.test_wait"
 #endif
 
-/// What L2 should do with copied data. Evicting first what is read once, as weights are in decoding,
-/// leaves it to activations, gains and keys.
+/// What L2 should do with copied data. Evicting first what is read once, as weights are in
+/// decoding, leaves it to activations, gains and keys.
 __device__ __forceinline__ std::uint64_t cache_policy(bool read_once) {
   std::uint64_t policy = 0;
   if (read_once) {
@@ -37,7 +37,8 @@ struct Stage {
     const unsigned target = shared_address(memory + offset);
     if constexpr (kBulkCopies) {
       if (lane_index() != 0) return;
-      asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(filled), "r"(bytes) : "memory");
+      asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(filled), "r"(bytes)
+                   : "memory");
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
           "[%0], [%1], %2, [%3], %4;" ::"r"(target),
@@ -45,9 +46,10 @@ struct Stage {
           : "memory");
     } else {
       for (int at = 16 * lane_index(); at < bytes; at += 16 * 32) {
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target + at),
-                     "l"(source + at), "l"(policy)
-                     : "memory");
+        asm volatile(
+            "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target + at),
+            "l"(source + at), "l"(policy)
+            : "memory");
       }
     }
   }
@@ -80,7 +82,10 @@ class StageRing {
  public:
   /// `barriers` has room for 16 bytes a stage.
   __device__ StageRing(std::byte* barriers, std::byte* memory, int stages, int stage_bytes)
-      : barriers_(shared_address(barriers)), memory_(memory), stages_(stages), stage_bytes_(stage_bytes) {}
+      : barriers_(shared_address(barriers)),
+        memory_(memory),
+        stages_(stages),
+        stage_bytes_(stage_bytes) {}
 
   /// Called by the whole block, which it synchronises.
   __device__ void initialize(int consumer_warps) const {

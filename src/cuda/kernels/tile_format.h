@@ -32,8 +32,8 @@ THINBIT_HOST_DEVICE constexpr int operand_column(int lane, int block, int operan
   return kBlockColumns * block + 16 * (operand / 2) + 4 * (lane % 4);
 }
 
-/// 1, 2, 4 or 8 bits of every code in a tile. Each byte of a lane's 32-bit word belongs to one of an
-/// operand's four weights, and stacks the codes of several blocks: one AND unpacks an operand.
+/// 1, 2, 4 or 8 bits of every code in a tile. Each byte of a lane's 32-bit word belongs to one of
+/// an operand's four weights, and stacks the codes of several blocks: one AND unpacks an operand.
 struct CodeField {
   int bits = 0;
 
@@ -65,10 +65,10 @@ struct CodeField {
   }
 };
 
-/// Where the parts of a tile are. Integer codes come first, as a low and (for 3, 5 and 6 bits) a high
-/// field; then fp16 scales and minima, then 8-bit sub-scales and sub-minima, as far as the layout has
-/// them. Each of those is indexed [row % 8][group][row / 8], so one load serves a lane's two rows.
-/// A float tile is only its values, indexed [block][operand][lane][4].
+/// Where the parts of a tile are. Integer codes come first, as a low and (for 3, 5 and 6 bits) a
+/// high field; then fp16 scales and minima, then 8-bit sub-scales and sub-minima, as far as the
+/// layout has them. Each of those is indexed [row % 8][group][row / 8], so one load serves a lane's
+/// two rows. A float tile is only its values, indexed [block][operand][lane][4].
 struct TileFormat {
   CodeField low;
   CodeField high;

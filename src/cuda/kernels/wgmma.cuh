@@ -16,8 +16,12 @@ __device__ __forceinline__ std::uint64_t wgmma_descriptor(const void* rows) {
 }
 
 /// Orders earlier writes of registers before the products that follow.
-__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void wgmma_fence() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+__device__ __forceinline__ void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 /// Until at most kPending committed groups are running.
 template <int kPending>
 __device__ __forceinline__ void wgmma_wait() {
@@ -26,9 +30,13 @@ __device__ __forceinline__ void wgmma_wait() {
 
 /// Called by four warps together. Those that shrink their registers pay for those that grow theirs.
 template <int kRegisters>
-__device__ __forceinline__ void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters)); }
+__device__ __forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
 template <int kRegisters>
-__device__ __forceinline__ void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters)); }
+__device__ __forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
 
 #define THINBIT_SUMS_8(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
 #define THINBIT_SUMS_16(j) THINBIT_SUMS_8(j), THINBIT_SUMS_8((j) + 1)
@@ -37,15 +45,21 @@ __device__ __forceinline__ void grow_registers() { asm volatile("setmaxnreg.inc.
 #define THINBIT_SUMS_128(j) THINBIT_SUMS_64(j), THINBIT_SUMS_64((j) + 8)
 #define THINBIT_LIST_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define THINBIT_LIST_32 THINBIT_LIST_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define THINBIT_LIST_64 THINBIT_LIST_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define THINBIT_LIST_128 THINBIT_LIST_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define THINBIT_LIST_64 \
+  THINBIT_LIST_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define THINBIT_LIST_128                                                 \
+  THINBIT_LIST_64                                                        \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 /// sums[64 x columns] += a[64 x 16] * b[16 x columns]
-#define THINBIT_DEFINE_WGMMA(columns, a_and_b) \
-  __device__ __forceinline__ void wgmma_f16(float (&sums)[(columns) / 8][4], const uint4& a, std::uint64_t b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.f16.f16 {" THINBIT_LIST_##columns "}, " a_and_b ", 1, 1, 1, 0;" \
-                 : THINBIT_SUMS_##columns(0) \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)); \
+#define THINBIT_DEFINE_WGMMA(columns, a_and_b)                                               \
+  __device__ __forceinline__ void wgmma_f16(float (&sums)[(columns) / 8][4], const uint4& a, \
+                                            std::uint64_t b) {                               \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns                                \
+                 "k16.f32.f16.f16 {" THINBIT_LIST_##columns "}, " a_and_b ", 1, 1, 1, 0;"    \
+                 : THINBIT_SUMS_##columns(0)                                                 \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));                          \
   }
 THINBIT_DEFINE_WGMMA(16, "{%8,%9,%10,%11}, %12")
 THINBIT_DEFINE_WGMMA(32, "{%16,%17,%18,%19}, %20")

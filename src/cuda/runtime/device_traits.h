@@ -9,7 +9,8 @@ namespace thinbit::cuda {
 
 class Driver;
 
-/// All that choosing a kernel needs to know of a card. Plain data, so choices are tested without one.
+/// All that choosing a kernel needs to know of a card. Plain data, so choices are tested without
+/// one.
 struct DeviceTraits {
   std::string name;
   int compute_capability = 0;
@@ -26,7 +27,8 @@ struct DeviceTraits {
   /// What each of so many blocks can have, if they are to share a multiprocessor.
   [[nodiscard]] int shared_bytes_for_each(int blocks) const {
     constexpr int kReservedByDriver = 1024;
-    return std::min(shared_bytes_per_block, shared_bytes_per_multiprocessor / blocks - kReservedByDriver);
+    return std::min(shared_bytes_per_block,
+                    shared_bytes_per_multiprocessor / blocks - kReservedByDriver);
   }
 };
 
