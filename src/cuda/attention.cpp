@@ -7,18 +7,20 @@
 #include "cuda/kernels/attention_params.h"
 #include "cuda/operation.h"
 #include "cuda/workspace.h"
-#include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
 
-/// A shorter run has too few queries for flash attention, and gains more from splitting its context.
+/// A shorter run has too few queries for flash attention, and gains more from splitting its
+/// context.
 constexpr int kShortestFlashRun = 9;
 /// Bounds the scratch memory of split contexts.
 constexpr int kMaxSplitBlocks = 512;
 static_assert(kMaxSplitBlocks <= kArrivalCounters);
 
-int width_of(const Attention& attention) { return head_width(static_cast<int>(attention.head_size)); }
+int width_of(const Attention& attention) {
+  return head_width(static_cast<int>(attention.head_size));
+}
 
 std::vector<double> turns_of(const Rope& rope) {
   std::vector<double> turns = rope.frequencies;
@@ -32,7 +34,9 @@ void for_each_run(std::span<const Row> rows, Flash flash, Others others) {
   const int size = static_cast<int>(rows.size());
   int served = 0;
   for (int first = 0, end = 1; first < size; first = end++) {
-    while (end < size && rows[end].sequence == rows[first].sequence && rows[end].position > rows[end - 1].position) ++end;
+    while (end < size && rows[end].sequence == rows[first].sequence &&
+           rows[end].position > rows[end - 1].position)
+      ++end;
     if (end - first < kShortestFlashRun) continue;
     if (served < first) others(RowRun{served, first - served});
     flash(RowRun{first, end - first});
@@ -53,7 +57,6 @@ class AttentionOperation final : public Operation {
     const std::string variant = fmt::format("{}{}", quantized ? "quantized_" : "", width_);
     scatter_ = gpu.modules.kernel<ScatterParams>(fmt::format("kv_scatter_{}", width_));
     decode_ = gpu.modules.kernel<DecodeAttentionParams>("decode_attention_" + variant);
-    if (tune("FAT", 0)) decode_ = gpu.modules.kernel<DecodeAttentionParams>(fmt::format("decode_attention_{}", 128 + tune("FAT", 0)));  // TUNE
     flash_ = gpu.modules.kernel<FlashAttentionParams>("flash_attention_" + variant);
 
     const std::size_t bytes = cache_bytes(attention, workspace.capacity);
@@ -95,18 +98,25 @@ class AttentionOperation final : public Operation {
     scatter(pass, has_runs);
     std::array<RowRun, kMaxFlashRuns> runs{};
     std::size_t count = 0;
-    for_each_run(pass.rows, [&](RowRun run) {
-      if (count == runs.size()) flash(pass, std::span(runs).first(std::exchange(count, 0)));
-      runs[count++] = run;
-    }, skip);
+    for_each_run(
+        pass.rows,
+        [&](RowRun run) {
+          if (count == runs.size()) flash(pass, std::span(runs).first(std::exchange(count, 0)));
+          runs[count++] = run;
+        },
+        skip);
     if (count > 0) flash(pass, std::span(runs).first(count));
     for_each_run(pass.rows, skip, [&](RowRun rows) { decode(pass, rows); });
   }
 
  private:
   [[nodiscard]] Stream& stream() const { return workspace_.gpu.stream; }
-  [[nodiscard]] int multiprocessors() const { return workspace_.gpu.context.traits().multiprocessors; }
-  [[nodiscard]] std::uint16_t* queries() const { return reinterpret_cast<std::uint16_t*>(workspace_.scratch.get()); }
+  [[nodiscard]] int multiprocessors() const {
+    return workspace_.gpu.context.traits().multiprocessors;
+  }
+  [[nodiscard]] std::uint16_t* queries() const {
+    return reinterpret_cast<std::uint16_t*>(workspace_.scratch.get());
+  }
 
   /// Of the cache that `row` attends to.
   [[nodiscard]] std::size_t context_bytes(Row row) const {
@@ -116,9 +126,12 @@ class AttentionOperation final : public Operation {
   void scatter(const Pass& pass, bool with_queries) const {
     // Few rows are spread over more blocks, each with one round of heads.
     const int heads = with_queries ? step_.heads : step_.kv_heads;
-    const int row_blocks = std::min(ceil_div(heads, kScatterWarps), ceil_div(2 * multiprocessors(), pass.size()));
+    const int row_blocks =
+        std::min(ceil_div(heads, kScatterWarps), ceil_div(2 * multiprocessors(), pass.size()));
     stream().launch(scatter_,
-                    {.label = "kv_scatter", .blocks = {pass.size(), row_blocks}, .threads = kScatterWarps * kWarpLanes},
+                    {.label = "kv_scatter",
+                     .blocks = {pass.size(), row_blocks},
+                     .threads = kScatterWarps * kWarpLanes},
                     {.step = step_, .queries = with_queries ? queries() : nullptr});
   }
 
@@ -139,7 +152,7 @@ class AttentionOperation final : public Operation {
   void decode(const Pass& pass, RowRun rows) const {
     // Splits enough to fill the card, if the context can get that long.
     const int teams = step_.kv_heads * ceil_div(group_, kTeamHeads);
-    const int blocks = std::min(tune("ABLOCKS", rows.count == 1 ? 1 : 2) * multiprocessors(), kMaxSplitBlocks);
+    const int blocks = std::min((rows.count == 1 ? 1 : 2) * multiprocessors(), kMaxSplitBlocks);
     const int sweeps = ceil_div(step_.sequences.context, kSweepPositions);
     const int splits = std::clamp(std::min(blocks / (teams * rows.count), sweeps), 1, kMaxSplits);
     const int warp_partials = kDecodeWarps * std::min(group_, kTeamHeads) * partial_floats(width_);
@@ -147,16 +160,14 @@ class AttentionOperation final : public Operation {
                   .blocks = {teams, splits, rows.count},
                   .threads = kDecodeWarps * kWarpLanes,
                   .shared_bytes = warp_partials * static_cast<int>(sizeof(float))};
-    for (const Row& row : pass.rows.subspan(rows.first, rows.count)) launch.bytes_read += context_bytes(row);
+    for (const Row& row : pass.rows.subspan(rows.first, rows.count))
+      launch.bytes_read += context_bytes(row);
     stream().launch(decode_, launch,
                     {.step = step_,
                      .partials = reinterpret_cast<float*>(workspace_.scratch.get()),
                      .arrivals = workspace_.arrivals.get(),
                      .first_row = rows.first,
-                     .min_split_positions = tune("SPLIT", 2) * kSweepPositions,
-                     .stores_kv = pass.one_row_per_sequence,
-                     .experiment = tune("X", 0), .trace = trace_slot("attention")  // TUNE
-                    });
+                     .stores_kv = pass.one_row_per_sequence});
   }
 
   const Workspace& workspace_;
@@ -186,7 +197,8 @@ std::size_t scratch_bytes(const Attention& attention, std::size_t rows) {
 
 std::size_t cache_bytes(const Attention& attention, const Capacity& capacity) {
   const KvCache cache{.types = capacity.kv_types};
-  return capacity.pages * kPageTokens * attention.kv_heads * cache.position_bytes(width_of(attention));
+  return capacity.pages * kPageTokens * attention.kv_heads *
+         cache.position_bytes(width_of(attention));
 }
 
 }  // namespace thinbit::cuda

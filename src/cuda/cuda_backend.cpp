@@ -8,7 +8,6 @@
 #include "cuda/graph_buckets.h"
 #include "cuda/sampler.h"
 #include "cuda/workspace.h"
-#include "cuda/tune.h"  // TUNE
 #include "model/backend_checks.h"
 
 namespace thinbit::cuda {
@@ -42,18 +41,15 @@ class CudaBackend final : public Backend {
     gpu_.pinned.trim();
     for (std::size_t slot = 0; slot < kMaxBatchesInFlight; ++slot) {
       flights_.push_back(
-          {Event(gpu_.context.driver()), gpu_.pinned.take<TokenId>(padded_rows(capacity.outputs), "sampled tokens")});
+          {Event(gpu_.context.driver()),
+           gpu_.pinned.take<TokenId>(padded_rows(capacity.outputs), "sampled tokens")});
     }
     rows_.reserve(padded_rows(capacity.rows));
     device_rows_.reserve(padded_rows(capacity.rows));
-    if (tune("TRACE", 0)) trace().base = gpu_.zeros<unsigned long long>(512 * 2048, "").release();  // TUNE
   }
 
   // The members release their handles on this thread.
-  ~CudaBackend() override {
-    if (trace().base) { std::vector<unsigned long long> t(512 * 2048); gpu_.stream.download(std::span(t), trace().base); dump_trace(t); }  // TUNE
-    gpu_.context.make_current_if_possible();
-  }
+  ~CudaBackend() override { gpu_.context.make_current_if_possible(); }
 
   [[nodiscard]] std::string description() const override {
     const DeviceTraits& traits = gpu_.context.traits();
@@ -62,7 +58,8 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] MemoryUse memory_use() const override {
     const std::size_t weights = workspace_.weights.bytes();
-    return {weights, workspace_.kv_bytes, gpu_.device.bytes_on_loan() - weights - workspace_.kv_bytes};
+    return {weights, workspace_.kv_bytes,
+            gpu_.device.bytes_on_loan() - weights - workspace_.kv_bytes};
   }
 
   [[nodiscard]] double peak_bandwidth() const override {
@@ -95,8 +92,8 @@ class CudaBackend final : public Backend {
     Stream& queue = stream();
     const bool apart = one_row_per_sequence(batch.rows);
 
-    // A decode step is the same kernels every time. It is padded with or without graphs, so that the
-    // bits are the same.
+    // A decode step is the same kernels every time. It is padded with or without graphs, so that
+    // the bits are the same.
     const std::size_t size = batch.rows.size();
     const bool decodes = apart && flight.samples == size && size <= kMaxGraphRows;
     rows_.assign(batch.rows.begin(), batch.rows.end());
@@ -174,11 +171,11 @@ class CudaBackend final : public Backend {
 
   void enqueue(const Batch& batch, bool apart, const Flight& flight) {
     gpu_.stream.begin_chain();
-    trace().labels.clear();  // TUNE
     const Pass all{.rows = batch.rows, .one_row_per_sequence = apart};
     for (const auto& operation : body_) operation->enqueue(all);
     if (batch.outputs == 0) return;
-    const Pass last{.rows = batch.rows.last(batch.outputs), .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
+    const Pass last{.rows = batch.rows.last(batch.outputs),
+                    .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
     for (const auto& operation : head_) operation->enqueue(last);
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get());
   }
@@ -195,7 +192,7 @@ class CudaBackend final : public Backend {
   std::size_t collected_ = 0;
   std::vector<std::size_t> last_batch_of_;  // each sequence, counted from 1
   std::vector<Row> rows_;                   // of the batch being submitted
-  std::vector<Row> device_rows_;  // what the device will hold after all submitted batches
+  std::vector<Row> device_rows_;            // what the device will hold after all submitted batches
   std::vector<TokenId> sampled_;
 };
 
@@ -209,7 +206,8 @@ std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capaci
     fail("a context of {} positions is more than the GPU kernels can address", capacity.context);
   }
   constexpr std::size_t kMaxRows = 32768;  // a grid's second and third dimensions end at 65,535
-  if (capacity.rows > kMaxRows) fail("a batch on the GPU has at most {} rows, not {}", kMaxRows, capacity.rows);
+  if (capacity.rows > kMaxRows)
+    fail("a batch on the GPU has at most {} rows, not {}", kMaxRows, capacity.rows);
   return std::make_unique<CudaBackend>(model, capacity, options);
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "cuda/tune.h"
-
 namespace thinbit::cuda {
 namespace {
 
@@ -13,13 +11,16 @@ constexpr int kBarrierBytes = 16 * kGemmMaxStages;
 
 /// The most warps that leave room for two stages.
 GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const DeviceTraits& device) {
-  const int input_bytes = tile_tokens * gemm_token_bytes(gemm_input_kind(matrix.layout, device.has_wgmma()));
+  const int input_bytes =
+      tile_tokens * gemm_token_bytes(gemm_input_kind(matrix.layout, device.has_wgmma()));
   const int fewest_warps = device.has_wgmma() ? 4 : 1;
   GemmPlan plan{.tile_tokens = tile_tokens, .token_tiles = ceil_div(tokens, tile_tokens)};
-  for (plan.warps = tune("GW", kGemmMaxWarps);; plan.warps /= 2) {
-    plan.stage_bytes = round_up(input_bytes + plan.warps * TileFormat(matrix.layout).pair_bytes(), 1024);
+  for (plan.warps = kGemmMaxWarps;; plan.warps /= 2) {
+    plan.stage_bytes =
+        round_up(input_bytes + plan.warps * TileFormat(matrix.layout).pair_bytes(), 1024);
     const auto stages_beside = [&](int blocks) {
-      return std::min(kGemmMaxStages, (device.shared_bytes_for_each(blocks) - kBarrierBytes) / plan.stage_bytes);
+      return std::min(kGemmMaxStages,
+                      (device.shared_bytes_for_each(blocks) - kBarrierBytes) / plan.stage_bytes);
     };
     plan.stages = stages_beside(gemm_resident_blocks(tile_tokens));
     if (plan.stages < 3) plan.stages = stages_beside(1);
@@ -29,14 +30,19 @@ GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const Devi
   return plan;
 }
 
-/// Cycles that the busiest multiprocessor takes, with rates seen on an H100.
+/// Cycles that the busiest multiprocessor takes. A stage is bound by the tensor cores, by unpacking
+/// and scaling, or by L2 at 30 bytes a cycle; a block also pays to start, to store and to merge
+/// splits.
 double estimate(const PackedMatrix& matrix, const GemmPlan& plan, const DeviceTraits& device) {
   const double tokens = plan.tile_tokens;
-  const double arithmetic = plan.warps * (device.has_wgmma() ? std::max(2 * tokens, 70 + tokens) : 40 + 4 * tokens);
+  const double arithmetic =
+      plan.warps * (device.has_wgmma() ? std::max(2 * tokens, 70 + tokens) : 40 + 4 * tokens);
   const double stage = std::max(arithmetic, plan.stage_bytes / 30.0);
   const double merge = plan.splits > 1 ? 2000 + 20 * tokens * (plan.splits + 1) : 0;
-  const double block = ceil_div(matrix.strip_pairs(), plan.splits) * stage + 2000 + 30 * tokens + merge;
-  return block * ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
+  const double block =
+      ceil_div(matrix.strip_pairs(), plan.splits) * stage + 2000 + 30 * tokens + merge;
+  return block *
+         ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
 }
 
 bool can_split(const PackedMatrix& matrix, const GemmPlan& plan) {
@@ -50,8 +56,8 @@ bool can_split(const PackedMatrix& matrix, const GemmPlan& plan) {
 GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
   GemmPlan best;
   double least = std::numeric_limits<double>::infinity();
-  const int widest = tune("GN", device.has_wgmma() ? kGemmWideTokens : kGemmWideTokens / 2);
-  for (int tile_tokens = tune("GNMIN", 16); tile_tokens <= widest; tile_tokens *= 2) {
+  const int widest = device.has_wgmma() ? kGemmWideTokens : kGemmWideTokens / 2;
+  for (int tile_tokens = kGemmNarrowTokens; tile_tokens <= widest; tile_tokens *= 2) {
     GemmPlan plan = fit(matrix, tokens, tile_tokens, device);
     for (plan.splits = 1; plan.splits == 1 || can_split(matrix, plan); ++plan.splits) {
       if (const double cycles = estimate(matrix, plan, device); cycles < least) {

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
@@ -37,11 +36,10 @@ GemvSchedule lay_out(const PackedMatrix& matrix, int tokens, int block_strips, i
 }
 
 /// The most warps, and at least `min_warps`, for which `budget` holds a ring of `min_stages`.
-std::optional<GemvSchedule> fit(const PackedMatrix& matrix, int tokens, int block_strips, int budget,
-                                int min_warps, int min_stages) {
+std::optional<GemvSchedule> fit(const PackedMatrix& matrix, int tokens, int block_strips,
+                                int budget, int min_warps, int min_stages) {
   const int pairs = matrix.strip_pairs();
-  const int limit = tune(block_strips == 1 ? "W1" : "W", kGemvMaxWarps);
-  for (int most = limit; most >= std::min(min_warps, limit); --most) {
+  for (int most = kGemvMaxWarps; most >= min_warps; --most) {
     const int strip_stages = ceil_div(pairs, most);
     const int warps = ceil_div(pairs, strip_stages);  // the fewest that are as quick
     GemvSchedule schedule = lay_out(matrix, tokens, block_strips, warps);
@@ -59,16 +57,16 @@ std::optional<GemvSchedule> fit(const PackedMatrix& matrix, int tokens, int bloc
 }  // namespace
 
 GemvPlan plan_gemv(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
-  int blocks = std::min(matrix.strips(), device.multiprocessors);
+  const int blocks = std::min(matrix.strips(), device.multiprocessors);
   const int block_strips = ceil_div(matrix.strips(), blocks);
-  if (tune("EVEN", 0)) blocks = ceil_div(matrix.strips(), block_strips);
-  if (tune("PAD", 0)) blocks = device.multiprocessors;
   const int whole = device.shared_bytes_per_block;
 
   // With dependent launch, half a multiprocessor is left for the next kernel to fetch into.
   if (tokens == 1 && device.dependent_launch) {
-    const int half = tune("KB", device.shared_bytes_for_each(2) / 1024) * 1024;
-    if (const auto schedule = fit(matrix, 1, block_strips, half, 4, tune("STAGES", 3))) return {1, blocks, *schedule};
+    const int half = device.shared_bytes_for_each(2);
+    if (const auto schedule = fit(matrix, 1, block_strips, half, 4, 3)) {
+      return {1, blocks, *schedule};
+    }
   }
   for (int share = tokens;; share = ceil_div(share, 2)) {
     if (const auto schedule = fit(matrix, share, block_strips, whole, 4, 3)) {
@@ -78,8 +76,8 @@ GemvPlan plan_gemv(const PackedMatrix& matrix, int tokens, const DeviceTraits& d
       return {share, blocks, *schedule};
     }
     if (share == 1) {
-      fail("a matrix of {} columns is too wide for the {} KB of shared memory of {}", matrix.columns,
-           whole / 1024, device.name);
+      fail("a matrix of {} columns is too wide for the {} KB of shared memory of {}",
+           matrix.columns, whole / 1024, device.name);
     }
   }
 }

@@ -2,12 +2,13 @@
 
 #include <cstddef>
 
+#include "cuda/kernels/gemm_params.h"
 #include "cuda/kernels/gemv_params.h"
 
 // Decode steps replay a graph, of which there is one for each bucket of batch sizes.
 namespace thinbit::cuda {
 
-inline constexpr std::size_t kBucketRows = 16;  ///< the GEMM's narrowest tile
+inline constexpr std::size_t kBucketRows = kGemmNarrowTokens;
 inline constexpr std::size_t kMaxGraphRows = 128;
 inline constexpr std::size_t kGraphBuckets = kGemvMaxTokens + kMaxGraphRows / kBucketRows;
 

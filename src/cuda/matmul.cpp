@@ -5,12 +5,9 @@
 
 #include "base/error.h"
 #include "cuda/layout_kernels.h"
-#include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
-
-constexpr int kNarrowestTile = 16;
 
 const char* converter_of(GemmInputKind kind) {
   if (kind == GemmInputKind::kHalf) return "gemm_input_half";
@@ -56,9 +53,7 @@ void Gemv::launch(Stream& stream, Product product) const {
                    .output = product.output,
                    .strips = product.matrix.strips(),
                    .tokens = plan.tokens,
-                   .schedule = plan.schedule,
-                   .experiment = tune("X", 0), .trace = trace_slot(product.label)  // TUNE
-                  });
+                   .schedule = plan.schedule});
     product.input.values += static_cast<std::ptrdiff_t>(plan.tokens) * product.input.pitch;
     product.output.values += static_cast<std::ptrdiff_t>(plan.tokens) * product.output.pitch;
     product.tokens -= plan.tokens;
@@ -74,7 +69,8 @@ Gemm::Gemm(Gpu& gpu, const Layout& layout)
       input_kind_(gemm_input_kind(layout, device_->has_wgmma())),
       convert_(gpu.modules.kernel<GemmInputParams>(converter_of(input_kind_))) {
   for (std::size_t size = 0; size < multiply_.size() - (device_->has_wgmma() ? 0 : 1); ++size) {
-    multiply_[size] = layout_kernel<GemmParams>(gpu.modules, fmt::format("gemm_{}", kNarrowestTile << size), layout);
+    multiply_[size] = layout_kernel<GemmParams>(
+        gpu.modules, fmt::format("gemm_{}", kGemmNarrowTokens << size), layout);
   }
 }
 
@@ -87,7 +83,7 @@ void Gemm::launch(Stream& stream, const Product& product, GemmScratch& scratch) 
   if (const std::pair form(input_kind_, plan.tile_tokens); scratch.held != form) {
     scratch.held = form;
     // A thread takes 16 columns, or more where there are tokens enough to fill the card.
-    const int most_threads = product.tokens > device_->multiprocessors ? tune("PT", 512) : 1024;
+    const int most_threads = product.tokens > device_->multiprocessors ? 512 : 1024;
     const int runs = matrix.strip_pairs() * kTileColumns / 16;
     stream.launch(convert_,
                   {.label = "convert",
@@ -99,24 +95,25 @@ void Gemm::launch(Stream& stream, const Product& product, GemmScratch& scratch) 
                    .factors = factors,
                    .tile_tokens = plan.tile_tokens});
   }
-  stream.launch(multiply_[std::countr_zero(static_cast<unsigned>(plan.tile_tokens / kNarrowestTile))],
-                {.label = product.label,
-                 .blocks = {plan.token_tiles, plan.strip_groups, plan.splits},
-                 .threads = gemm_threads(plan.warps, plan.tile_tokens),
-                 .shared_bytes = plan.shared_bytes,
-                 .bytes_read = matrix.bytes()},
-                {.tiles = matrix.tiles,
-                 .input_tiles = scratch.memory + offsets.tiles,
-                 .factors = factors,
-                 .output = product.output,
-                 .partials = reinterpret_cast<float*>(scratch.memory + offsets.partials),
-                 .arrivals = scratch.arrivals,
-                 .strips = matrix.strips(),
-                 .strip_pairs = matrix.strip_pairs(),
-                 .tokens = product.tokens,
-                 .warps = plan.warps,
-                 .stages = plan.stages,
-                 .stage_bytes = plan.stage_bytes});
+  stream.launch(
+      multiply_[std::countr_zero(static_cast<unsigned>(plan.tile_tokens / kGemmNarrowTokens))],
+      {.label = product.label,
+       .blocks = {plan.token_tiles, plan.strip_groups, plan.splits},
+       .threads = gemm_threads(plan.warps, plan.tile_tokens),
+       .shared_bytes = plan.shared_bytes,
+       .bytes_read = matrix.bytes()},
+      {.tiles = matrix.tiles,
+       .input_tiles = scratch.memory + offsets.tiles,
+       .factors = factors,
+       .output = product.output,
+       .partials = reinterpret_cast<float*>(scratch.memory + offsets.partials),
+       .arrivals = scratch.arrivals,
+       .strips = matrix.strips(),
+       .strip_pairs = matrix.strip_pairs(),
+       .tokens = product.tokens,
+       .warps = plan.warps,
+       .stages = plan.stages,
+       .stage_bytes = plan.stage_bytes});
 }
 
 }  // namespace thinbit::cuda

@@ -6,7 +6,6 @@
 #include "cuda/operation.h"
 #include "cuda/projection_parts.h"
 #include "cuda/workspace.h"
-#include "cuda/tune.h"
 
 namespace thinbit::cuda {
 namespace {
@@ -47,9 +46,10 @@ class ProjectionOperation final : public Operation {
           .label = label_,
           .matrix = matrix,
           .input = {input_.start_of(pass), gain_.get(), input_.pitch, matrix.columns, epsilon_},
-          .output = {output_.start_of(pass) + part.first_output, part.bias.get(), output_.pitch, part.outputs, part.epilogue},
+          .output = {output_.start_of(pass) + part.first_output, part.bias.get(), output_.pitch,
+                     part.outputs, part.epilogue},
           .tokens = pass.size()};
-      if (part.gemm && pass.size() > tune("GEMV", kGemvMaxTokens)) {
+      if (part.gemm && pass.size() > kGemvMaxTokens) {
         part.gemm->launch(workspace_.gpu.stream, product, scratch);
       } else {
         part.gemv.launch(workspace_.gpu.stream, product);

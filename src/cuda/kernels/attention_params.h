@@ -18,8 +18,8 @@ constexpr int head_width(int head_size) {
 }
 
 /// One layer's cache, [page][KV head][keys, values]. Keys or values are the codes of all the page's
-/// positions, [position][width], followed by any fp16 scales, [position][block]. Q8 codes are signed,
-/// and Q4 codes of eight dimensions share a word in the order 0, 2, 4, 6, 1, 3, 5, 7.
+/// positions, [position][width], followed by any fp16 scales, [position][block]. Q8 codes are
+/// signed, and Q4 codes of eight dimensions share a word in the order 0, 2, 4, 6, 1, 3, 5, 7.
 struct KvCache {
   std::byte* pages;
   KvTypes types;
@@ -66,12 +66,14 @@ struct ScatterParams {
 
 inline constexpr int kDecodeWarps = 8;
 inline constexpr int kWarpPositions = 16;  ///< the rows of an mma
-inline constexpr int kTeamHeads = 8;       ///< its columns: query heads that a block serves together
+inline constexpr int kTeamHeads = 8;  ///< its columns: query heads that a block serves together
 inline constexpr int kSweepPositions = kDecodeWarps * kWarpPositions;
 inline constexpr int kMaxSplits = 32;
+/// Up to here, one more sweep is quicker than merging splits.
+inline constexpr int kMinSplitPositions = 2 * kSweepPositions;
 
-/// Floats in the attention of one head over part of the context: the unnormalised output, the largest
-/// score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.
+/// Floats in the attention of one head over part of the context: the unnormalised output, the
+/// largest score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.
 THINBIT_HOST_DEVICE constexpr int partial_floats(int width) { return width + 33; }
 
 /// The grid is (teams, splits, rows), a team being up to kTeamHeads query heads of one KV head.
@@ -82,18 +84,17 @@ struct DecodeAttentionParams {
   float* partials;     ///< [row of the grid][head][split], for contexts that are split
   unsigned* arrivals;  ///< [row of the grid][team]
   int first_row;
-  int min_split_positions;  ///< a multiple of kSweepPositions
   /// Whether it stores each row's key and value itself, which needs rows of different sequences.
   bool stores_kv;
-  int experiment;             // TUNE
-  unsigned long long* trace;  // TUNE
 };
 
 inline constexpr int kFlashWarps = 4;
 inline constexpr int kMaxFlashRuns = 32;
 
 /// The (row, query head) pairs of one KV head that a block serves. Registers set the limit.
-THINBIT_HOST_DEVICE constexpr int flash_queries(int width) { return kFlashWarps * (width <= 128 ? 32 : 16); }
+THINBIT_HOST_DEVICE constexpr int flash_queries(int width) {
+  return kFlashWarps * (width <= 128 ? 32 : 16);
+}
 THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
   return 2 * width * (flash_queries(width) + 2 * kPagePositions);
 }

@@ -1,8 +1,8 @@
 // Attention for single tokens over the paged cache, fused with the head norms, RoPE and KV scatter.
 //
 // A block serves the query heads of one KV head together, on tensor cores, over one split of the
-// context. The grid has room for the longest context; how many splits work follows from the position
-// in device memory, and the last of them to finish merges all.
+// context. The grid has room for the longest context; how many splits work follows from the
+// position in device memory, and the last of them to finish merges all.
 #include "cuda/kernels/attention_params.h"
 #include "cuda/kernels/decode_softmax.cuh"
 #include "cuda/kernels/rope.cuh"
@@ -56,13 +56,13 @@ template <int kWidth, bool kQuantized>
 __device__ void attend(const DecodeAttentionParams& p) {
   using Rows = KvRows<kWidth, kQuantized>;
   constexpr int kPartial = partial_floats(kWidth);
-  __shared__ __align__(16) __half queries[kTeamHeads][kWidth + 32];  // padded against bank conflicts
+  __shared__ __align__(16)
+      __half queries[kTeamHeads][kWidth + 32];  // padded against bank conflicts
   __shared__ __align__(16) float staged_kv[2][kWidth];
   __shared__ __align__(16) __half own_kv[2][kWidth];
   extern __shared__ float warp_partials[];  // [warp][head]
 
-  stamp(p.trace, 0);  // TUNE
-  if (!(p.experiment & 2)) start_successor();
+  start_successor();
   const AttentionStep& step = p.step;
   const int warp = warp_index();
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
@@ -72,7 +72,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const int split = static_cast<int>(blockIdx.y);
   const int length = row.position + 1;
   const int split_positions = max(
-      p.min_split_positions, round_up(ceil_div(length, static_cast<int>(gridDim.y)), kSweepPositions));
+      kMinSplitPositions, round_up(ceil_div(length, static_cast<int>(gridDim.y)), kSweepPositions));
   const int splits = ceil_div(length, split_positions);
   if (split >= splits) return;
   const int end = min(length, (split + 1) * split_positions);
@@ -87,7 +87,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
     return Rows(step, {row.sequence, min(position, row.position)}, kv_head, role);
   };
 
-  // Unless the scatter kernel has just run, earlier steps wrote the cache, and it loads during the wait.
+  // Unless the scatter kernel has just run, earlier steps wrote the cache, and it loads during the
+  // wait.
   if (!p.stores_kv) wait_for_predecessor();
   const int cached_end = p.stores_kv ? min(end, row.position) : end;
   int position = split * split_positions + warp * kWarpPositions;
@@ -100,12 +101,14 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const bool stores_kv = p.stores_kv && end == length;
   for (int task = warp; task < heads + (stores_kv ? 2 : 0); task += kDecodeWarps) {
     const HeadRole kv_role = task == heads ? HeadRole::kKey : HeadRole::kValue;
-    const HeadTransform<kWidth> transform(step, task < heads ? HeadRole::kQuery : kv_role, row.position);
+    const HeadTransform<kWidth> transform(step, task < heads ? HeadRole::kQuery : kv_role,
+                                          row.position);
     const Rows cached = rows_at(row.position, kv_role);
     wait_for_predecessor();
-    stamp(p.trace, 1);  // TUNE
     if (task < heads) {
-      transform.apply(row_index, first_head + task, [&](int dimension, float x) { queries[task][dimension] = __float2half_rn(x); });
+      transform.apply(row_index, first_head + task, [&](int dimension, float x) {
+        queries[task][dimension] = __float2half_rn(x);
+      });
     } else {
       transform.stage(row_index, kv_head, staged_kv[task - heads]);
       cached.single_at(own_kv[task - heads]).store(staged_kv[task - heads]);
@@ -113,10 +116,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
     }
   }
   wait_for_predecessor();
-  start_successor();
   __syncthreads();
 
-  stamp(p.trace, 2);  // TUNE
   WarpAttention<kWidth, kQuantized> attention;
   const __half* query = queries[min(lane_index() / 4, heads - 1)];
   for (; position < end; position += kSweepPositions) {
@@ -133,19 +134,19 @@ __device__ void attend(const DecodeAttentionParams& p) {
   attention.spill(warp_partials + warp * heads * kPartial, heads);
   __syncthreads();
 
-  stamp(p.trace, 3);  // TUNE
   // From here a warp finishes one head.
   const int head = first_head + warp;
-  float* output = step.output + static_cast<std::ptrdiff_t>(row_index) * step.output_pitch + head * step.head_size;
-  float* split_partials =
-      p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
+  float* output = step.output + static_cast<std::ptrdiff_t>(row_index) * step.output_pitch +
+                  head * step.head_size;
+  float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
   if (warp < heads) {
-    const MergedHead<kWidth> merged(warp_partials + warp * kPartial, kDecodeWarps, heads * kPartial);
-    stamp(p.trace, 4);  // TUNE
+    const MergedHead<kWidth> merged(warp_partials + warp * kPartial, kDecodeWarps,
+                                    heads * kPartial);
     if (splits == 1) return merged.store_output(output, step.head_size);
     merged.store_partial(split_partials + split * kPartial);
   }
-  if (splits > 1 && last_block_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, splits) &&
+  if (splits > 1 &&
+      last_block_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, splits) &&
       warp < heads) {
     MergedHead<kWidth>(split_partials, splits, kPartial).store_output(output, step.head_size);
   }
@@ -155,13 +156,12 @@ __device__ void attend(const DecodeAttentionParams& p) {
 
 // With 112 registers a block fits beside a single-token GEMV, so the two overlap.
 #define THINBIT_DECODE_KERNEL(name, width, quantized, registers) \
-  extern "C" __global__ void __maxnreg__(registers) name(const __grid_constant__ DecodeAttentionParams p) { \
-    attend<width, quantized>(p); \
+  extern "C" __global__ void __maxnreg__(registers)              \
+      name(const __grid_constant__ DecodeAttentionParams p) {    \
+    attend<width, quantized>(p);                                 \
   }
 THINBIT_DECODE_KERNEL(decode_attention_64, 64, false, 112)
 THINBIT_DECODE_KERNEL(decode_attention_128, 128, false, 112)
-THINBIT_DECODE_KERNEL(decode_attention_129, 128, false, 168)  // TUNE
-THINBIT_DECODE_KERNEL(decode_attention_130, 128, false, 128)  // TUNE
 THINBIT_DECODE_KERNEL(decode_attention_256, 256, false, 255)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_64, 64, true, 112)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_128, 128, true, 168)

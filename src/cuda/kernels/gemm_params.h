@@ -11,6 +11,7 @@ namespace thinbit::cuda {
 inline constexpr int kGemmMaxWarps = 8;  ///< consumers, of one strip each; one more warp copies
 inline constexpr int kGemmMaxStages = 16;
 
+inline constexpr int kGemmNarrowTokens = 16;
 /// Tiles of 16, 32 and 64 tokens exist everywhere, and this one with wgmma. Its sums need more than
 /// an even share of registers, so its producer comes with three idle warps, and the four give
 /// theirs up.

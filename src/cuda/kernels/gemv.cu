@@ -1,8 +1,8 @@
 // Matrix times one to eight vectors, fused with the norm before it and the epilogue after it.
 //
 // A block owns a range of strips. Its last warp streams them into a ring and never waits for the
-// input, so with dependent launch the ring fills while the kernel before is still running. The other
-// warps split each strip's columns, and meet only to add up their partial sums.
+// input, so with dependent launch the ring fills while the kernel before is still running. The
+// other warps split each strip's columns, and meet only to add up their partial sums.
 #include <type_traits>
 
 #include "cuda/kernels/gemv_params.h"
@@ -15,7 +15,8 @@ namespace {
 constexpr int kMaxThreads = (kGemvMaxWarps + 1) * kWarpLanes;
 
 /// Called by a warp whose lanes hold the rows of a strip.
-__device__ __forceinline__ void store_strip(const ProjectionOutput& output, int strip, int token, float y) {
+__device__ __forceinline__ void store_strip(const ProjectionOutput& output, int strip, int token,
+                                            float y) {
   const int lane = lane_index();
   int row = strip * kStripRows + lane;
   if (output.bias != nullptr) y += output.bias[row];
@@ -24,7 +25,8 @@ __device__ __forceinline__ void store_strip(const ProjectionOutput& output, int 
     row = lane < kTileRows ? strip * kTileRows + lane : output.count;
   }
   if (row < output.count) {
-    store_output(output.epilogue, output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + row, y);
+    store_output(output.epilogue,
+                 output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + row, y);
   }
 }
 
@@ -38,10 +40,8 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
   const int first_strip = static_cast<int>(blockIdx.x * p.strips / gridDim.x);
   const int end_strip = static_cast<int>((blockIdx.x + 1) * p.strips / gridDim.x);
 
-  stamp(p.trace, 0);  // TUNE
-  if (!(p.experiment & 1)) start_successor();
-  StageRing ring(shared, shared + p.schedule.ring_at,
-                  p.schedule.stages, warps * kPairBytes);
+  start_successor();
+  StageRing ring(shared, shared + p.schedule.ring_at, p.schedule.stages, warps * kPairBytes);
   ring.initialize(warps);
 
   if (warp == warps) {
@@ -62,7 +62,6 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
 
   const typename Product::Input input(p, shared);
   input.prepare(warp);
-  start_successor();
 
   const int tokens = input.tokens();
   const int token_pitch = warps * kStripRows;
@@ -70,7 +69,6 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
   for (int round = first_strip; round < end_strip; round += p.schedule.round_strips) {
     const int strips = min(p.schedule.round_strips, end_strip - round);
     sync_first(warps * kWarpLanes);  // the input is ready, and the last round's partials are read
-    if (round == first_strip) stamp(p.trace, 2);  // TUNE
     for (int strip = 0; strip < strips; ++strip) {
       Product product;
       for (int first_pair = 0; first_pair < strip_pairs; first_pair += warps) {
@@ -80,10 +78,10 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
         }
         stage.release();
       }
-      product.spill(partials + strip * tokens * token_pitch + warp * kStripRows, token_pitch, tokens);
+      product.spill(partials + strip * tokens * token_pitch + warp * kStripRows, token_pitch,
+                    tokens);
     }
     sync_first(warps * kWarpLanes);
-    stamp(p.trace, 3);  // TUNE
     for (int item = warp; item < strips * tokens; item += warps) {
       const int token = item % tokens;
       const float* parts = partials + item * token_pitch + lane_index();
@@ -95,7 +93,6 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
       if (p.input.gain != nullptr) y *= input.norm_factor(token);
       store_strip(p.output, round + item / tokens, token, y);
     }
-    stamp(p.trace, 4);  // TUNE
   }
 }
 
@@ -105,14 +102,14 @@ using ProductFor = std::conditional_t<L.is_integer(), IntegerProduct<L>, FloatPr
 }  // namespace
 
 // Two single-token blocks fit a multiprocessor: one at work, and its successor fetching.
-#define THINBIT_GEMV_KERNELS(name, ...)                                              \
+#define THINBIT_GEMV_KERNELS(name, ...)                                                         \
   extern "C" __global__ void __launch_bounds__(kMaxThreads, layouts::name.is_integer() ? 2 : 1) \
-      gemv_single_##name(const __grid_constant__ GemvParams p) {                     \
-    gemv<layouts::name, ProductFor<layouts::name, SingleTokenProduct>>(p);           \
-  }                                                                                  \
-  extern "C" __global__ void __launch_bounds__(kMaxThreads, 1)                       \
-      gemv_multi_##name(const __grid_constant__ GemvParams p) {                      \
-    gemv<layouts::name, ProductFor<layouts::name, MultiTokenProduct>>(p);            \
+      gemv_single_##name(const __grid_constant__ GemvParams p) {                                \
+    gemv<layouts::name, ProductFor<layouts::name, SingleTokenProduct>>(p);                      \
+  }                                                                                             \
+  extern "C" __global__ void __launch_bounds__(kMaxThreads, 1)                                  \
+      gemv_multi_##name(const __grid_constant__ GemvParams p) {                                 \
+    gemv<layouts::name, ProductFor<layouts::name, MultiTokenProduct>>(p);                       \
   }
 THINBIT_LAYOUTS(THINBIT_GEMV_KERNELS)
 

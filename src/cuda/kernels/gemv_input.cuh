@@ -20,8 +20,8 @@ class GemvInput {
 
   [[nodiscard]] __device__ int tokens() const { return kSingle ? 1 : p_.tokens; }
 
-  /// Called by every consumer warp, and followed by a barrier. It waits for the predecessor, as late
-  /// as it can.
+  /// Called by every consumer warp, and followed by a barrier. It waits for the predecessor, as
+  /// late as it can.
   __device__ void prepare(int warp) const {
     if (p_.input.gain != nullptr) {
       prepare_chunks<true, 2>(warp);
@@ -80,12 +80,12 @@ class GemvInput {
         for_batch([&](int slot, int, int, int block) { gains[slot] = load_gain(block); });
       }
       wait_for_predecessor();
-      if (first == 0) stamp(p_.trace, 1);  // TUNE
-      if (p_.experiment & 1) start_successor();
-      for_batch([&](int slot, int, int token, int block) { inputs[slot] = load_input(token, block); });
+      for_batch(
+          [&](int slot, int, int token, int block) { inputs[slot] = load_input(token, block); });
       for_batch([&](int slot, int item, int token, int block) {
         if constexpr (L.is_integer()) {
-          store(token, block, quantize<kBlockUnits>(kNormed ? inputs[slot] * gains[slot] : inputs[slot]));
+          store(token, block,
+                quantize<kBlockUnits>(kNormed ? inputs[slot] * gains[slot] : inputs[slot]));
         }
         if constexpr (kNormed) {
           const float sum = lane_sum(sum_of_squares(inputs[slot]));

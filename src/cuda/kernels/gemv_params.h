@@ -38,8 +38,6 @@ struct GemvParams {
   int strips;
   int tokens;
   GemvSchedule schedule;
-  int experiment;  // TUNE
-  unsigned long long* trace;  // TUNE
 };
 
 }  // namespace thinbit::cuda

@@ -34,8 +34,11 @@ __device__ __forceinline__ To bit_cast(const From& value) {
 }
 
 /// Hides a constant from the compiler. An instruction takes only one, so a mask and an OR with two
-/// become two instructions, or one and a move, unless the second stays in a register.
-__device__ __forceinline__ unsigned in_register(unsigned constant) { return constant | threadIdx.y; }
+/// become two instructions, or one and a move, unless the second stays in a register. All blocks
+/// are one-dimensional, so this adds nothing.
+__device__ __forceinline__ unsigned in_register(unsigned constant) {
+  return constant | threadIdx.y;
+}
 
 /// Stops the compiler from putting off the computation of `value`.
 __device__ __forceinline__ void keep_here(uint4& value) {
@@ -68,10 +71,11 @@ __device__ T across_block(T value, T identity, Combine combine) {
   __syncthreads();
   if (lane_index() == 0) of_warps[threadIdx.x / 32] = value;
   __syncthreads();
-  return across_lanes(32 * lane_index() < static_cast<int>(blockDim.x) ? of_warps[lane_index()] : identity, combine);
+  return across_lanes(
+      32 * lane_index() < static_cast<int>(blockDim.x) ? of_warps[lane_index()] : identity,
+      combine);
 }
 
-__device__ __forceinline__ void stamp(unsigned long long* t, int i) { if (t && threadIdx.x == 0) { unsigned long long v; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(v)); t[(blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z)) % 256 * 8 + i] = v; } }  // TUNE
 /// A barrier for the first `threads` threads of the block.
 __device__ __forceinline__ void sync_first(int threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
@@ -81,7 +85,10 @@ __device__ __forceinline__ void sync_first(int threads) {
 /// wrote. `arrivals` starts at zero, and is left so.
 __device__ __forceinline__ bool last_to_arrive(unsigned* arrivals, int count) {
   unsigned before = 0;
-  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(count - 1) : "memory");
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(arrivals), "r"(count - 1)
+               : "memory");
   return before == static_cast<unsigned>(count - 1);
 }
 __device__ __forceinline__ bool last_warp_to_arrive(unsigned* arrivals, int warps) {
@@ -92,7 +99,8 @@ __device__ __forceinline__ bool last_warp_to_arrive(unsigned* arrivals, int warp
 }
 __device__ __forceinline__ bool last_block_to_arrive(unsigned* arrivals, int blocks) {
   __syncthreads();
-  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && last_to_arrive(arrivals, blocks))) != 0;
+  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && last_to_arrive(arrivals, blocks))) !=
+         0;
 }
 
 // Programmatic dependent launch. Before sm_90 kernels do not overlap, and both do nothing.
@@ -114,17 +122,21 @@ __device__ __forceinline__ void wait_for_predecessor() {
 // Tensor cores: c[16 x 8] += a[16 x k] * b[k x 8]. Lane 4g + q holds columns 2q and 2q + 1 of c, in
 // c[0] and c[1] for row g, and in c[2] and c[3] for row g + 8.
 
-#define THINBIT_MMA_INT8(shape, a_type, operands, ...) \
-  asm("mma.sync.aligned." shape ".row.col.s32." a_type ".s8.s32 {%0,%1,%2,%3}, " operands ", {%0,%1,%2,%3};" \
-      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3]) : __VA_ARGS__)
+#define THINBIT_MMA_INT8(shape, a_type, operands, ...)                                    \
+  asm("mma.sync.aligned." shape ".row.col.s32." a_type ".s8.s32 {%0,%1,%2,%3}, " operands \
+      ", {%0,%1,%2,%3};"                                                                  \
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                                    \
+      : __VA_ARGS__)
 
 /// A block of 32 columns, with signed bytes in b.
 template <bool kSignedA>
 __device__ __forceinline__ void mma_int8(int (&c)[4], const uint4& a, uint2 b) {
   if constexpr (kSignedA) {
-    THINBIT_MMA_INT8("m16n8k32", "s8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    THINBIT_MMA_INT8("m16n8k32", "s8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z),
+                     "r"(a.w), "r"(b.x), "r"(b.y));
   } else {
-    THINBIT_MMA_INT8("m16n8k32", "u8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    THINBIT_MMA_INT8("m16n8k32", "u8", "{%4,%5,%6,%7}, {%8,%9}", "r"(a.x), "r"(a.y), "r"(a.z),
+                     "r"(a.w), "r"(b.x), "r"(b.y));
   }
 }
 
@@ -171,23 +183,34 @@ __device__ __forceinline__ unsigned transpose_8x8(unsigned pair) {
   return result;
 }
 
-/// Four such matrices from shared memory. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
+/// Four such matrices from shared memory. Lanes 8i to 8i + 7 give the addresses of the rows of
+/// matrix i.
 template <bool kTransposed>
 __device__ __forceinline__ uint4 load_matrices(unsigned address) {
   uint4 m;
   if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(address) : "memory");
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(address)
+                 : "memory");
   }
   return m;
 }
 
 /// Starts copying 16 bytes to shared memory, or zeros if they are not `present`.
 __device__ __forceinline__ void copy_async(void* target, const void* source, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source), "r"(present ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+               "l"(source), "r"(present ? 16 : 0)
+               : "memory");
 }
-__device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
 
 /// Without exp2f's care for subnormal results.
 __device__ __forceinline__ float fast_exp2(float x) {

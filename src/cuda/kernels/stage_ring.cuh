@@ -32,25 +32,21 @@ struct Stage {
   std::byte* memory;
   unsigned filled;  ///< an mbarrier, with the one for "drained" 8 bytes on
 
-  /// Starts copying `bytes`, a multiple of 16: in bulk from sm_90, and by cp.async before.
+  /// Starts copying `bytes`, a multiple of 16: in bulk from sm_90, and before that by cp.async,
+  /// which does without the policy.
   __device__ void copy(int offset, const std::byte* source, int bytes, std::uint64_t policy) const {
-    const unsigned target = shared_address(memory + offset);
     if constexpr (kBulkCopies) {
       if (lane_index() != 0) return;
       asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(filled), "r"(bytes)
                    : "memory");
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-          "[%0], [%1], %2, [%3], %4;" ::"r"(target),
+          "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(memory + offset)),
           "l"(source), "r"(bytes), "r"(filled), "l"(policy)
           : "memory");
     } else {
-      for (int at = 16 * lane_index(); at < bytes; at += 16 * 32) {
-        asm volatile(
-            "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target + at),
-            "l"(source + at), "l"(policy)
-            : "memory");
-      }
+      for (int at = 16 * lane_index(); at < bytes; at += 16 * 32)
+        copy_async(memory + offset + at, source + at, true);
     }
   }
 

@@ -47,10 +47,10 @@ __device__ __forceinline__ void grow_registers() {
 #define THINBIT_LIST_32 THINBIT_LIST_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define THINBIT_LIST_64 \
   THINBIT_LIST_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define THINBIT_LIST_128                                                 \
-  THINBIT_LIST_64                                                        \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define THINBIT_LIST_128                                             \
+  THINBIT_LIST_64                                                    \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
 /// sums[64 x columns] += a[64 x 16] * b[16 x columns]
 #define THINBIT_DEFINE_WGMMA(columns, a_and_b)                                               \
