@@ -27,8 +27,9 @@ def command(source: Path) -> list[str]:
     toolkit = cuda_toolkit()
     return [
         *CLANG_TIDY,
-        # Within a tile, kernels use 32-bit offsets on purpose; and the loop check is blind to asm.
-        "--checks=-bugprone-implicit-widening-of-multiplication-result,-bugprone-infinite-loop",
+        # Within a tile, kernels use 32-bit offsets on purpose. The other two are blind to asm.
+        "--checks=-bugprone-implicit-widening-of-multiplication-result,"
+        "-bugprone-infinite-loop,-bugprone-branch-clone",
         str(source),
         "--",
         *("-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90a", "-nocudalib", "-std=c++20"),

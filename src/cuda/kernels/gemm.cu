@@ -70,7 +70,7 @@ __device__ __forceinline__ bool merge_splits(const GemmParams& p, int strip,
 #pragma unroll
   for (int i = 0; i < kFours; ++i) {
     float (&four)[4] = sums[i % kStripTiles][i / kStripTiles];
-    __stcg(partials + (blockIdx.z * kFours + i) * kWarpLanes, {four[0], four[1], four[2], four[3]});
+    partials[(blockIdx.z * kFours + i) * kWarpLanes] = {four[0], four[1], four[2], four[3]};
     four[0] = four[1] = four[2] = four[3] = 0;
   }
   if (!last_warp_to_arrive(p.arrivals + task, splits)) return false;
@@ -78,7 +78,7 @@ __device__ __forceinline__ bool merge_splits(const GemmParams& p, int strip,
   for (int split = 0; split < splits; ++split) {
 #pragma unroll
     for (int i = 0; i < kFours; ++i) {
-      const float4 part = __ldcg(partials + (split * kFours + i) * kWarpLanes);
+      const float4 part = partials[(split * kFours + i) * kWarpLanes];
       float (&four)[4] = sums[i % kStripTiles][i / kStripTiles];
       four[0] += part.x;
       four[1] += part.y;

@@ -65,6 +65,7 @@ class Driver {
   /// Fails unless `result` is success. `action` completes "cannot ...".
   void check(CUresult result, std::string_view action) const;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define THINBIT_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;
   THINBIT_DRIVER_FUNCTIONS(THINBIT_DECLARE_FUNCTION)
 #undef THINBIT_DECLARE_FUNCTION
