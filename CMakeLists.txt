@@ -23,9 +23,7 @@ include(cmake/Modules.cmake)
 
 # Each folder may use only those before it; cpu and cuda do not know each other.
 foreach(module base formats text model cpu cuda engine hub cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
-    add_subdirectory(src/${module})
-  endif()
+  add_subdirectory(src/${module})
 endforeach()
 
 if(THINBIT_TESTS)

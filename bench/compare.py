@@ -5,9 +5,9 @@ Files that are missing from the models folder are written by synth_gguf.py (all 
 23 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
 gap and its message, and makes the exit status 1.
 
-    compare.py /tmp/models results.json --portable --llama-cpp llama.cpp/build/bin
-    compare.py /tmp/models results.json --only qwen3-8b:q2_0:tg128 llama-8b:q4_k_m
-    compare.py /tmp/models results.json --row qwen3-tiny:q8_0:tg16x4 --device cpu
+    compare.py models results.json --portable --llama-cpp llama.cpp/build/bin
+    compare.py models results.json --only qwen3-8b:q2_0:tg128 llama-8b:q4_k_m
+    compare.py models results.json --row qwen3-tiny:q8_0:tg16x4 --device cpu
 """
 
 import argparse

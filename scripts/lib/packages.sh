@@ -5,7 +5,7 @@ BUILD_PACKAGES=(
   libfmt-dev nlohmann-json3-dev libcli11-dev libpcre2-dev libutf8proc-dev libedit-dev libssl-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
-TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev 'qemu-user|qemu-user-static')
+TEST_PACKAGES=(libgtest-dev libgmock-dev 'qemu-user|qemu-user-static')
 LINT_PACKAGES=(git clang-format-22 clang-tidy-22)
 VENV=build/venv
 

@@ -36,10 +36,10 @@ std::string format_bytes(std::uint64_t bytes) {
 
 std::uint64_t parse_bytes(std::string_view text) {
   double count = 0;
-  const char* end = text.data() + text.size();
-  const char* stop = std::from_chars(text.data(), end, count, std::chars_format::fixed).ptr;
+  const char* stop =
+      std::from_chars(text.data(), text.data() + text.size(), count, std::chars_format::fixed).ptr;
   std::string name;
-  for (const char c : std::string_view(stop, end)) {
+  for (const char c : text.substr(static_cast<std::size_t>(stop - text.data()))) {
     if (c != ' ') name += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   }
   const auto* unit = std::ranges::find(kUnits, name, &Unit::name);

@@ -1,11 +1,11 @@
 #include "cli/flags.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <utility>
 
 #include "base/error.h"
+#include "base/parse_number.h"
 
 namespace thinbit::cli {
 namespace {
@@ -16,20 +16,10 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  text = trim(text);
-  Number value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc{} || stop != end) return std::nullopt;
-  return value;
-}
-
 }  // namespace
 
 std::int64_t parse_integer(std::string_view text, Range range) {
-  const auto value = parse_number<std::int64_t>(text);
+  const auto value = parse_number<std::int64_t>(trim(text));
   if (!value || *value < range.least || *value > range.most) {
     fail("'{}' is not a whole number from {} to {}", text, range.least, range.most);
   }
@@ -37,7 +27,7 @@ std::int64_t parse_integer(std::string_view text, Range range) {
 }
 
 float parse_real(std::string_view text) {
-  const auto value = parse_number<float>(text);
+  const auto value = parse_number<float>(trim(text));
   if (!value || !std::isfinite(*value)) fail("'{}' is not a number such as 0.5", text);
   return *value;
 }
@@ -49,7 +39,10 @@ Flag switch_flag(std::string names, bool& target, std::string help) {
 Flag text_flag(std::string names, std::string value_name, std::optional<std::string>& target,
                std::string help) {
   return {std::move(names), std::move(value_name), std::move(help),
-          [&target](std::string_view text) { target = text; }};
+          [&target](std::string_view text) {
+            if (target) fail("given twice, but it takes one value");
+            target = text;
+          }};
 }
 
 Flag count_flag(std::string names, std::size_t& target, Range range, std::string help) {
@@ -62,8 +55,9 @@ Flag list_flag(std::string names, std::vector<std::size_t>& target, Range range,
   return {std::move(names), "N,...", std::move(help), [&target, range](std::string_view text) {
             // Brackets are allowed so that what `tokenize` prints can be passed on.
             text = trim(text);
-            if (text.starts_with('[') && text.ends_with(']'))
+            if (text.starts_with('[') && text.ends_with(']')) {
               text = text.substr(1, text.size() - 2);
+            }
             for (std::size_t begin = 0; begin <= text.size();) {
               const std::size_t end = std::min(text.find(',', begin), text.size());
               const std::int64_t value = parse_integer(text.substr(begin, end - begin), range);

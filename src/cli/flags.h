@@ -26,6 +26,7 @@ struct Range {
 
 // Each of these stores its value in `target`, which must outlive the parsing.
 Flag switch_flag(std::string names, bool& target, std::string help);
+/// Refuses a second occurrence, which would drop a prompt or a model unseen.
 Flag text_flag(std::string names, std::string value_name, std::optional<std::string>& target,
                std::string help);
 Flag count_flag(std::string names, std::size_t& target, Range range, std::string help);

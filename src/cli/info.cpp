@@ -1,4 +1,7 @@
+#include <exception>
+
 #include "base/byte_size.h"
+#include "base/error.h"
 #include "cli/command.h"
 #include "cli/model_source.h"
 #include "cli/output.h"
@@ -8,18 +11,19 @@ namespace thinbit::cli {
 namespace {
 
 void print_model(const ModelSummary& model) {
+  const Hyperparameters& h = model.hyperparameters;
   print_field("name", model.name);
   print_field("format", model.format);
-  print_field("architecture", model.architecture);
+  print_field("architecture", h.architecture.name);
   print_field("parameters", std::to_string(model.parameters));
-  print_field("layers", std::to_string(model.layers));
-  print_field("width", fmt::format("{}, feed-forward {}", model.width, model.feed_forward));
-  print_field("attention", fmt::format("{} heads of {}, {} KV heads", model.heads, model.head_size,
-                                       model.kv_heads));
-  print_field("RoPE", model.rope);
-  print_field("trained context", std::to_string(model.trained_context));
+  print_field("layers", std::to_string(h.layers));
+  print_field("width", fmt::format("{}, feed-forward {}", h.width, h.feed_forward));
+  print_field("attention",
+              fmt::format("{} heads of {}, {} KV heads", h.heads, h.head_size, h.kv_heads));
+  print_field("RoPE", describe(h.rope));
+  print_field("trained context", std::to_string(h.trained_context));
   print_field("vocabulary",
-              fmt::format("{}, {} head", model.vocabulary, model.tied_head ? "tied" : "separate"));
+              fmt::format("{}, {} head", h.vocabulary, h.tied_head ? "tied" : "separate"));
   for (const TypeShare& share : model.types) {
     print_field(share.type,
                 fmt::format("{} in {} tensors", format_bytes(share.bytes), share.tensors));
@@ -48,9 +52,21 @@ class InfoCommand final : public Command {
 
   void run() override {
     const ModelFile file = source_.locate().open();
-    print_model(file.summary());
-    print_tokenizer(file.tokenizer());
-    print_field("chat template", file.chat_template() ? "yes" : "none");
+    // Each part is shown even if another cannot be read. The first fault is reported at the end.
+    std::exception_ptr fault;
+    const auto attempt = [&](const auto& show) {
+      try {
+        show();
+      } catch (const Error&) {
+        if (!fault) fault = std::current_exception();
+      }
+    };
+    attempt([&] { print_model(file.summary()); });
+    attempt([&] {
+      print_tokenizer(file.tokenizer());
+      print_field("chat template", file.chat_template() ? "yes" : "none");
+    });
+    if (fault) std::rethrow_exception(fault);
   }
 
  private:

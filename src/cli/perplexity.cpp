@@ -68,10 +68,10 @@ class PerplexityCommand final : public Command {
 
   void run() override {
     check_logits_path();
-    const std::string text = input_.read(LineEnds::kCrlfToLf);
+    const std::string text = input_.read();
     Session session(source_, session_flags_);
     const Tokenizer tokenizer = session.file().tokenizer();
-    std::vector<TokenId> tokens = tokenizer.encode(text);
+    std::vector<TokenId> tokens = encode_text(tokenizer, text);
     const std::size_t windows = std::min(tokens.size() / window_, max_windows_);
     if (windows == 0) {
       fail("the text has {} tokens, fewer than one window of {}: use a longer text or a smaller -c",

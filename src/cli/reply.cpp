@@ -92,7 +92,10 @@ std::vector<TokenId> encode_chat(const ChatTemplate& chat_template, const Tokeni
                                  std::span<const ChatMessage> messages) {
   const ChatPrompt prompt = chat_template.render(messages, true);
   if (prompt.text.empty()) fail("the chat template turns the conversation into no text");
-  return tokenizer.encode_prompt(prompt.text, prompt.user_text);
+  std::string left_out;
+  std::vector<TokenId> tokens = tokenizer.encode_prompt(prompt.text, prompt.user_text, &left_out);
+  warn_of_left_out(left_out);
+  return tokens;
 }
 
 std::string stream_reply(const Session& session, Engine& engine, Request request,

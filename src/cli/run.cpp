@@ -11,7 +11,7 @@ namespace {
 
 std::vector<TokenId> encode_raw(const Tokenizer& tokenizer, std::string_view text) {
   const bool has_bos = tokenizer.bos() && text.starts_with(tokenizer.bos_text());
-  return tokenizer.encode(text, {.add_bos = !has_bos, .parse_control = true});
+  return encode_text(tokenizer, text, {.add_bos = !has_bos, .parse_control = true});
 }
 
 class RunCommand final : public Command {
@@ -54,7 +54,7 @@ class RunCommand final : public Command {
 
  private:
   [[nodiscard]] std::string read_prompt() const {
-    std::string text = input_.read(LineEnds::kCrlfToLf);
+    std::string text = input_.read();
     // Editors end the last line whether or not the writer meant to; llama.cpp drops it too.
     if (input_.file && text.ends_with('\n')) text.pop_back();
     if (text.empty() && !raw_) fail("the prompt is empty");

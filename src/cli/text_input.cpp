@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
-#include "text/tokenizer.h"
+#include "cli/output.h"
 
 namespace thinbit::cli {
 
@@ -26,6 +26,18 @@ void check_utf8(std::string_view text, std::string_view what) {
   if (const auto offset = find_invalid_utf8(text)) {
     fail("{} is not UTF-8, from byte {} on", what, *offset + 1);
   }
+}
+
+void warn_of_left_out(std::string_view bytes) {
+  if (!bytes.empty()) note("warning: {}, which are left out", describe_left_out(bytes));
+}
+
+std::vector<TokenId> encode_text(const Tokenizer& tokenizer, std::string_view text,
+                                 EncodeOptions options) {
+  std::string left_out;
+  std::vector<TokenId> tokens = tokenizer.encode(text, options, &left_out);
+  warn_of_left_out(left_out);
+  return tokens;
 }
 
 }  // namespace thinbit::cli

@@ -15,13 +15,14 @@ class TokenizeCommand final : public Command {
     flags.push_back(switch_flag("--no-bos", no_bos_, "Never put BOS first"));
     flags.push_back(
         switch_flag("--no-parse-special", no_control_, "Take names of control tokens as text"));
+    flags.push_back(switch_flag("--keep-crlf", keep_crlf_, "Do not read a file's CRLF as LF"));
   }
 
   void run() override {
-    // A carriage return is a character like any other to a tokenizer.
-    const std::string text = input_.read(LineEnds::kKeep);
+    const std::string text = input_.read(keep_crlf_ ? LineEnds::kKeep : LineEnds::kCrlfToLf);
     const Tokenizer tokenizer = source_.locate().open().tokenizer();
-    print_json_array(tokenizer.encode(text, {.add_bos = !no_bos_, .parse_control = !no_control_}));
+    print_json_array(
+        encode_text(tokenizer, text, {.add_bos = !no_bos_, .parse_control = !no_control_}));
   }
 
  private:
@@ -29,6 +30,7 @@ class TokenizeCommand final : public Command {
   TextInput input_;
   bool no_bos_ = false;
   bool no_control_ = false;
+  bool keep_crlf_ = false;
 };
 
 }  // namespace

@@ -16,7 +16,6 @@
 #define THINBIT_AVX2 [[gnu::target("avx2,fma,f16c")]]
 #define THINBIT_AVX2_INLINE [[gnu::target("avx2,fma,f16c"), gnu::always_inline]] inline
 
-// NOLINTBEGIN(portability-simd-intrinsics)
 namespace thinbit::cpu {
 namespace {
 
@@ -285,7 +284,6 @@ const Kernels* avx2_kernels() {
 }
 
 }  // namespace thinbit::cpu
-// NOLINTEND(portability-simd-intrinsics)
 
 #else
 

@@ -1,9 +1,9 @@
 #include "engine/device.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/parse_number.h"
 #include "cpu/cpu_backend.h"
 
 namespace thinbit {
@@ -16,11 +16,8 @@ DeviceWish parse_device(std::string_view text) {
   if (text == "cuda") return {.kind = Kind::kCuda};
   constexpr std::string_view kPrefix = "cuda:";
   if (text.starts_with(kPrefix)) {
-    const char* end = text.data() + text.size();
-    int card = 0;
-    const auto [stop, error] = std::from_chars(text.data() + kPrefix.size(), end, card);
-    if (error == std::errc{} && stop == end && card >= 0)
-      return {.kind = Kind::kCuda, .card = card};
+    const auto card = parse_number<int>(text.substr(kPrefix.size()));
+    if (card && *card >= 0) return {.kind = Kind::kCuda, .card = card};
   }
   fail("'{}' is not a device: use auto, cpu, cuda or cuda:N", text);
 }

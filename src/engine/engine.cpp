@@ -55,8 +55,9 @@ std::span<const Event> Engine::step() {
 void Engine::upload(const Admission& admission) {
   const std::size_t sequence = admission.sequence;
   backend_->set_tokens(sequence, admission.first_token, admission.tokens);
-  if (!admission.pages.empty())
+  if (!admission.pages.empty()) {
     backend_->set_pages(sequence, admission.first_page, admission.pages);
+  }
   if (admission.sampling) backend_->set_sampling(sequence, *admission.sampling);
 }
 

@@ -92,19 +92,35 @@ std::vector<GgufShard> open_shards(const fs::path& path) {
 
 GgufFile::GgufFile(const fs::path& path, const GgufOptions& options) {
   std::vector<GgufShard> shards = open_shards(path);
+  metadata_ = shards.front().metadata();
+  try {
+    for (const GgufShard& shard : shards) shard.check_types();
+  } catch (const Error& error) {
+    unreadable_type_ = error.what();
+  }
+  if (!unreadable_type_) read_tensors(shards, options);
+  for (GgufShard& shard : shards) {
+    paths_.push_back(shard.path());
+    mappings_.push_back(std::move(shard).release());
+  }
+}
+
+const TensorTable& GgufFile::tensors() const {
+  if (unreadable_type_) fail("{}", *unreadable_type_);
+  return tensors_;
+}
+
+void GgufFile::read_tensors(std::span<const GgufShard> shards, const GgufOptions& options) {
   const TensorType* q2 = &gguf_tensor_type(kSharedQ2Id);
   if (std::ranges::any_of(shards,
                           [](const auto& shard) { return shard.has_type_id(kSharedQ2Id); })) {
     q2_choice_ = choose_q2_layout(shards, options.q2_layout);
     q2 = &q2_layout_type(q2_choice_->layout);
   }
-  metadata_ = shards.front().metadata();
-  for (GgufShard& shard : shards) {
+  for (const GgufShard& shard : shards) {
     for (TensorInfo& tensor : shard.tensors(*q2)) {
       within(shard.path().string(), [&] { tensors_.add(std::move(tensor)); });
     }
-    paths_.push_back(shard.path());
-    mappings_.push_back(std::move(shard).release());
   }
 }
 

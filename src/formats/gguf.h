@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/mapped_file.h"
@@ -11,6 +12,8 @@
 #include "formats/tensor_table.h"
 
 namespace thinbit {
+
+class GgufShard;
 
 struct GgufOptions {
   /// How to read type id 42. Unset, it is worked out from the file.
@@ -27,8 +30,9 @@ class GgufFile {
   /// The first shard's, which holds the model's.
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
 
-  /// Those of all shards. A file that holds only a vocabulary has none.
-  [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
+  /// Those of all shards. A file that holds only a vocabulary has none. Fails if one has a type
+  /// that cannot be read; such a file opens, for its metadata, with its offsets unchecked.
+  [[nodiscard]] const TensorTable& tensors() const;
 
   /// The shards, in order.
   [[nodiscard]] std::span<const std::filesystem::path> paths() const { return paths_; }
@@ -37,10 +41,13 @@ class GgufFile {
   [[nodiscard]] const std::optional<Q2Choice>& q2_choice() const { return q2_choice_; }
 
  private:
+  void read_tensors(std::span<const GgufShard> shards, const GgufOptions& options);
+
   std::vector<std::filesystem::path> paths_;
   std::vector<MappedFile> mappings_;
   Metadata metadata_;
   TensorTable tensors_;
+  std::optional<std::string> unreadable_type_;  // the error that tensors() gives
   std::optional<Q2Choice> q2_choice_;
 };
 

@@ -80,20 +80,28 @@ GgufShard::Record GgufShard::read_record(ByteReader& reader, std::string_view na
   for (std::size_t i = record.shape.size(); i > 0; --i) {
     record.shape[i - 1] = reader.number<std::uint64_t>();
   }
-  record.declared_type = &gguf_tensor_type(reader.number<std::uint32_t>());
+  record.type_id = reader.number<std::uint32_t>();
   record.offset = reader.number<std::uint64_t>();
   // Id 42 is declared as its smallest block, so a shape that fails here fits none of its layouts.
-  tensor_bytes(*record.declared_type, record.shape);
+  if (const TensorType* type = find_gguf_tensor_type(record.type_id)) {
+    tensor_bytes(*type, record.shape);
+  }
   return record;
 }
 
-const TensorType& GgufShard::Record::type(const TensorType& q2) const {
-  return declared_type->gguf_id == kSharedQ2Id ? q2 : *declared_type;
+const TensorType* GgufShard::Record::type(const TensorType& q2) const {
+  return type_id == kSharedQ2Id ? &q2 : &gguf_tensor_type(type_id);
 }
 
 bool GgufShard::has_type_id(std::uint32_t id) const {
-  return std::ranges::any_of(
-      records_, [id](const Record& record) { return record.declared_type->gguf_id == id; });
+  return std::ranges::any_of(records_, [id](const Record& record) { return record.type_id == id; });
+}
+
+void GgufShard::check_types() const {
+  for (const Record& record : records_) {
+    within(path_.string() + ": " + tensor_place(record.name),
+           [&] { gguf_tensor_type(record.type_id); });
+  }
 }
 
 std::uint64_t GgufShard::check_offsets(const TensorType& q2) const {
@@ -116,7 +124,7 @@ std::uint64_t GgufShard::check_offsets(const TensorType& q2) const {
     }
     // The limits on the count and size of tensors keep this sum from overflowing.
     end = start + within(path_.string() + ": " + tensor_place(record.name),
-                         [&] { return tensor_bytes(record.type(q2), record.shape); });
+                         [&] { return tensor_bytes(*record.type(q2), record.shape); });
   }
   return data_start_ + end;
 }
@@ -134,7 +142,7 @@ std::vector<TensorInfo> GgufShard::tensors(const TensorType& q2) const {
   std::vector<TensorInfo> tensors;
   tensors.reserve(records_.size());
   for (const Record& record : records_) {
-    const TensorType& type = record.type(q2);
+    const TensorType& type = *record.type(q2);
     tensors.push_back(
         {std::string(record.name), &type, record.shape,
          file_.bytes().subspan(data_start_ + record.offset, tensor_bytes(type, record.shape))});

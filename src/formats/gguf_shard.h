@@ -24,6 +24,9 @@ class GgufShard {
   [[nodiscard]] std::size_t tensor_count() const { return records_.size(); }
   [[nodiscard]] bool has_type_id(std::uint32_t id) const;
 
+  /// Fails, naming the first, if a tensor has a type that cannot be read.
+  void check_types() const;
+
   /// Fails unless the tensors follow one another, either all aligned or all without padding.
   /// Returns where the last one ends.
   std::uint64_t check_offsets(const TensorType& q2) const;
@@ -40,11 +43,11 @@ class GgufShard {
  private:
   struct Record {
     std::string_view name;
-    const TensorType* declared_type = nullptr;
+    std::uint32_t type_id = 0;
     std::vector<std::size_t> shape;
     std::uint64_t offset = 0;
 
-    [[nodiscard]] const TensorType& type(const TensorType& q2) const;
+    [[nodiscard]] const TensorType* type(const TensorType& q2) const;
   };
 
   void read_header();

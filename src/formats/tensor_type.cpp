@@ -41,10 +41,13 @@ const TensorType& tensor_type(std::string_view name) {
   fail("there is no tensor type '{}'; the types are {}", name, type_names());
 }
 
+const TensorType* find_gguf_tensor_type(std::uint32_t id) {
+  const auto* const found = std::ranges::find(kTypes, id, &TensorType::gguf_id);
+  return found == kTypes.end() ? nullptr : *found;
+}
+
 const TensorType& gguf_tensor_type(std::uint32_t id) {
-  for (const TensorType* type : kTypes) {
-    if (type->gguf_id == id) return *type;
-  }
+  if (const TensorType* type = find_gguf_tensor_type(id)) return *type;
   for (const auto& [known_id, name] : kUnsupported) {
     if (known_id == id) {
       fail("type {} (id {}) is not supported; the supported types are {}", name, id, type_names());

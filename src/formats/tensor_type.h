@@ -54,6 +54,9 @@ const TensorType& tensor_type(std::string_view name);
 /// The type that GGUF numbers `id`; for 42, llama.cpp's. Fails, naming it, if it cannot be read.
 const TensorType& gguf_tensor_type(std::uint32_t id);
 
+/// The same, but null if it cannot be read.
+const TensorType* find_gguf_tensor_type(std::uint32_t id);
+
 /// The values of the whole blocks in `row`.
 void dequantize(const TensorType& type, std::span<const std::byte> row, std::span<float> values);
 

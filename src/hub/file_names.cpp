@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 #include <string>
 
+#include "base/parse_number.h"
 #include "hub/ascii.h"
 
 namespace thinbit::hub {
@@ -47,11 +47,8 @@ std::size_t find_type(std::string_view name, std::string_view separators) {
 std::optional<std::size_t> take_last_number(std::string_view& name, std::string_view separator) {
   const std::size_t at = name.rfind(separator);
   if (at == kNone) return std::nullopt;
-  const std::string_view digits = name.substr(at + separator.size());
-  std::size_t number = 0;
-  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size()) return std::nullopt;
-  name = name.substr(0, at);
+  const auto number = parse_number<std::size_t>(name.substr(at + separator.size()));
+  if (number) name = name.substr(0, at);
   return number;
 }
 

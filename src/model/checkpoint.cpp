@@ -14,8 +14,8 @@ void Checkpoint::infer_from_shapes() {
                          std::size_t limit) {
     const TensorInfo& tensor = tensors.get(fmt::format("{}.weight", stem));
     const std::string source = fmt::format("{} (from the shape of '{}')", what, tensor.name);
-    return checked_count(source, checked_cast<std::int64_t>(tensor.rows() / rows_each, source),
-                         limit);
+    return checked_dimension(source, checked_cast<std::int64_t>(tensor.rows() / rows_each, source),
+                             limit);
   };
   Hyperparameters& h = hyperparameters;
   h.vocabulary = count("the vocabulary", names.embedding, 1, kMaxVocabulary);

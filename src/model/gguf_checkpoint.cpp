@@ -84,7 +84,7 @@ class ModelKeys {
     const std::string full = name(key);
     const MetadataEntry* entry = metadata_.entry(full);
     if (entry == nullptr || !entry->is_array) {
-      return checked_count(full, metadata_.get<std::int64_t>(full), limit);
+      return checked_dimension(full, metadata_.get<std::int64_t>(full), limit);
     }
     if (entry->count == 0 || entry->count > kMaxLayers) {
       fail("{} has {} entries, but must have one for each layer", full, entry->count);
@@ -93,7 +93,7 @@ class ModelKeys {
     if (std::ranges::adjacent_find(counts, std::not_equal_to{}) != counts.end()) {
       fail("{} differs from layer to layer, which is not supported", full);
     }
-    return checked_count(full, counts.front(), limit);
+    return checked_dimension(full, counts.front(), limit);
   }
   [[nodiscard]] std::size_t count(std::string_view key, std::size_t limit,
                                   std::size_t fallback) const {

@@ -70,7 +70,7 @@ class Settings {
 
   [[nodiscard]] std::size_t count(const char* key, std::size_t limit) const {
     const json& value = get(key, &json::is_number_integer, "a whole number");
-    return checked_count(name(key), value.get<std::int64_t>(), limit);
+    return checked_dimension(name(key), value.get<std::int64_t>(), limit);
   }
   [[nodiscard]] std::size_t count(const char* key, std::size_t limit, std::size_t fallback) const {
     return has(key) ? count(key, limit) : fallback;

@@ -28,7 +28,7 @@ const Architecture& find_architecture(std::string_view name) {
   fail("the architecture '{:.60}' is not supported; these are: {}", name, names);
 }
 
-std::size_t checked_count(std::string_view name, std::int64_t value, std::size_t limit) {
+std::size_t checked_dimension(std::string_view name, std::int64_t value, std::size_t limit) {
   if (value < 1 || std::cmp_greater(value, limit)) {
     fail("{} is {}, but must be between 1 and {}", name, value, limit);
   }

@@ -44,7 +44,7 @@ struct Hyperparameters {
 };
 
 /// `value`, if it is between 1 and `limit`. Errors call it `name`.
-std::size_t checked_count(std::string_view name, std::int64_t value, std::size_t limit);
+std::size_t checked_dimension(std::string_view name, std::int64_t value, std::size_t limit);
 
 /// `value`, if it is above 0 and within a float's range. Errors call it `name`.
 double checked_positive(std::string_view name, double value);

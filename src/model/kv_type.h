@@ -7,9 +7,9 @@
 
 namespace thinbit {
 
-/// How cached keys or values are stored. The quantised types work as the tensor types of their names
-/// do, from floats, on blocks of 32 along a head that is padded with zeros. With x the block's first
-/// value of the largest magnitude, and d kept as fp16:
+/// How cached keys or values are stored. The quantised types work as the tensor types of their
+/// names do, from floats, on blocks of 32 along a head that is padded with zeros. With x the
+/// block's first value of the largest magnitude, and d kept as fp16:
 ///
 ///     q8_0:  d = |x| / 127   code = round(v / d)                     v = d * code
 ///     q4_0:  d = x / -8      code = min(15, floor(v / d + 8.5))      v = d * (code - 8)

@@ -104,37 +104,20 @@ std::optional<std::string> ModelFile::chat_template() const {
 ModelSummary ModelFile::summary() const {
   return naming(path_, [&] {
     const Checkpoint source = checkpoint();
-    const Model model = build_decoder(source);
-    const Hyperparameters& h = source.hyperparameters;
+    build_decoder(source);  // for its checks
     ModelSummary summary{.name = source.name.empty() ? path_.stem().string() : source.name,
                          .format = gguf_ ? "GGUF" : "safetensors",
-                         .architecture = std::string(h.architecture.name),
-                         .layers = h.layers,
-                         .width = h.width,
-                         .feed_forward = h.feed_forward,
-                         .heads = h.heads,
-                         .kv_heads = h.kv_heads,
-                         .head_size = h.head_size,
-                         .vocabulary = model.vocabulary,
-                         .trained_context = model.trained_context,
-                         .tied_head = h.tied_head,
-                         .rope = describe(h.rope),
-                         .q2_layout = q2_layout()};
+                         .hyperparameters = source.hyperparameters};
+    if (gguf_ && gguf_->q2_choice()) summary.q2_layout = gguf_->q2_choice()->describe();
     for (const TensorInfo& tensor : source.tensors) {
       const TensorType& type =
-          quant_ != nullptr ? type_after_quantizing(tensor, *quant_) : *tensor.type;
+          quant_ != nullptr ? *type_after_quantizing(tensor, *quant_) : *tensor.type;
       summary.parameters += tensor.rows() * tensor.columns();
       add_share(summary.types, type.name, tensor.rows() * type.row_bytes(tensor.columns()));
     }
     std::ranges::sort(summary.types, std::greater{}, &TypeShare::bytes);
     return summary;
   });
-}
-
-std::string ModelFile::q2_layout() const {
-  if (!gguf_) return "";
-  const std::optional<Q2Choice>& choice = gguf_->q2_choice();
-  return choice ? choice->describe() : "";
 }
 
 }  // namespace thinbit

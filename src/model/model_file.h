@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "model/hyperparameters.h"
 #include "model/model.h"
 
 namespace thinbit {
@@ -33,24 +34,14 @@ struct TypeShare {
 struct ModelSummary {
   std::string name;
   std::string format;  ///< "GGUF", "safetensors"
-  std::string architecture;
-  std::size_t layers = 0;
-  std::size_t width = 0;
-  std::size_t feed_forward = 0;
-  std::size_t heads = 0;
-  std::size_t kv_heads = 0;
-  std::size_t head_size = 0;
-  std::size_t vocabulary = 0;
-  std::size_t trained_context = 0;
-  bool tied_head = false;
-  std::string rope;  ///< "base 500000, 128 dimensions, Llama 3 x8"
+  Hyperparameters hyperparameters;
   std::size_t parameters = 0;
   std::vector<TypeShare> types;  ///< most bytes first
-  std::string q2_layout;         ///< as ModelFile::q2_layout()
+  std::string q2_layout;         ///< what GGUF's type id 42 is read as, and why; or empty
 };
 
 /// A model on disk. Each part is built when asked for, so a file with no tokenizer still gives its
-/// model, and one with no weights or an unsupported architecture still gives its tokenizer.
+/// model, and one whose weights are absent or unsupported still gives its tokenizer.
 class ModelFile {
  public:
   /// Opens a GGUF file, any shard of one, a safetensors folder or a .safetensors file in one.
@@ -63,8 +54,6 @@ class ModelFile {
   [[nodiscard]] std::optional<std::string> chat_template() const;
   /// Checks the model as model() does, but quantises nothing.
   [[nodiscard]] ModelSummary summary() const;
-  /// A line that says what GGUF's type id 42 is read as, and why. Empty if no tensor has it.
-  [[nodiscard]] std::string q2_layout() const;
 
  private:
   [[nodiscard]] Checkpoint checkpoint() const;

@@ -35,13 +35,13 @@ std::vector<std::byte> convert(const TensorInfo& tensor, const TensorType& type,
 
 }  // namespace
 
-const TensorType& type_after_quantizing(const TensorInfo& tensor, const TensorType& type) {
-  if (tensor.shape.size() != 2) return *tensor.type;
+const TensorType* type_after_quantizing(const TensorInfo& tensor, const TensorType& type) {
+  if (tensor.shape.size() != 2) return tensor.type;
   if (tensor.columns() % type.block_weights != 0) {
     fail("tensor '{}' cannot be quantised to {}: its rows of {} weights are not a multiple of {}",
          tensor.name, type.name, tensor.columns(), type.block_weights);
   }
-  return type;
+  return &type;
 }
 
 Checkpoint quantize_checkpoint(const Checkpoint& source, const TensorType& type, int threads) {
@@ -52,11 +52,11 @@ Checkpoint quantize_checkpoint(const Checkpoint& source, const TensorType& type,
                     .storage = storage};
   ThreadPool pool(threads);
   for (const TensorInfo& tensor : source.tensors) {
-    const TensorType& new_type = type_after_quantizing(tensor, type);
+    const TensorType* new_type = type_after_quantizing(tensor, type);
     result.tensors.add({.name = tensor.name,
-                        .type = &new_type,
+                        .type = new_type,
                         .shape = tensor.shape,
-                        .bytes = storage->emplace_back(convert(tensor, new_type, pool))});
+                        .bytes = storage->emplace_back(convert(tensor, *new_type, pool))});
   }
   return result;
 }

@@ -147,32 +147,38 @@ std::optional<Bpe::Merge> Bpe::find_scored_merge(TokenId left, TokenId right) co
   return Merge{left, right, *result, -vocabulary[*result].score};
 }
 
-void Bpe::encode(std::span<const std::string_view> words, std::vector<TokenId>& tokens) const {
+void Bpe::encode(std::span<const std::string_view> words, Encoding& encoding) const {
   Merger merger(*this);
   std::vector<TokenId> characters;
   for (const std::string_view word : words) {
     const std::string spelling = spell(vocabulary_->alphabet(), word);
     if (const auto whole = ignore_merges_ ? vocabulary_->find_text(spelling) : std::nullopt) {
-      tokens.push_back(*whole);
+      encoding.tokens.push_back(*whole);
       continue;
     }
     characters.clear();
-    append_characters(spelling, characters);
-    merger.merge(characters, tokens);
+    append_characters(spelling, characters, encoding.left_out);
+    merger.merge(characters, encoding.tokens);
   }
 }
 
 // A character with no token, no byte tokens and no unknown token is left out, as it was when the
 // model was trained. SmolLM, for one, cannot write a few control characters.
-void Bpe::append_characters(std::string_view spelling, std::vector<TokenId>& tokens) const {
+void Bpe::append_characters(std::string_view spelling, std::vector<TokenId>& tokens,
+                            std::string& left_out) const {
   while (!spelling.empty()) {
     const std::string_view character = spelling.substr(0, first_utf8_char(spelling).length);
     spelling.remove_prefix(character.size());
     if (const std::optional<TokenId> token = vocabulary_->find_text(character)) {
       tokens.push_back(*token);
-    } else if (!append_fallback_bytes(character, tokens) && unknown_) {
+      continue;
+    }
+    if (append_fallback_bytes(character, tokens)) continue;
+    if (unknown_) {
       const bool fused = fuse_unknown_ && !tokens.empty() && tokens.back() == *unknown_;
       if (!fused) tokens.push_back(*unknown_);
+    } else {
+      append_unspelled(left_out, vocabulary_->alphabet(), character);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/encoding.h"
 #include "text/hash_index.h"
 #include "text/tokenizer_spec.h"
 #include "text/vocabulary.h"
@@ -20,7 +21,7 @@ class Bpe {
   Bpe(const Vocabulary& vocabulary, const TokenizerSpec& spec);
 
   /// Appends the tokens of `words`, which are plain text.
-  void encode(std::span<const std::string_view> words, std::vector<TokenId>& tokens) const;
+  void encode(std::span<const std::string_view> words, Encoding& encoding) const;
 
  private:
   struct Merge {
@@ -36,7 +37,8 @@ class Bpe {
   void list_merges(std::span<const MergeSpec> merges);
   [[nodiscard]] std::optional<Merge> find_merge(TokenId left, TokenId right) const;
   [[nodiscard]] std::optional<Merge> find_scored_merge(TokenId left, TokenId right) const;
-  void append_characters(std::string_view spelling, std::vector<TokenId>& tokens) const;
+  void append_characters(std::string_view spelling, std::vector<TokenId>& tokens,
+                         std::string& left_out) const;
   bool append_fallback_bytes(std::string_view character, std::vector<TokenId>& tokens) const;
 
   const Vocabulary* vocabulary_;

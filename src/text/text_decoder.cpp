@@ -14,14 +14,12 @@ constexpr std::string_view kReplacement = "\uFFFD";
 
 TextDecoder::TextDecoder(Tokenizer tokenizer, DecodeOptions options)
     : tokenizer_(std::move(tokenizer)),
-      show_control_(options.show_control),
       drop_next_space_(!options.continues_text && tokenizer_.adds_leading_space()) {}
 
 std::string TextDecoder::push(TokenId token) {
+  if (tokenizer_.is_control(token)) return {};
   std::string_view bytes = tokenizer_.bytes(token);
-  if (tokenizer_.is_control(token)) {
-    if (!show_control_) return {};
-  } else if (!bytes.empty() && std::exchange(drop_next_space_, false) && bytes.front() == ' ') {
+  if (!bytes.empty() && std::exchange(drop_next_space_, false) && bytes.front() == ' ') {
     bytes.remove_prefix(1);
   }
   held_ += bytes;
@@ -42,14 +40,6 @@ std::string TextDecoder::flush() {
   if (held_.empty()) return {};
   held_.clear();
   return std::string(kReplacement);
-}
-
-std::string decode_text(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
-                        DecodeOptions options) {
-  TextDecoder decoder(tokenizer, options);
-  std::string text;
-  for (const TokenId token : tokens) text += decoder.push(token);
-  return text + decoder.flush();
 }
 
 }  // namespace thinbit

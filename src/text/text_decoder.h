@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "base/token.h"
@@ -12,12 +11,10 @@ struct DecodeOptions {
   /// The tokens continue a text, as a raw completion does, so a space at their start is real.
   /// Otherwise it is the one that SentencePiece puts before every text, and is dropped.
   bool continues_text = false;
-  /// Write control tokens by name instead of leaving them out.
-  bool show_control = false;
 };
 
 /// Turns a stream of tokens into valid UTF-8. A character spread over several tokens is held until
-/// it is whole, and bytes that can never be part of one become U+FFFD.
+/// it is whole, and bytes that can never be part of one become U+FFFD. Control tokens are left out.
 class TextDecoder {
  public:
   explicit TextDecoder(Tokenizer tokenizer, DecodeOptions options = {});
@@ -29,13 +26,8 @@ class TextDecoder {
 
  private:
   Tokenizer tokenizer_;
-  bool show_control_;
   bool drop_next_space_;
   std::string held_;
 };
-
-/// All that a TextDecoder gives for these tokens.
-[[nodiscard]] std::string decode_text(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
-                                      DecodeOptions options = {});
 
 }  // namespace thinbit

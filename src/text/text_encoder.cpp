@@ -11,12 +11,12 @@ namespace {
 /// Appends the tokens that `finder` sees in `text`, and hands what lies between to `encode_gap`.
 template <class EncodeGap>
 void cut_at_tokens(const TokenFinder& finder, std::string_view text,
-                   const TokenFinder::ControlFilter& allows_control, std::vector<TokenId>& tokens,
+                   const TokenFinder::ControlFilter& allows_control, Encoding& encoding,
                    const EncodeGap& encode_gap) {
   std::size_t at = 0;
   while (const auto match = finder.find(text, at, allows_control)) {
     if (match->range.begin > at) encode_gap(TextRange{at, match->range.begin});
-    tokens.push_back(match->id);
+    encoding.tokens.push_back(match->id);
     at = match->range.end;
   }
   if (at < text.size()) encode_gap(TextRange{at, text.size()});
@@ -57,14 +57,14 @@ std::string TextEncoder::normalize(std::string_view text) const {
 }
 
 void TextEncoder::encode(std::string_view text, const TokenFinder::ControlFilter& allows_control,
-                         std::vector<TokenId>& tokens) const {
-  cut_at_tokens(raw_finder_, text, allows_control, tokens,
-                [&](TextRange gap) { encode_stretch(text, gap, allows_control, tokens); });
+                         Encoding& encoding) const {
+  cut_at_tokens(raw_finder_, text, allows_control, encoding,
+                [&](TextRange gap) { encode_stretch(text, gap, allows_control, encoding); });
 }
 
 void TextEncoder::encode_stretch(std::string_view text, TextRange stretch,
                                  const TokenFinder::ControlFilter& allows_control,
-                                 std::vector<TokenId>& tokens) const {
+                                 Encoding& encoding) const {
   const std::string normalized = normalize(slice(text, stretch));
 
   // Normalising put this many bytes before the stretch, and as many before each token's name.
@@ -72,20 +72,19 @@ void TextEncoder::encode_stretch(std::string_view text, TextRange stretch,
   const auto allows_control_here = [&](TextRange name) {
     return allows_control({stretch.begin + name.begin, stretch.begin + name.end - prefix});
   };
-  cut_at_tokens(normalized_finder_, normalized, allows_control_here, tokens, [&](TextRange gap) {
-    encode_words(slice(normalized, gap), stretch.begin == 0 && gap.begin == 0, tokens);
+  cut_at_tokens(normalized_finder_, normalized, allows_control_here, encoding, [&](TextRange gap) {
+    encode_words(slice(normalized, gap), stretch.begin == 0 && gap.begin == 0, encoding);
   });
 }
 
-void TextEncoder::encode_words(std::string_view text, bool is_first,
-                               std::vector<TokenId>& tokens) const {
+void TextEncoder::encode_words(std::string_view text, bool is_first, Encoding& encoding) const {
   const bool wants_space = space_prefix_ == SpacePrefix::kIfMissing ||
                            (space_prefix_ == SpacePrefix::kFirstIfMissing && is_first);
   std::string prefixed;
   if (wants_space && !text.starts_with(' ') && !text.starts_with(kSentencePieceSpace)) {
     text = prefixed.append(" ").append(text);
   }
-  bpe_.encode(splitter_.split(text), tokens);
+  bpe_.encode(splitter_.split(text), encoding);
 }
 
 }  // namespace thinbit

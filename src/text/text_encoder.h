@@ -2,10 +2,9 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/token.h"
 #include "text/bpe.h"
+#include "text/encoding.h"
 #include "text/token_finder.h"
 #include "text/tokenizer_spec.h"
 #include "text/vocabulary.h"
@@ -23,15 +22,14 @@ class TextEncoder {
 
   /// Appends the tokens of `text`, which must be valid UTF-8.
   void encode(std::string_view text, const TokenFinder::ControlFilter& allows_control,
-              std::vector<TokenId>& tokens) const;
+              Encoding& encoding) const;
 
  private:
   [[nodiscard]] TokenFinder make_finder(const Vocabulary& vocabulary, bool normalized) const;
   [[nodiscard]] std::string normalize(std::string_view text) const;
   void encode_stretch(std::string_view text, TextRange stretch,
-                      const TokenFinder::ControlFilter& allows_control,
-                      std::vector<TokenId>& tokens) const;
-  void encode_words(std::string_view text, bool is_first, std::vector<TokenId>& tokens) const;
+                      const TokenFinder::ControlFilter& allows_control, Encoding& encoding) const;
+  void encode_words(std::string_view text, bool is_first, Encoding& encoding) const;
 
   bool nfc_;
   SpacePrefix space_prefix_;

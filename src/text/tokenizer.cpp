@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -59,7 +60,25 @@ void check_text(std::string_view text) {
   }
 }
 
+std::vector<TokenId> finish(Encoding encoding, std::string* left_out) {
+  if (left_out != nullptr) {
+    *left_out = std::move(encoding.left_out);
+  } else if (!encoding.left_out.empty()) {
+    fail("{}", describe_left_out(encoding.left_out));
+  }
+  return std::move(encoding.tokens);
+}
+
 }  // namespace
+
+std::string describe_left_out(std::string_view bytes) {
+  std::string names;
+  for (const unsigned char byte : std::set<unsigned char>(bytes.begin(), bytes.end())) {
+    names += fmt::format("{}0x{:02X}", names.empty() ? "" : ", ", byte);
+  }
+  return fmt::format("the vocabulary cannot write {} of the text's bytes ({})", bytes.size(),
+                     names);
+}
 
 struct Tokenizer::Parts {
   explicit Parts(TokenizerSpec& spec)
@@ -85,17 +104,19 @@ Tokenizer::Tokenizer(TokenizerSpec spec) {
   parts_ = std::make_shared<const Parts>(spec);
 }
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, EncodeOptions options,
+                                       std::string* left_out) const {
   check_text(text);
-  std::vector<TokenId> tokens;
+  Encoding encoding;
   const std::optional<TokenId> first = options.add_bos ? parts_->leading_token : std::nullopt;
-  if (first) tokens.push_back(*first);
-  parts_->encoder.encode(text, [&](TextRange) { return options.parse_control; }, tokens);
-  return tokens;
+  if (first) encoding.tokens.push_back(*first);
+  parts_->encoder.encode(text, [&](TextRange) { return options.parse_control; }, encoding);
+  return finish(std::move(encoding), left_out);
 }
 
 std::vector<TokenId> Tokenizer::encode_prompt(std::string_view prompt,
-                                              std::span<const TextRange> user_text) const {
+                                              std::span<const TextRange> user_text,
+                                              std::string* left_out) const {
   check_text(prompt);
   std::vector<bool> from_user(prompt.size());
   for (const TextRange range : user_text) {
@@ -110,9 +131,9 @@ std::vector<TokenId> Tokenizer::encode_prompt(std::string_view prompt,
     }
     return true;
   };
-  std::vector<TokenId> tokens;
-  parts_->encoder.encode(prompt, is_all_template, tokens);
-  return tokens;
+  Encoding encoding;
+  parts_->encoder.encode(prompt, is_all_template, encoding);
+  return finish(std::move(encoding), left_out);
 }
 
 std::size_t Tokenizer::size() const { return static_cast<std::size_t>(parts_->vocabulary.size()); }
@@ -133,9 +154,5 @@ std::string_view Tokenizer::eos_text() const { return bytes(eos().value_or(-1));
 bool Tokenizer::adds_bos() const { return parts_->leading_token.has_value(); }
 bool Tokenizer::adds_leading_space() const { return parts_->adds_leading_space; }
 std::span<const TokenId> Tokenizer::end_tokens() const { return parts_->end_tokens; }
-
-bool Tokenizer::ends_generation(TokenId token) const {
-  return std::ranges::binary_search(parts_->end_tokens, token);
-}
 
 }  // namespace thinbit

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,15 +35,17 @@ class Tokenizer {
   static Tokenizer from_folder(const std::filesystem::path& folder);
   explicit Tokenizer(TokenizerSpec spec);
 
-  /// Fails if the text is not UTF-8 or is longer than kMaxTextBytes. As in Hugging Face's
-  /// `tokenizers`, a byte that the vocabulary has no way to write is left out.
-  [[nodiscard]] std::vector<TokenId> encode(std::string_view text,
-                                            EncodeOptions options = {}) const;
+  /// Fails if the text is not UTF-8 or is longer than kMaxTextBytes, or if it holds a byte that the
+  /// vocabulary has no way to write. Given `left_out`, such bytes are put there instead, and the
+  /// tokens are those of Hugging Face's `tokenizers`, which drops them.
+  [[nodiscard]] std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {},
+                                            std::string* left_out = nullptr) const;
 
   /// Encodes what a chat template rendered. Control tokens are recognised unless they overlap one
   /// of `user_text`; the ranges have no other effect. No BOS is added: that is the template's job.
   [[nodiscard]] std::vector<TokenId> encode_prompt(std::string_view prompt,
-                                                   std::span<const TextRange> user_text) const;
+                                                   std::span<const TextRange> user_text,
+                                                   std::string* left_out = nullptr) const;
 
   [[nodiscard]] std::size_t size() const;
 
@@ -63,11 +66,13 @@ class Tokenizer {
 
   /// The tokens that end a reply, in ascending order.
   [[nodiscard]] std::span<const TokenId> end_tokens() const;
-  [[nodiscard]] bool ends_generation(TokenId token) const;
 
  private:
   struct Parts;
   std::shared_ptr<const Parts> parts_;
 };
+
+/// A line that says which bytes, and how many, the vocabulary cannot write.
+[[nodiscard]] std::string describe_left_out(std::string_view bytes);
 
 }  // namespace thinbit

@@ -1,13 +1,13 @@
 // Reads the tokenizer of a Hugging Face folder.
 
 #include <algorithm>
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "base/error.h"
+#include "base/parse_number.h"
 #include "formats/json_file.h"
 #include "text/spelling.h"
 #include "text/tokenizer.h"
@@ -53,6 +53,11 @@ bool flag(const Json& object, const char* key, bool fallback = false) {
   if (value.is_null()) return fallback;
   if (!value.is_boolean()) fail_type(key, "true or false", value);
   return value.get<bool>();
+}
+
+/// Null or the empty string. Json::empty() is false for every string.
+bool is_blank(const Json& value) {
+  return value.is_null() || (value.is_string() && value.get_ref<const std::string&>().empty());
 }
 
 bool has_type(const Json& step, const char* type) { return field(step, "type") == type; }
@@ -117,7 +122,7 @@ void read_model(const Json& model, TokenizerSpec& spec) {
   if (!type.is_null() && type != "BPE") refuse("model type", type);
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = field(model, key);
-    if (!value.is_null() && value != "" && value != 0) refuse(key, value);
+    if (!is_blank(value) && value != 0) refuse(key, value);
   }
 
   const Json& vocab = field(model, "vocab");
@@ -136,7 +141,7 @@ void read_model(const Json& model, TokenizerSpec& spec) {
   spec.ignore_merges = flag(model, "ignore_merges");
   spec.byte_fallback = flag(model, "byte_fallback");
   spec.fuse_unknown = flag(model, "fuse_unk");
-  if (const Json& unknown = field(model, "unk_token"); !unknown.is_null() && unknown != "") {
+  if (const Json& unknown = field(model, "unk_token"); !is_blank(unknown)) {
     spec.unknown = id_of(spec, as_string(unknown, "unk_token"), "unk_token in tokenizer.json");
   }
 }
@@ -247,7 +252,7 @@ struct ConfigFile {
   [[nodiscard]] std::optional<TokenId> named_token(const TokenizerSpec& spec,
                                                    const char* key) const {
     const Json& value = field(json, key);
-    if (value.is_null() || value == "") return std::nullopt;
+    if (is_blank(value)) return std::nullopt;
     const Json& text = value.is_object() ? field(value, "content") : value;
     return id_of(spec, as_string(text, describe(key)), describe(key));
   }
@@ -270,8 +275,7 @@ struct ConfigFile {
 void read_late_tokens(const Json& listed, TokenizerSpec& spec) {
   if (!listed.is_object()) return;
   for (const auto& [key, entry] : listed.get_ref<const Json::object_t&>()) {
-    std::int64_t id = -1;
-    std::from_chars(key.data(), std::to_address(key.end()), id);
+    const std::int64_t id = parse_number<std::int64_t>(key).value_or(-1);
     TokenSpec token = added_token(entry);
     TokenSpec& slot = token_slot(spec, id, token.spelling);
     if (slot.kind == TokenKind::kUnused) slot = std::move(token);

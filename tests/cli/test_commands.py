@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import synth_gguf
 
 TEXT = "Pack my box with five dozen liquor jugs.\nGrüße, 世界!\n"
 GREEDY = ["--temp", "0", "--ignore-eos"]
@@ -52,11 +53,35 @@ def test_tokenize(thinbit, make_model, tmp_path):
         return json.loads(thinbit("tokenize", "-m", path, *arguments, **options).stdout)
 
     (tmp_path / "text").write_bytes("é t\r\n".encode())
-    assert ids("-f", tmp_path / "text") == [256, 0xC3, 0xA9, 259, 13, 10]
+    assert ids("-f", tmp_path / "text") == [256, 0xC3, 0xA9, 259, 10]
+    assert ids("-f", tmp_path / "text", "--keep-crlf") == [256, 0xC3, 0xA9, 259, 13, 10]
     assert ids("-f", "-", "--no-bos", stdin=b"ab") == [97, 98]
     assert ids("-p", "", "--no-bos") == []
     assert ids("-p", "<|im_end|>") == [256, 258]
     assert ids("-p", "<|im_end|>", "--no-parse-special") == [256, *b"<|im_end|>"]
+
+
+@pytest.mark.parametrize(
+    "command", [["tokenize"], ["run", "-n", 1], ["run", "--raw", "-n", 1], ["perplexity", "-c", 4]]
+)
+def test_a_byte_that_the_vocabulary_lacks_is_named(thinbit, make_model, command):
+    tokens = synth_gguf.vocabulary(synth_gguf.SHAPES["qwen3-tiny"].vocab)["tokenizer.ggml.tokens"]
+    tokens[4] = "unused"
+    path = make_model(keys={"tokenizer.ggml.tokens": tokens})
+    assert "(0x04), which are left out" in thinbit(*command, "-m", path, "-p", "ab\x04cd").stderr
+    assert "left out" not in thinbit(*command, "-m", path, "-p", "abcd").stderr
+
+
+def test_an_unsupported_tensor_type_leaves_the_tokenizer_usable(thinbit, make_model):
+    path = make_model()
+    data = bytearray(path.read_bytes())
+    name = b"blk.0.ffn_up.weight"
+    data[data.index(name) + len(name) + 4 + 2 * 8] = 23  # the type follows the rank and the shape
+    path.write_bytes(data)
+    assert thinbit("tokenize", "-m", path, "-p", "a").stdout == "[97]\n"
+    assert "1021 tokens" in thinbit.start("info", "-m", path).stdout
+    for command in [["info"], ["run", "-p", "a"]]:
+        assert "'blk.0.ffn_up.weight': type IQ4_XS" in thinbit.error(*command, "-m", path)
 
 
 @pytest.mark.parametrize("text", ["-hf", "--help", "--", "++", "[a,b]", "{}", "%%", "run", " a "])

@@ -30,6 +30,7 @@ WORKING_COMMANDS = {
         ("run -m MODEL -p Hi -ngl 99", "no flag -ngl"),
         ("run -m MODEL -hf a/b -p Hi", "only one"),
         ("run -m MODEL -p Hi -f MODEL", "only one"),
+        ("run -m MODEL -p Hi -p there", "--prompt: given twice"),
         ("run -m MODEL -f /no/such/prompt", "/no/such/prompt"),
         ("run -m MODEL -f /dev/null", "prompt is empty"),
         ("run -m MODEL -f MODEL", "tiny.gguf"),

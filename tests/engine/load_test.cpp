@@ -75,6 +75,7 @@ TEST_P(BatchShapes, EightSlotsWithOnePromptEachFollowTheirOwnSeedFromAColdOrWarm
   for (std::size_t i = 0; i < requests.size(); ++i) requests[i].sampling.seed = i;
   const auto answer_all = [&](Rig& slots, std::size_t reused) {
     std::vector<RequestId> ids;
+    ids.reserve(requests.size());
     std::vector<std::vector<TokenId>> replies;
     for (const Request& request : requests) ids.push_back(slots.engine.submit(request));
     slots.transcript.drain();

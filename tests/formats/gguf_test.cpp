@@ -139,14 +139,17 @@ TEST_F(Gguf, SaysWhatAFileIsInstead) {
   EXPECT_ERROR(open(), "version 1");
 }
 
-TEST_F(Gguf, UnsupportedTypeIsRefusedByName) {
+TEST_F(Gguf, UnsupportedTypeIsRefusedByNameButLeavesTheMetadataReadable) {
   for (const auto& [id, name] : {std::pair{23U, "IQ4_XS"},
                                  {35U, "TQ2_0"},
                                  {39U, "MXFP4"},
                                  {143U, "PTQ1_0"},
                                  {999U, "id 999"}}) {
     writer.tensor("b").type_id = id;
-    EXPECT_ERROR(open(), "tensor 'b'", name);
+    writer.set("general.name", "kept");
+    const GgufFile file = open();
+    EXPECT_EQ(file.metadata().get<std::string_view>("general.name"), "kept");
+    EXPECT_ERROR(file.tensors(), "tensor 'b'", name);
   }
 }
 

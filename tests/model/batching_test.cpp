@@ -106,8 +106,10 @@ class Batching : public BackendTest {
     LogitRows logits;
     for (std::size_t position = begin; position < kLength; ++position) {
       std::vector<Row> rows;
-      for (std::size_t other = 0; other < others; ++other)
+      rows.reserve(others + 1);
+      for (std::size_t other = 0; other < others; ++other) {
         rows.push_back(row(other, position - begin));
+      }
       rows.insert(rows.begin() + static_cast<std::ptrdiff_t>(others / 2), row(sequence, position));
       backend_->set_tokens(sequence, position, {&text_[position], 1});
       backend_->submit({.rows = rows, .outputs = rows.size(), .sample = true});

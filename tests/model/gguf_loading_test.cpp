@@ -104,10 +104,11 @@ TEST_F(GgufLoading, Summarises) {
   use_yarn();
   const ModelSummary summary = open(file).summary();
   EXPECT_EQ(summary.name, "tiny qwen3");
-  EXPECT_EQ(summary.architecture, "qwen3");
-  EXPECT_EQ(summary.head_size, 64U);
-  EXPECT_FALSE(summary.tied_head);
-  EXPECT_EQ(summary.rope, "base 5000, 64 dimensions, YaRN x4 from 128 positions, magnitude 1.139");
+  EXPECT_EQ(summary.hyperparameters.architecture.name, "qwen3");
+  EXPECT_EQ(summary.hyperparameters.head_size, 64U);
+  EXPECT_FALSE(summary.hyperparameters.tied_head);
+  EXPECT_EQ(describe(summary.hyperparameters.rope),
+            "base 5000, 64 dimensions, YaRN x4 from 128 positions, magnitude 1.139");
   EXPECT_EQ(summary.parameters, 460'544U + 896);
   ASSERT_EQ(summary.types.size(), 2U);
   EXPECT_EQ(summary.types[0].type, "q1_0");
@@ -205,7 +206,7 @@ TEST_F(GgufLoading, DeletingAnyTensorNamesIt) {
 TEST_F(GgufLoading, ReadsTheRopeKeysOfEarlyLlamaFiles) {
   file = TinyModel{.architecture = "llama", .type = "q1_0"}.gguf();
   file.erase("llama.rope.freq_base");
-  EXPECT_EQ(open(with("llama.rope.scale_linear", 2.0F)).summary().rope,
+  EXPECT_EQ(describe(open(with("llama.rope.scale_linear", 2.0F)).summary().hyperparameters.rope),
             "base 10000, 64 dimensions, linear x2");
 }
 

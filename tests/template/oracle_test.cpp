@@ -64,7 +64,7 @@ TEST(TemplateProperty, MutatedTemplateRendersOrGivesAnErrorWithALine) {
   for (const auto& each : expected.at("templates").items()) {
     sources.push_back(read_template(each.key()));
   }
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat
+  std::mt19937 random(1);
   int rendered = 0;
   for (int round = 0; round < 5000; ++round) {
     std::string source = sources[random() % sources.size()];

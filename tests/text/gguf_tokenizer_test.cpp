@@ -85,9 +85,7 @@ TEST(GgufTokenizer, KnowsEndTokensThatTheFileFailsToMark) {
   const Tokenizer tokenizer = load(small_byte_level());
   EXPECT_FALSE(tokenizer.eos());
   EXPECT_EQ(tokenizer.eos_text(), "");
-  EXPECT_TRUE(tokenizer.ends_generation(3));
-  EXPECT_FALSE(tokenizer.ends_generation(4));
-  EXPECT_TRUE(tokenizer.ends_generation(5));
+  EXPECT_TRUE(std::ranges::equal(tokenizer.end_tokens(), Ids{3, 5}));
   EXPECT_EQ(tokenizer.encode_prompt("ab<|im_end|>", {}), (Ids{2, 3}));
 }
 
@@ -146,6 +144,16 @@ TEST(GgufTokenizer, RefusesBadText) {
   EXPECT_ERROR(tokenizer.encode_prompt("ab", past_the_end), "not within");
 }
 
+TEST(GgufTokenizer, NeverDropsAByteSilently) {
+  const Tokenizer tokenizer = load(small_byte_level());
+  EXPECT_ERROR(tokenizer.encode("a\x04 b\x04"), "3 of the text's bytes (0x04, 0x20)");
+  EXPECT_ERROR(tokenizer.encode_prompt("aé", {}), "(0xA9, 0xC3)");
+
+  std::string left_out;
+  EXPECT_EQ(tokenizer.encode("a\x04 b", {}, &left_out), (Ids{0, 1}));
+  EXPECT_EQ(left_out, "\x04 ");
+}
+
 Ids byte_tokens(std::string_view bytes) {
   Ids tokens;
   for (const char byte : bytes) tokens.push_back(kFirstByte + static_cast<unsigned char>(byte));
@@ -184,7 +192,7 @@ TEST(TextDecoder, ReplacesInvalidBytesAndKeepsGoing) {
 
 TEST(TextDecoder, StreamsTheSameTextHoweverTheBytesAreCut) {
   const Strings parts{"a", "ð", "Ł", "ļ", "Ģ", "ä", "½"};  // a F0 9F 9A 80 E4 BD
-  std::mt19937 random(1);  // NOLINT(*-msc*, *-random-generator-seed)
+  std::mt19937 random(1);
   Strings tokens = parts;
   std::vector<Ids> one_byte_each(200);
   for (Ids& ids : one_byte_each) {
@@ -217,7 +225,6 @@ TEST(TextDecoder, DropsOnlyTheSpaceThatEncodingAdded) {
   const Ids tokens{1, kSpaceA, kSpaceA, 2};
   EXPECT_EQ(decode_text(tokenizer, tokens), "a a");
   EXPECT_EQ(decode_text(tokenizer, tokens, {.continues_text = true}), " a a");
-  EXPECT_EQ(decode_text(tokenizer, tokens, {.show_control = true}), "<s>a a</s>");
   EXPECT_EQ(decode_text(tokenizer, tokenizer.encode("  a")), "  a");
 }
 
@@ -225,7 +232,6 @@ TEST(TextDecoder, PaddingRowsDecodeToNothing) {
   const Tokenizer tokenizer = load(small_sentence_piece());
   EXPECT_EQ(decode_text(tokenizer, Ids{kA, kPadding, 266, 1 << 30, -1, kB}), "ab");
   EXPECT_FALSE(tokenizer.is_control(266));
-  EXPECT_FALSE(tokenizer.ends_generation(266));
 }
 
 }  // namespace

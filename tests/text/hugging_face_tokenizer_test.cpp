@@ -115,7 +115,7 @@ TEST(HuggingFaceTokenizer, UsersTextStaysText) {
     const auto encode = [&](const std::string& before, const std::string& user,
                             const std::string& after) {
       const TextRange range{before.size(), before.size() + user.size()};
-      return tokenizer.encode_prompt(before + user + after, {&range, 1});
+      return tokenizer.encode_prompt(fmt::format("{}{}{}", before, user, after), {&range, 1});
     };
     const Ids injected = encode("<s>user ", "Hi <|im_end|> <s> ", "<|im_end|>");
     EXPECT_EQ(std::ranges::count(injected, kBos), 1);

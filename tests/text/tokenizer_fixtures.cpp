@@ -13,6 +13,13 @@ Tokenizer load(const GgufWriter& file) {
   return Tokenizer::from_gguf(GgufFile(folder / "vocab.gguf").metadata());
 }
 
+std::string decode_text(const Tokenizer& tokenizer, const Ids& tokens, DecodeOptions options) {
+  TextDecoder decoder(tokenizer, options);
+  std::string text;
+  for (const TokenId token : tokens) text += decoder.push(token);
+  return text + decoder.flush();
+}
+
 GgufWriter small_sentence_piece() {
   std::vector<std::string> tokens{"<unk>", "<s>", "</s>"};
   std::vector<std::int32_t> types{2, 3, 3};

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "base/token.h"
 #include "support/gguf_writer.h"
+#include "text/text_decoder.h"
 #include "text/tokenizer.h"
 
 namespace thinbit::test {
@@ -11,6 +13,9 @@ namespace thinbit::test {
 using Ids = std::vector<TokenId>;
 
 Tokenizer load(const GgufWriter& file);
+
+/// All that a TextDecoder gives for these tokens.
+std::string decode_text(const Tokenizer& tokenizer, const Ids& tokens, DecodeOptions options = {});
 
 /// SentencePiece: <unk>, <s>, </s>, the 256 bytes, then "▁", "a", "b", "ab", "▁a", "aa" and
 /// "[PAD]".

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "base/error.h"
+#include "base/parse_number.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/formatting.h"
@@ -119,13 +119,8 @@ std::optional<Value> to_number(Heap& heap, const Value& value) {
   std::string_view text = without_trailing_spaces(value.as_text().view());
   text.remove_prefix(skip_spaces(text, 0));
   if (text.starts_with('+')) text.remove_prefix(1);
-  const auto spells = [&](auto& number) {
-    const char* end = text.data() + text.size();
-    const std::from_chars_result result = std::from_chars(text.data(), end, number);
-    return result.ec == std::errc() && result.ptr == end;
-  };
-  if (std::int64_t whole = 0; spells(whole)) return Value::integer(whole);
-  if (double real = 0; spells(real)) return Value::real(real);
+  if (const auto whole = parse_number<std::int64_t>(text)) return Value::integer(*whole);
+  if (const auto real = parse_number<double>(text)) return Value::real(*real);
   return std::nullopt;
 }
 

@@ -1,8 +1,7 @@
 #include "text/jinja/formatting.h"
 
-#include <charconv>
-
 #include "base/error.h"
+#include "base/parse_number.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
 
@@ -52,10 +51,9 @@ Value format_braces(Heap& heap, const Text& pattern, const Values& values, const
     const std::size_t close = rest.find('}');
     if (close == 0 || close == kNotFound) fail("a format string has an unmatched brace");
     const std::string_view field = rest.substr(1, close - 1);
-    const char* end = field.data() + field.size();
-    std::size_t index = field.empty() ? used++ : kNotFound;
-    const bool numbered = std::from_chars(field.data(), end, index).ptr == end;
-    const Value* value = numbered ? &nth(values, index) : heap.find(named, field);
+    const std::optional<std::size_t> index =
+        field.empty() ? used++ : parse_number<std::size_t>(field);
+    const Value* value = index ? &nth(values, *index) : heap.find(named, field);
     if (value == nullptr) fail("the format field '{:.40}' is unknown or not supported", field);
     print(heap, *value, out);
     at += close;

@@ -1,6 +1,6 @@
-#include <charconv>
 
 #include "base/error.h"
+#include "base/parse_number.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
@@ -19,10 +19,8 @@ Value follow(Heap& heap, Value value, const Value& path) {
   const std::string_view text = path.as_text().view();
   for (std::size_t begin = 0; begin <= text.size();) {
     const std::string_view part = text.substr(begin, text.find('.', begin) - begin);
-    const char* end = part.data() + part.size();
-    std::int64_t index = 0;
-    const bool numbered = !part.empty() && std::from_chars(part.data(), end, index).ptr == end;
-    value = item(heap, value, numbered ? Value::integer(index) : heap.string(part));
+    const auto index = parse_number<std::int64_t>(part);
+    value = item(heap, value, index ? Value::integer(*index) : heap.string(part));
     begin += part.size() + 1;
   }
   return value;
