@@ -41,6 +41,21 @@ HalfCodes round_to_codes(const HalfBlock& values, float largest) {
   return codes;
 }
 
+/// H of each run of `block` values, in place.
+void hadamard(std::span<float> values, std::size_t block) {
+  for (std::size_t stride = 1; stride < block; stride *= 2) {
+    for (std::size_t first = 0; first < values.size(); first += 2 * stride) {
+      for (std::size_t i = first; i < first + stride; ++i) {
+        const float other = values[i + stride];
+        values[i + stride] = values[i] - other;
+        values[i] += other;
+      }
+    }
+  }
+  const float scale = 1 / std::sqrt(static_cast<float>(block));
+  for (float& value : values) value *= scale;
+}
+
 }  // namespace
 
 QuantizedBlock quantize(const FloatBlock& values, std::size_t scale_columns) {
@@ -71,6 +86,18 @@ void apply_norm(const RmsNorm& norm, const float* input, float* output) {
   const auto scale =
       static_cast<float>(1 / std::sqrt((squares / static_cast<double>(size)) + norm.epsilon));
   for (std::size_t i = 0; i < size; ++i) output[i] = input[i] * scale * norm.gain[i];
+}
+
+void rotate(const Rotation& rotation, const float* input, float* output) {
+  const std::vector<float>& signs = *rotation.signs;
+  std::transform(signs.begin(), signs.end(), input, output, std::multiplies{});
+  hadamard({output, signs.size()}, rotation.block);
+}
+
+void rotate_back(const Rotation& rotation, float* values) {
+  const std::vector<float>& signs = *rotation.signs;
+  hadamard({values, signs.size()}, rotation.block);
+  std::transform(signs.begin(), signs.end(), values, values, std::multiplies{});
 }
 
 }  // namespace thinbit::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -45,5 +46,13 @@ QuantizedBlock quantize(const FloatBlock& values, std::size_t scale_columns);
 
 /// Normalises norm.gain.size() values; `output` may be `input`.
 void apply_norm(const RmsNorm& norm, const float* input, float* output);
+
+/// H(signs * input); `output` may be `input`.
+void rotate(const Rotation& rotation, const float* input, float* output);
+/// values = signs * H(values)
+void rotate_back(const Rotation& rotation, float* values);
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+inline float silu(float x) { return x / (1 + std::exp(-x)); }
 
 }  // namespace thinbit::cpu

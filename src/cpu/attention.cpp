@@ -77,7 +77,7 @@ class PreparedAttention final : public PreparedStep {
   void store(const Pass& pass, std::size_t index, std::size_t kv_head, const Workspace& workspace) {
     const std::size_t size = step_.head_size;
     const float* input =
-        workspace.row(step_.input, pass.first + index) + ((step_.heads + kv_head) * size);
+        workspace.row(step_.input, pass.first + index) + step_.first_key() + (kv_head * size);
     const Head key = position_head(input, step_.key_norm, workspace.turns(index));
     Head value{};
     std::copy_n(input + (step_.kv_heads * size), size, value.begin());
@@ -92,8 +92,9 @@ class PreparedAttention final : public PreparedStep {
   void attend(const Pass& pass, std::size_t index, std::size_t head,
               const Workspace& workspace) const {
     const std::size_t size = step_.head_size;
-    const Head query = position_head(workspace.row(step_.input, pass.first + index) + (head * size),
-                                     step_.query_norm, workspace.turns(index));
+    const float* input =
+        workspace.row(step_.input, pass.first + index) + (head * step_.query_stride());
+    const Head query = position_head(input, step_.query_norm, workspace.turns(index));
     const float scale = 1 / std::sqrt(static_cast<float>(size));
     const std::size_t kv_head = head / (step_.heads / step_.kv_heads);
     const Row& row = pass.rows[index];
@@ -123,6 +124,8 @@ class PreparedAttention final : public PreparedStep {
 
     float* output = workspace.row(step_.output, pass.first + index) + (head * size);
     for (std::size_t i = 0; i < size; ++i) output[i] = mixed[i] / total;
+    if (!step_.gated) return;
+    for (std::size_t i = 0; i < size; ++i) output[i] *= sigmoid(input[size + i]);
   }
 
   Attention step_;

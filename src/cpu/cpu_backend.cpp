@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstring>
 #include <utility>
 #include <variant>
 
@@ -31,14 +32,17 @@ class CpuBackend final : public Backend {
   CpuBackend(const Model& model, const Capacity& capacity, const Options& options)
       : checks_(model, capacity),
         workspace_(model, capacity, options),
-        body_(prepare_all(model.body, {&weights_, &workspace_, &capacity, model.logits})),
-        head_(prepare_all(model.head, {&weights_, &workspace_, &capacity, model.logits})),
+        body_(prepare_all(model.body, resources(model, capacity))),
+        head_(prepare_all(model.head, resources(model, capacity))),
+        states_(capacity.sequences, model.state_bytes()),
         logits_(model.logits),
         vocabulary_(model.vocabulary),
         sampler_(model.vocabulary),
         sequences_(capacity.sequences),
         awaits_poison_(capacity.pages, options.poison) {
-    for (Sequence& sequence : sequences_) {
+    if (options.poison) std::fill_n(states_.as<std::byte>(), states_.bytes(), kPoison);
+    for (std::size_t index = 0; Sequence& sequence : sequences_) {
+      sequence.state = states_.as<float>() + (index++ * state_floats_);
       sequence.tokens.resize(capacity.context + 1);
       sequence.pages.resize(ceil_div(capacity.context, kPageTokens));
     }
@@ -52,7 +56,8 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] MemoryUse memory_use() const override {
-    MemoryUse use{.weights = weights_.bytes(), .scratch = workspace_.bytes()};
+    MemoryUse use{
+        .weights = weights_.bytes(), .scratch = workspace_.bytes(), .state = states_.bytes()};
     for (const auto& step : body_) use.kv_cache += step->cache_bytes();
     return use;
   }
@@ -95,6 +100,17 @@ class CpuBackend final : public Backend {
     return results_[collected_++ % results_.size()];
   }
 
+  void save_state(std::size_t sequence, std::span<std::byte> state) override {
+    checks_.save_state(sequence, state.size());
+    std::memcpy(state.data(), sequences_[sequence].state, state.size());
+  }
+
+  void restore_state(std::size_t sequence, std::size_t position,
+                     std::span<const std::byte> state) override {
+    checks_.restore_state(sequence, position, state.size());
+    std::memcpy(sequences_[sequence].state, state.data(), state.size());
+  }
+
   void read(BufferId buffer, std::size_t row, std::span<float> values) override {
     checks_.access(buffer, row, values.size());
     std::copy_n(workspace_.row(buffer, row), values.size(), values.begin());
@@ -116,6 +132,10 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  Resources resources(const Model& model, const Capacity& capacity) {
+    return {&weights_, &workspace_, &capacity, model.logits, &state_floats_};
+  }
+
   /// Pages are poisoned when first mapped, so that the others still take no memory.
   void poison_once(std::size_t page) {
     if (!awaits_poison_[page]) return;
@@ -156,8 +176,10 @@ class CpuBackend final : public Backend {
   BackendChecks checks_;
   Workspace workspace_;
   Weights weights_;
+  std::size_t state_floats_ = 0;  // of one sequence
   Steps body_;
   Steps head_;
+  LazyMemory states_;
   BufferId logits_;
   std::size_t vocabulary_;
   Sampler sampler_;

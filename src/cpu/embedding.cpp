@@ -7,13 +7,16 @@ class PreparedEmbedding final : public PreparedStep {
  public:
   PreparedEmbedding(const Embedding& step, const Resources& resources)
       : table_(&resources.weights->pack(step.table, resources.workspace->pool())),
+        inverse_rotation_(step.inverse_rotation),
         output_(step.output) {}
 
   void run(const Pass& pass, Workspace& workspace) override {
     workspace.for_each(pass.rows.size(), [&](std::size_t index) {
       const Row& row = pass.rows[index];
       const TokenId token = pass.sequence(row).tokens[static_cast<std::size_t>(row.position)];
-      table_->read_row(static_cast<std::size_t>(token), workspace.row(output_, pass.first + index));
+      float* output = workspace.row(output_, pass.first + index);
+      table_->read_row(static_cast<std::size_t>(token), output);
+      if (inverse_rotation_) rotate_back(*inverse_rotation_, output);
     });
   }
 
@@ -25,6 +28,7 @@ class PreparedEmbedding final : public PreparedStep {
 
  private:
   const PackedMatrix* table_;
+  std::optional<Rotation> inverse_rotation_;
   BufferId output_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/half.h"
 #include "cpu/activations.h"
+#include "cpu/delta_rule.h"
 #include "cpu/tile.h"
 #include "model/kv_type.h"
 
@@ -29,6 +30,8 @@ struct Kernels {
   /// They hold halves, or signed codes of 8 or 4 bits, the first of a pair in a byte's low bits.
   void (*add_rows)(std::span<const float> weights, KvType type, const std::byte* rows,
                    std::span<float> sums);
+  /// Writes a token into one head's matrix of state, and then reads that with the token's query.
+  void (*delta_rule)(const DeltaToken& token, float* state, float* output);
 };
 
 const Kernels& scalar_kernels();

@@ -266,6 +266,10 @@ THINBIT_AVX2 void add_rows(std::span<const float> weights, KvType type, const st
   }
 }
 
+THINBIT_AVX2 void delta_rule(const DeltaToken& token, float* state, float* output) {
+  apply_delta_rule(token, state, output);
+}
+
 /// Not every compiler's __builtin_cpu_supports knows F16C.
 bool has_f16c() {
   unsigned eax = 0;
@@ -278,7 +282,7 @@ bool has_f16c() {
 }  // namespace
 
 const Kernels* avx2_kernels() {
-  static constexpr Kernels kKernels{"AVX2", multiply_for, add_rows};
+  static constexpr Kernels kKernels{"AVX2", multiply_for, add_rows, delta_rule};
   const bool usable = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
   return usable ? &kKernels : nullptr;
 }

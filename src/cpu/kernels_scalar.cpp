@@ -158,7 +158,7 @@ void add_rows(std::span<const float> weights, KvType type, const std::byte* rows
 }  // namespace
 
 const Kernels& scalar_kernels() {
-  static constexpr Kernels kKernels{"scalar", multiply_for, add_rows};
+  static constexpr Kernels kKernels{"scalar", multiply_for, add_rows, apply_delta_rule};
   return kKernels;
 }
 

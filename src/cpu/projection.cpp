@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <optional>
 #include <string>
 
@@ -14,21 +13,23 @@ constexpr std::size_t kTasksPerThread = 4;
 
 using TileSums = std::array<PerRow<float>, kMaxTokens>;
 
-float silu(float x) { return x / (1 + std::exp(-x)); }
-
 class PreparedProjection final : public PreparedStep {
  public:
-  PreparedProjection(const Projection& step, const Resources& resources)
+  /// Computes the matrices from `first` to `end`, which take the same input.
+  PreparedProjection(const Projection& step, std::size_t first, std::size_t end,
+                     const Resources& resources)
       : label_(step.label),
         input_(step.input),
         output_(step.output),
         writes_logits_(step.output == resources.logits),
         columns_(step.matrices.front().columns),
         norm_(step.norm),
+        rotation_(first < step.rotated_matrices ? step.rotation : std::nullopt),
         bias_(step.bias),
         epilogue_(step.epilogue) {
     std::size_t rows = 0;
-    for (const Matrix& matrix : step.matrices) {
+    for (const Matrix& matrix : std::span(step.matrices).first(first)) rows += matrix.rows;
+    for (const Matrix& matrix : std::span(step.matrices).subspan(first, end - first)) {
       const PackedMatrix& packed = resources.weights->pack(matrix, resources.workspace->pool());
       parts_.push_back({.matrix = &packed,
                         .multiply = resources.workspace->kernels().multiply_for(packed.layout()),
@@ -99,9 +100,13 @@ class PreparedProjection final : public PreparedStep {
 
   void prepare_input(const Piece& piece, std::size_t token, const Workspace& workspace) const {
     const float* values = workspace.row(input_, piece.first_input + token);
+    float* normed = workspace.normed() + (token * columns_);
     if (norm_) {
-      float* normed = workspace.normed() + (token * columns_);
       apply_norm(*norm_, values, normed);
+      values = normed;
+    }
+    if (rotation_) {
+      rotate(*rotation_, values, normed);
       values = normed;
     }
     for (std::size_t first = 0; first < round_up(columns_, kSliceWeights); first += kBlockColumns) {
@@ -164,6 +169,7 @@ class PreparedProjection final : public PreparedStep {
   bool writes_logits_;
   std::size_t columns_;
   std::optional<RmsNorm> norm_;
+  std::optional<Rotation> rotation_;
   std::vector<float> bias_;
   Epilogue epilogue_;
   std::vector<Part> parts_;
@@ -173,10 +179,36 @@ class PreparedProjection final : public PreparedStep {
   bool needs_floats_ = false;
 };
 
+/// A projection of which only the leading matrices take the rotated input.
+class PartlyRotatedProjection final : public PreparedStep {
+ public:
+  PartlyRotatedProjection(const Projection& step, const Resources& resources)
+      : rotated_(step, 0, step.rotated_matrices, resources),
+        plain_(step, step.rotated_matrices, step.matrices.size(), resources) {}
+
+  void run(const Pass& pass, Workspace& workspace) override {
+    rotated_.run(pass, workspace);
+    plain_.run(pass, workspace);
+  }
+
+  [[nodiscard]] std::string_view name() const override { return rotated_.name(); }
+
+  [[nodiscard]] std::size_t bytes_read(const Pass& pass) const override {
+    return rotated_.bytes_read(pass) + plain_.bytes_read(pass);
+  }
+
+ private:
+  PreparedProjection rotated_;
+  PreparedProjection plain_;
+};
+
 }  // namespace
 
 std::unique_ptr<PreparedStep> prepare(const Projection& step, const Resources& resources) {
-  return std::make_unique<PreparedProjection>(step, resources);
+  if (step.rotation && step.rotated_matrices < step.matrices.size()) {
+    return std::make_unique<PartlyRotatedProjection>(step, resources);
+  }
+  return std::make_unique<PreparedProjection>(step, 0, step.matrices.size(), resources);
 }
 
 }  // namespace thinbit::cpu

@@ -17,6 +17,7 @@ struct Sequence {
   std::vector<TokenId> tokens;
   std::vector<std::int32_t> pages;
   Sampling sampling;
+  float* state = nullptr;  ///< recurrent, laid out as Backend::save_state gives it
 };
 
 /// The rows of a batch that a step computes.
@@ -56,10 +57,12 @@ struct Resources {
   Workspace* workspace;
   const Capacity* capacity;
   BufferId logits;
+  std::size_t* state_floats;  ///< of each sequence's state, those that earlier steps have taken
 };
 
 std::unique_ptr<PreparedStep> prepare(const Embedding& step, const Resources& resources);
 std::unique_ptr<PreparedStep> prepare(const Projection& step, const Resources& resources);
 std::unique_ptr<PreparedStep> prepare(const Attention& step, const Resources& resources);
+std::unique_ptr<PreparedStep> prepare(const GatedDeltaNet& step, const Resources& resources);
 
 }  // namespace thinbit::cpu

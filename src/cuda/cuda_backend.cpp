@@ -15,9 +15,25 @@ namespace {
 
 using Operations = std::vector<std::unique_ptr<Operation>>;
 
+std::unique_ptr<Operation> make_operation(Workspace& /*workspace*/, const GatedDeltaNet& /*net*/) {
+  fail("the GPU cannot run a gated delta net: use --device cpu");
+}
+
+void refuse_unsupported(const Step& step) {
+  const auto* embedding = std::get_if<Embedding>(&step);
+  const auto* projection = std::get_if<Projection>(&step);
+  if ((embedding && embedding->inverse_rotation) || (projection && projection->rotation)) {
+    fail("the GPU cannot run a Hadamard rotation: use --device cpu");
+  }
+  if (const auto* attention = std::get_if<Attention>(&step); attention && attention->gated) {
+    fail("the GPU cannot run gated attention: use --device cpu");
+  }
+}
+
 Operations make_operations(Workspace& workspace, const std::vector<Step>& steps) {
   Operations operations;
   for (const Step& step : steps) {
+    refuse_unsupported(step);
     operations.push_back(
         std::visit([&](const auto& each) { return make_operation(workspace, each); }, step));
   }
@@ -121,6 +137,15 @@ class CudaBackend final : public Backend {
     // Copied out, because the flight's next batch may be submitted while the caller reads.
     std::copy_n(flight.sampled.get(), flight.samples, sampled_.begin());
     return std::span(sampled_).first(flight.samples);
+  }
+
+  void save_state(std::size_t sequence, std::span<std::byte> state) override {
+    checks_.save_state(sequence, state.size());
+  }
+
+  void restore_state(std::size_t sequence, std::size_t position,
+                     std::span<const std::byte> state) override {
+    checks_.restore_state(sequence, position, state.size());
   }
 
   void read(BufferId buffer, std::size_t row, std::span<float> values) override {

@@ -65,6 +65,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   allocate(use.weights, weights.bytes());
   for_each_step<Attention>(
       model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
+  allocate(use.state, capacity.sequences * model.state_bytes());
   for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
     const auto [rows, pitch] = buffer_shape(model, buffer, capacity);
     allocate(use.scratch, rows * pitch * sizeof(float));

@@ -28,6 +28,9 @@ struct MemoryUse {
   std::size_t weights = 0;
   std::size_t kv_cache = 0;
   std::size_t scratch = 0;
+  std::size_t state = 0;  ///< recurrent, of all sequences
+
+  [[nodiscard]] std::size_t total() const { return weights + kv_cache + scratch + state; }
 };
 
 /// Time spent in one kind of kernel since profiling began.
@@ -70,6 +73,15 @@ class Backend {
   /// Waits for the oldest uncollected batch. Returns one token for each output row if the batch
   /// sampled, else nothing; the span lasts until the next call of collect.
   virtual std::span<const TokenId> collect() = 0;
+
+  /// Copies a sequence's recurrent state, after all submitted batches. It is Model::state_bytes
+  /// long and the same on every back end: the state of each GatedDeltaNet step in turn, laid out as
+  /// that struct says. The KV cache is no part of it.
+  virtual void save_state(std::size_t sequence, std::span<std::byte> state) = 0;
+  /// The reverse, after which the sequence continues at `position`. The caller may free `state` as
+  /// soon as this returns.
+  virtual void restore_state(std::size_t sequence, std::size_t position,
+                             std::span<const std::byte> state) = 0;
 
   /// Copies the start of one row of a buffer, after all submitted batches. Rows are numbered as in
   /// the batch, but row i of the logits belongs to its i-th output. Sampling leaves them penalised.

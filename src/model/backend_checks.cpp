@@ -1,6 +1,7 @@
 #include "model/backend_checks.h"
 
 #include <algorithm>
+#include <utility>
 #include <variant>
 
 #include "base/error.h"
@@ -12,12 +13,16 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
       logits_(model.logits),
       vocabulary_(model.vocabulary),
       buffer_widths_(model.buffer_widths),
-      mapped_pages_(capacity.sequences) {
+      mapped_pages_(capacity.sequences),
+      state_bytes_(model.state_bytes()),
+      state_lengths_(capacity.sequences),
+      in_batch_(capacity.sequences) {
   if (capacity.rows == 0 || capacity.outputs > capacity.rows) {
     fail("there can be no batches of {} rows with {} outputs", capacity.rows, capacity.outputs);
   }
   const auto reads_logits = [&](const Step& step) {
     if (const auto* attention = std::get_if<Attention>(&step)) return attention->input == logits_;
+    if (const auto* net = std::get_if<GatedDeltaNet>(&step)) return net->input == logits_;
     const auto* projection = std::get_if<Projection>(&step);
     return projection != nullptr && projection->input == logits_;
   };
@@ -87,12 +92,57 @@ void BackendChecks::submit(const Batch& batch) {
       fail("position {} of sequence {} has no page", position, sequence);
     }
   }
+  if (state_bytes_ > 0) advance_states(batch.rows);
   ++in_flight_;
+}
+
+void BackendChecks::advance_states(std::span<const Row> rows) {
+  for (const Row& row : rows) in_batch_[static_cast<std::size_t>(row.sequence)] = false;
+  const Row* previous = nullptr;
+  for (const Row& row : rows) {
+    const auto sequence = static_cast<std::size_t>(row.sequence);
+    if (in_batch_[sequence]) {
+      if (*previous != Row{row.sequence, row.position - 1}) {
+        fail(
+            "in a recurrent model a sequence's rows must be neighbours with consecutive positions, "
+            "but position {} of sequence {} follows position {} of sequence {}",
+            row.position, sequence, previous->position, previous->sequence);
+      }
+    } else if (row.position != 0 && std::cmp_not_equal(row.position, state_lengths_[sequence])) {
+      fail("sequence {} cannot continue at position {}: its recurrent state stands at {}", sequence,
+           row.position, state_lengths_[sequence]);
+    }
+    in_batch_[sequence] = true;
+    previous = &row;
+  }
+  for (const Row& row : rows) {
+    state_lengths_[static_cast<std::size_t>(row.sequence)] =
+        static_cast<std::size_t>(row.position) + 1;
+  }
 }
 
 void BackendChecks::collect() {
   if (in_flight_ == 0) fail("there is no batch to collect");
   --in_flight_;
+}
+
+void BackendChecks::check_state(std::size_t sequence, std::size_t bytes) const {
+  check_sequence(sequence);
+  if (state_bytes_ == 0) fail("the model has no recurrent state");
+  if (bytes != state_bytes_) fail("a recurrent state has {} bytes, not {}", state_bytes_, bytes);
+}
+
+void BackendChecks::save_state(std::size_t sequence, std::size_t bytes) const {
+  check_state(sequence, bytes);
+  if (state_lengths_[sequence] == 0) fail("sequence {} has no recurrent state yet", sequence);
+}
+
+void BackendChecks::restore_state(std::size_t sequence, std::size_t position, std::size_t bytes) {
+  check_state(sequence, bytes);
+  if (position == 0 || position > capacity_.context) {
+    fail("a recurrent state can stand at positions 1 to {}, not {}", capacity_.context, position);
+  }
+  state_lengths_[sequence] = position;
 }
 
 void BackendChecks::access(BufferId buffer, std::size_t row, std::size_t count) const {

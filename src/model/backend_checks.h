@@ -21,17 +21,24 @@ class BackendChecks {
   void set_sampling(std::size_t sequence) const;
   void submit(const Batch& batch);
   void collect();
+  void save_state(std::size_t sequence, std::size_t bytes) const;
+  void restore_state(std::size_t sequence, std::size_t position, std::size_t bytes);
   /// For both read and write.
   void access(BufferId buffer, std::size_t row, std::size_t count) const;
 
  private:
   void check_sequence(std::size_t sequence) const;
+  void check_state(std::size_t sequence, std::size_t bytes) const;
+  void advance_states(std::span<const Row> rows);
 
   Capacity capacity_;
   BufferId logits_;
   std::size_t vocabulary_;
   std::vector<std::size_t> buffer_widths_;
   std::vector<std::size_t> mapped_pages_;  // leading table entries of each sequence that were set
+  std::size_t state_bytes_;
+  std::vector<std::size_t> state_lengths_;  // the positions that each sequence's state has taken in
+  std::vector<bool> in_batch_;              // for each sequence, while a batch is checked
   std::size_t in_flight_ = 0;
 };
 

@@ -19,7 +19,9 @@ struct Row {
   friend constexpr bool operator==(const Row&, const Row&) = default;
 };
 
-/// One pass through the model. Rows may come in any order.
+/// One pass through the model. Rows may come in any order, unless the model is recurrent. Then the
+/// rows of a sequence are neighbours with consecutive positions, and the first is either position 0
+/// or the one after the last that the sequence's state has taken in.
 struct Batch {
   std::span<const Row> rows;  ///< 1 to Capacity::rows
   std::size_t outputs = 0;    ///< the last so many rows get logits; up to Capacity::outputs

@@ -10,14 +10,12 @@
 namespace thinbit {
 namespace {
 
-std::size_t total(const MemoryUse& use) { return use.weights + use.kv_cache + use.scratch; }
-
 struct Planner {
   std::size_t budget;
   const MemoryCost* cost;
 
   [[nodiscard]] bool fits(const Capacity& capacity) const {
-    return total((*cost)(capacity)) <= budget;
+    return (*cost)(capacity).total() <= budget;
   }
 
   /// The context of `capacity` if that fits, else the most whole pages that do; 0 for none.
@@ -65,11 +63,13 @@ struct Planner {
           format_bytes(use.weights), format_bytes(budget));
     }
     const std::string contexts = alternatives(least);
+    const std::string state =
+        use.state == 0 ? "" : fmt::format("{} of recurrent state, ", format_bytes(use.state));
     fail(
-        "a context of {} tokens needs {} of GPU memory ({} of weights, {} of KV cache, {} of "
+        "a context of {} tokens needs {} of GPU memory ({} of weights, {} of KV cache, {}{} of "
         "scratch), but {} is available: {}",
-        least.context, format_bytes(total(use)), format_bytes(use.weights),
-        format_bytes(use.kv_cache), format_bytes(use.scratch), format_bytes(budget),
+        least.context, format_bytes(use.total()), format_bytes(use.weights),
+        format_bytes(use.kv_cache), state, format_bytes(use.scratch), format_bytes(budget),
         contexts.empty() ? "no context fits beside the weights" : "there is room for " + contexts);
   }
 };

@@ -36,9 +36,19 @@ struct RmsNorm {
   float epsilon = 0;
 };
 
+inline constexpr std::size_t kMaxRotationBlock = 4096;
+
+/// Takes x to H(signs * x), and back by signs * H(x). H acts on each run of `block` values, with
+/// H[i][j] = (-1)^popcount(i & j) / sqrt(block).
+struct Rotation {
+  std::size_t block = 0;  ///< a power of two up to kMaxRotationBlock that divides the width
+  std::shared_ptr<const std::vector<float>> signs;  ///< 1 or -1 for each value; steps share them
+};
+
 /// Looks up each token's row of `table`.
 struct Embedding {
   Matrix table;
+  std::optional<Rotation> inverse_rotation;  ///< output = signs * H(row)
   BufferId output = 0;
 };
 
@@ -53,6 +63,10 @@ struct Projection {
   std::string label;  ///< what profiles call it: "qkv", "down"
   BufferId input = 0;
   std::optional<RmsNorm> norm;
+  std::optional<Rotation> rotation;
+  /// So many leading matrices take H(signs * norm(input)), and the others norm(input). It is 0 just
+  /// when there is no rotation, and never parts the two matrices of SwiGLU.
+  std::size_t rotated_matrices = 0;
   std::vector<Matrix> matrices;
   std::vector<float> bias;  ///< empty, or one for each stacked row
   Epilogue epilogue = Epilogue::kStore;
@@ -83,10 +97,82 @@ struct Attention {
   std::optional<RmsNorm> query_norm;
   std::optional<RmsNorm> key_norm;
   Rope rope;
+  /// Each query head in the input is followed by a gate of its size, which is neither normed nor
+  /// turned. The head's output is multiplied by sigmoid(gate).
+  bool gated = false;
   BufferId output = 0;
+
+  /// From one query head of the input to the next.
+  [[nodiscard]] std::size_t query_stride() const { return gated ? 2 * head_size : head_size; }
+  /// Where the keys start in the input.
+  [[nodiscard]] std::size_t first_key() const { return heads * query_stride(); }
+  [[nodiscard]] std::size_t input_width() const { return first_key() + (2 * kv_heads * head_size); }
 };
 
-using Step = std::variant<Embedding, Projection, Attention>;
+inline constexpr std::size_t kMaxConvolutionTaps = 16;
+
+/// Linear attention, which keeps a state of fixed size for each sequence instead of a KV cache. The
+/// input holds [query heads | key heads | value heads | z | alpha | beta]: z has a head for each
+/// value head, and alpha and beta have one number. For each token in order:
+///
+///     q, k, v = silu(causal convolution of each channel of the first three parts)
+///     q, k    = each head divided by sqrt(its sum of squares + l2_epsilon)
+///
+/// and then for each value head h, whose state S is a matrix of [key index][value index]:
+///
+///     S *= exp(decay_rates[h] * softplus(alpha + alpha_bias[h]))
+///     S += k * (sigmoid(beta) * (v - S^T k))^T
+///     output = output_norm(S^T q / sqrt(head_size)) * silu(z)
+///
+/// Before position 0, S and the convolution's inputs are zero, whatever memory holds.
+struct GatedDeltaNet {
+  /// Which key head each value head reads, with r = value_heads / key_heads.
+  enum class HeadOrder : std::uint8_t {
+    kTiled,    ///< h % key_heads, as in GGUF
+    kGrouped,  ///< h / r, as in Hugging Face's files
+  };
+
+  BufferId input = 0;
+  std::size_t key_heads = 0;    ///< and as many query heads
+  std::size_t value_heads = 0;  ///< a multiple of key_heads
+  std::size_t head_size = 0;    ///< at most kMaxHeadSize
+  HeadOrder head_order = HeadOrder::kTiled;
+  /// Tiled heads are written in grouped order: see output_head. Never set with kGrouped.
+  bool groups_output = false;
+  std::size_t taps = 0;            ///< 1 to kMaxConvolutionTaps
+  std::vector<float> convolution;  ///< [channel][tap]; the last tap meets the current token
+  std::vector<float> decay_rates;  ///< not positive; GGUF's ssm_a
+  std::vector<float> alpha_bias;   ///< GGUF's ssm_dt.bias
+  float l2_epsilon = 0;
+  RmsNorm output_norm;  ///< of one head
+  BufferId output = 0;  ///< never the input
+
+  [[nodiscard]] std::size_t key_head(std::size_t value_head) const {
+    return head_order == HeadOrder::kTiled ? value_head % key_heads
+                                           : value_head / (value_heads / key_heads);
+  }
+  /// Where a value head stands in the output.
+  [[nodiscard]] std::size_t output_head(std::size_t value_head) const {
+    if (!groups_output) return value_head;
+    return (value_head % key_heads * (value_heads / key_heads)) + (value_head / key_heads);
+  }
+
+  /// Of the convolution. In the input, z starts here.
+  [[nodiscard]] std::size_t channels() const { return ((2 * key_heads) + value_heads) * head_size; }
+  [[nodiscard]] std::size_t output_width() const { return value_heads * head_size; }
+  [[nodiscard]] std::size_t first_alpha() const { return channels() + output_width(); }
+  [[nodiscard]] std::size_t first_beta() const { return first_alpha() + value_heads; }
+  [[nodiscard]] std::size_t input_width() const { return first_beta() + value_heads; }
+
+  /// A sequence's saved state is floats: S as [value head][key index][value index], then the
+  /// convolution's last inputs as [taps - 1][channel], oldest first.
+  [[nodiscard]] std::size_t matrix_floats() const { return output_width() * head_size; }
+  [[nodiscard]] std::size_t state_floats() const {
+    return matrix_floats() + ((taps - 1) * channels());
+  }
+};
+
+using Step = std::variant<Embedding, Projection, Attention, GatedDeltaNet>;
 
 /// A model is data: every back end executes this one list of fused steps.
 struct Model {
@@ -98,6 +184,15 @@ struct Model {
   std::size_t vocabulary = 0;
   std::size_t trained_context = 0;
   std::shared_ptr<const void> storage;  ///< keeps the matrices' bytes alive
+
+  /// Of one sequence's recurrent state, over all the steps; 0 unless the model is recurrent.
+  [[nodiscard]] std::size_t state_bytes() const {
+    std::size_t floats = 0;
+    for (const Step& step : body) {
+      if (const auto* net = std::get_if<GatedDeltaNet>(&step)) floats += net->state_floats();
+    }
+    return floats * sizeof(float);
+  }
 };
 
 }  // namespace thinbit

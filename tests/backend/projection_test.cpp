@@ -201,7 +201,7 @@ TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
   for (const TensorType* type : tensor_types()) {
     const std::size_t columns = type->block_weights * (type->block_weights == 1 ? 333 : 5);
     builder.model.body.emplace_back(
-        Embedding{builder.matrix(*type, 77, columns), builder.buffer(columns)});
+        Embedding{.table = builder.matrix(*type, 77, columns), .output = builder.buffer(columns)});
   }
   const auto backend = make_backend(builder.model, kCapacity);
   map_pages_in_order(*backend, kCapacity);

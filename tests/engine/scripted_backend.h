@@ -47,6 +47,13 @@ class ScriptedBackend final : public Backend {
   void set_sampling(std::size_t sequence, const Sampling& sampling) override;
   void submit(const Batch& batch) override;
   std::span<const TokenId> collect() override;
+  void save_state(std::size_t sequence, std::span<std::byte> state) override {
+    checks_.save_state(sequence, state.size());
+  }
+  void restore_state(std::size_t sequence, std::size_t position,
+                     std::span<const std::byte> state) override {
+    checks_.restore_state(sequence, position, state.size());
+  }
   void read(BufferId buffer, std::size_t row, std::span<float> values) override {
     checks_.access(buffer, row, values.size());
   }

@@ -23,19 +23,34 @@ std::string facts(const Matrix& matrix) {
                      hash(matrix.bytes));
 }
 
-std::string facts(const Embedding& embedding) { return "embedding" + facts(embedding.table); }
+std::string facts(const std::optional<Rotation>& rotation) {
+  return rotation ? fmt::format(" rotation {} {:x}", rotation->block, hash(*rotation->signs)) : "";
+}
+
+std::string facts(const Embedding& embedding) {
+  return "embedding" + facts(embedding.table) + facts(embedding.inverse_rotation);
+}
 
 std::string facts(const Projection& projection) {
-  std::string text = projection.label + facts(projection.norm);
+  std::string text = projection.label + facts(projection.norm) + facts(projection.rotation);
   for (const Matrix& matrix : projection.matrices) text += facts(matrix);
-  return text + fmt::format(" bias {:x}", hash(projection.bias));
+  return text +
+         fmt::format(" bias {:x}, {} rotated", hash(projection.bias), projection.rotated_matrices);
 }
 
 std::string facts(const Attention& attention) {
-  return fmt::format("attention {} {} {}{}{} rope {} {:x} {}", attention.heads, attention.kv_heads,
-                     attention.head_size, facts(attention.query_norm), facts(attention.key_norm),
-                     static_cast<int>(attention.rope.pairing), hash(attention.rope.frequencies),
-                     attention.rope.magnitude);
+  return fmt::format("attention {} {} {}{}{} rope {} {:x} {} {}", attention.heads,
+                     attention.kv_heads, attention.head_size, facts(attention.query_norm),
+                     facts(attention.key_norm), static_cast<int>(attention.rope.pairing),
+                     hash(attention.rope.frequencies), attention.rope.magnitude, attention.gated);
+}
+
+std::string facts(const GatedDeltaNet& net) {
+  return fmt::format("delta net {} {} {} order {} {} taps {} {:x} decay {:x} {:x} {}{}",
+                     net.key_heads, net.value_heads, net.head_size,
+                     static_cast<int>(net.head_order), net.groups_output, net.taps,
+                     hash(net.convolution), hash(net.decay_rates), hash(net.alpha_bias),
+                     net.l2_epsilon, facts(net.output_norm));
 }
 
 }  // namespace
