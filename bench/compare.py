@@ -2,12 +2,13 @@
 """Measure thinbit's speed, and optionally llama.cpp's on the same files, and print tables.
 
 Files that are missing from the models folder are written by synth_gguf.py (all of them take
-23 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
+35 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
 gap and its message, and makes the exit status 1.
 
     compare.py models results.json --portable --llama-cpp llama.cpp/build/bin
     compare.py models results.json --only qwen3-8b:q2_0:tg128 llama-8b:q4_k_m
     compare.py models results.json --row qwen3-tiny:q8_0:tg16x4 --device cpu
+    compare.py models results.json --row qwen35-27b:pq2_0-h1024:tg128     (rotated, block 1024)
 """
 
 import argparse
@@ -35,7 +36,7 @@ STREAM_PROMPT = 128  # tokens before each stream of a parallel test
 @dataclass(frozen=True)
 class Row:
     shape: str
-    weights: str
+    weights: str  # "pq2_0", or "pq2_0-h1024" with a Hadamard rotation of that block size
     test: str  # as `thinbit bench` names it
 
     def __str__(self) -> str:
@@ -66,6 +67,13 @@ TABLES = {
         Row("qwen3-8b", "q2_0", "tg128@16384"),
         Row("qwen3-8b", "q2_0", "tg128x8"),
         Row("qwen3-8b", "q2_0", "tg128x32"),
+    ],
+    "hybrid": [
+        Row("qwen35-27b", "q2_0", "tg128"),
+        Row("qwen35-27b", "q1_0", "tg128"),
+        Row("qwen35-27b", "q2_0", "pp4096"),
+        Row("qwen35-27b", "q2_0", "tg128x8"),
+        Row("qwen35-27b", "q2_0", "tg128x32"),
     ],
 }
 TEST_NAME = re.compile(r"(?P<work>(?:pp|tg)\d+)(?:@(?P<depth>\d+)|x(?P<streams>\d+))?")
@@ -105,7 +113,9 @@ def running(command: Sequence[object], env: dict[str, str], timeout: float) -> I
 def generate(row: Row, folder: Path, timeout: float) -> None:
     """Under another name until it is whole. A file that fails is left missing."""
     partial = row.path(folder).with_suffix(".partial")
-    command = [sys.executable, HERE / "synth_gguf.py", row.shape, row.weights, partial]
+    weights, _, block = row.weights.partition("-h")
+    command = [sys.executable, HERE / "synth_gguf.py", row.shape, weights, partial]
+    command += ["--rotation", block] if block else []
     try:
         with running(command, {}, timeout):
             pass
