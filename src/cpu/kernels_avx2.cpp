@@ -59,16 +59,23 @@ THINBIT_AVX2_INLINE Integers unpack_plane(const QuadBytes* vectors, std::size_t 
   return moved & _mm256_set1_epi32(static_cast<int>(P.lane_mask() << P.first_bit));
 }
 
+template <Layout L>
+constexpr int kUnpackedBits = L.table ? 8 : L.bits;
+
 /// The codes of a quad: unsigned, except that 8-bit ones have their zero taken off.
-template <std::size_t Bits>
-THINBIT_AVX2_INLINE Integers unpack(const CodeBlock<Bits>& block, std::size_t quad) {
-  using Block = CodeBlock<Bits>;
+template <Layout L>
+THINBIT_AVX2_INLINE Integers unpack(const CodeBlock<L.bits>& block, std::size_t quad) {
+  using Block = CodeBlock<L.bits>;
   Integers codes = unpack_plane<Block::kLow>(block.vectors.data(), quad);
   if constexpr (Block::kHigh.width > 0) {
     codes |= unpack_plane<Block::kHigh>(block.vectors.data(), quad);
   }
-  if constexpr (Bits == 8) codes ^= _mm256_set1_epi8(-128);
-  return codes;
+  const Integers zero = _mm256_set1_epi8(-128);
+  if constexpr (L.table) {
+    const Integers table = _mm256_broadcastsi128_si256(load<__m128i>(kCodeTable.data()));
+    return _mm256_shuffle_epi8(table ^ zero, codes);
+  }
+  return L.bits == 8 ? codes ^ zero : codes;
 }
 
 /// Each row's dot product of unpacked codes and activations.
@@ -101,16 +108,17 @@ THINBIT_AVX2_INLINE Floats dot(const Integers* codes, const std::int8_t* input) 
 template <Layout L>
 THINBIT_AVX2_INLINE void add_run(const TileSlice<L>& slice, std::size_t block, std::size_t run,
                                  std::span<const QuantizedBlock> tokens, Floats* sums) {
-  static_assert(L.bits < 8 || (L.zero == 128 && L.stride == 1));
+  constexpr int kBits = kUnpackedBits<L>;
+  static_assert(kBits < 8 || (L.zero == 128 && L.stride == 1));
   constexpr std::size_t kColumns = TileSlice<L>::kRunColumns;
   constexpr std::size_t kQuads = kColumns / kQuadColumns;
   constexpr std::size_t kScaleQuads = L.activation_block() / kQuadColumns;
-  constexpr float kZero = L.bits == 8 ? 0 : static_cast<float>(L.zero) / L.stride;
+  constexpr float kZero = kBits == 8 ? 0 : static_cast<float>(L.zero) / L.stride;
 
   std::array<Integers, kQuads> codes;
 #pragma GCC unroll 8
   for (std::size_t quad = 0; quad < kQuads; ++quad) {
-    codes[quad] = unpack(slice.blocks[block], (run * kQuads) + quad);
+    codes[quad] = unpack<L>(slice.blocks[block], (run * kQuads) + quad);
   }
 
   const std::size_t group = TileSlice<L>::group_of(block, run);
@@ -126,10 +134,10 @@ THINBIT_AVX2_INLINE void add_run(const TileSlice<L>& slice, std::size_t block, s
   for (const QuantizedBlock& input : tokens) {
     const Floats input_sum = _mm256_set1_ps(input.run_sum<kColumns>(run));
     Floats product =
-        dot<L.bits, kScaleQuads>(codes.data(), &input.codes[run * kColumns]) * input.scales[run];
+        dot<kBits, kScaleQuads>(codes.data(), &input.codes[run * kColumns]) * input.scales[run];
     if constexpr (kScaleQuads < kQuads) {
       product =
-          _mm256_fmadd_ps(dot<L.bits, kScaleQuads>(&codes[kScaleQuads], &input.codes[kHalfBlock]),
+          _mm256_fmadd_ps(dot<kBits, kScaleQuads>(&codes[kScaleQuads], &input.codes[kHalfBlock]),
                           _mm256_set1_ps(input.scales[1]), product);
     }
     if constexpr (kZero != 0) product = _mm256_fnmadd_ps(_mm256_set1_ps(kZero), input_sum, product);

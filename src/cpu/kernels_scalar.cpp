@@ -24,6 +24,12 @@ RowCodes unpack_rows(const CodeBlock<Bits>& block) {
   return rows;
 }
 
+void look_up(RowCodes& rows) {
+  for (auto& row : rows) {
+    for (std::uint8_t& code : row) code = kCodeTable[code];
+  }
+}
+
 struct RunScales {
   float stride;
   float zero;
@@ -64,7 +70,8 @@ void add_slice(const TileSlice<L>& slice, const QuantizedBlock* input, std::size
                PerRow<float>* sums) {
 #pragma GCC unroll 1
   for (std::size_t block = 0; block < kSliceBlocks; ++block) {
-    const RowCodes codes = unpack_rows(slice.blocks[block]);
+    RowCodes codes = unpack_rows(slice.blocks[block]);
+    if constexpr (L.table) look_up(codes);
     for (std::size_t run = 0; run < TileSlice<L>::kBlockRuns; ++run) {
       const std::size_t group = TileSlice<L>::group_of(block, run);
       RunScales scales{.stride = L.stride, .zero = L.zero};

@@ -82,7 +82,7 @@ void unpack_row(const void* tile, std::size_t row, std::span<float> values) {
       const float scale = slice.scale(column / L.group, row);
       const float minimum = slice.minimum(column / L.group, row);
       for (std::size_t i = 0; i < kQuadColumns; ++i) {
-        const int level = (L.stride * codes[(row * kQuadColumns) + i]) - L.zero;
+        const int level = L.level(codes[(row * kQuadColumns) + i]);
         values[first + i] = (scale * static_cast<float>(level)) + minimum;
       }
     }

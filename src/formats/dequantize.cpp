@@ -30,8 +30,7 @@ void expand(const Layout& layout, const Slice& slice, std::span<float> values) {
       if (layout.two_level) minimum *= static_cast<float>(slice.sub_minima[group]);
     }
     for (std::size_t i = group * group_size; i < (group + 1) * group_size; ++i) {
-      values[i] =
-          scale * static_cast<float>(layout.stride * slice.codes[i] - layout.zero) + minimum;
+      values[i] = scale * static_cast<float>(layout.level(slice.codes[i])) + minimum;
     }
   }
 }

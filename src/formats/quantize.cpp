@@ -6,7 +6,6 @@
 #include <cctype>
 #include <cmath>
 #include <cstring>
-#include <string>
 
 #include "base/error.h"
 #include "formats/types/list.h"
@@ -14,8 +13,7 @@
 namespace thinbit {
 namespace {
 
-constexpr std::size_t kBlockWeights = 32;
-using Values = std::span<const float, kBlockWeights>;
+using Values = std::span<const float>;
 
 float largest_magnitude(Values values) {
   // Magnitudes order as their bits do, with NaN on top, and integer comparisons vectorise.
@@ -28,80 +26,120 @@ float largest_magnitude(Values values) {
   return magnitude;
 }
 
-/// Stores the scale at the start of `block`, and returns what takes weights to steps of it.
-float store_scale(float scale, std::byte* block) {
+Half checked_scale(float scale) {
   const Half stored = to_half(scale);
   if (std::isinf(to_float(stored))) {
     fail("cannot quantise weights so large that their scale, {}, overflows fp16", scale);
   }
-  std::memcpy(block, &stored, sizeof stored);
+  return stored;
+}
+
+/// What takes weights to steps of `scale`.
+float inverse_of(float scale) {
   const float inverse = 1 / scale;
   return std::isfinite(inverse) ? inverse : 0;
 }
 
-void encode_q8_0(Values values, std::byte* block) {
-  const float inverse = store_scale(largest_magnitude(values) / 127, block);
-  std::array<std::int8_t, kBlockWeights> codes{};
-  for (std::size_t i = 0; i < kBlockWeights; ++i) {
+// Each encoder sets a block's codes and returns its scale.
+
+/// For levels from -kLargest to kLargest.
+template <int kLargest, int kZero>
+Half encode_symmetric(Values values, std::uint8_t* codes) {
+  const float scale = largest_magnitude(values) / kLargest;
+  const float inverse = inverse_of(scale);
+  for (const float value : values) {
     // Rounds halves away from zero, as std::round would at the price of a call.
-    const float steps = values[i] * inverse;
-    codes[i] = static_cast<std::int8_t>(static_cast<int>(2 * steps) - static_cast<int>(steps));
+    const float steps = value * inverse;
+    const int level = static_cast<int>(2 * steps) - static_cast<int>(steps);
+    *codes++ = static_cast<std::uint8_t>(level + kZero);
   }
-  std::memcpy(block + sizeof(Half), codes.data(), codes.size());
+  return checked_scale(scale);
 }
 
-void encode_q4_0(Values values, std::byte* block) {
+Half encode_q4_0(Values values, std::uint8_t* codes) {
   // The first weight of the largest magnitude gets code 0, the end of the range that reaches
   // further.
   const float extreme = *std::ranges::find(values, largest_magnitude(values),
                                            [](float value) { return std::abs(value); });
-  const float inverse = store_scale(extreme / -8, block);
-  const auto code = [&](std::size_t i) {
-    return std::min(15, static_cast<int>(values[i] * inverse + 8.5F));
-  };
-  std::array<std::uint8_t, kBlockWeights / 2> nibbles{};
-  for (std::size_t i = 0; i < nibbles.size(); ++i) {
-    nibbles[i] = static_cast<std::uint8_t>(code(i) | code(i + nibbles.size()) << 4);
+  const float inverse = inverse_of(extreme / -8);
+  for (const float value : values) {
+    *codes++ = static_cast<std::uint8_t>(std::min(15, static_cast<int>(value * inverse + 8.5F)));
   }
-  std::memcpy(block + sizeof(Half), nibbles.data(), nibbles.size());
+  return checked_scale(extreme / -8);
 }
 
-struct Encoder {
-  const TensorType* type;
-  void (*encode)(Values values, std::byte* block);
-};
-
-constexpr std::array kEncoders{Encoder{&types::q8_0, encode_q8_0},
-                               Encoder{&types::q4_0, encode_q4_0}};
-
-const Encoder& find_encoder(std::string_view name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  for (const Encoder& encoder : kEncoders) {
-    if (std::ranges::equal(encoder.type->name, name, {}, lower, lower)) return encoder;
+Half encode_signs(Values values, std::uint8_t* codes) {
+  largest_magnitude(values);  // for its check
+  float sum = 0;
+  for (const float value : values) {
+    sum += std::abs(value);
+    *codes++ = value >= 0 ? 1 : 0;
   }
-  std::string names;
-  for (const Encoder& encoder : kEncoders) {
-    names.append(names.empty() ? "" : " or ").append(encoder.type->name);
+  return checked_scale(sum / static_cast<float>(values.size()));
+}
+
+void encode_blocks(const TensorType& type, Values values, std::byte* block) {
+  const auto encode = type.layout.bits == 1   ? encode_signs
+                      : type.layout.bits == 2 ? encode_symmetric<1, 1>
+                      : type.layout.bits == 4 ? encode_q4_0
+                                              : encode_symmetric<127, 128>;
+  std::array<std::uint8_t, kMaxBlockWeights> codes{};
+  for (std::size_t i = 0; i < values.size(); i += type.block_weights, block += type.block_bytes) {
+    const Half scale = encode(values.subspan(i, type.block_weights), codes.data());
+    type.write_block(codes.data(), scale, block);
   }
-  fail("cannot quantise to '{}'; choose {}", name, names);
+}
+
+/// Rounds to nearest, ties to even.
+BFloat16 to_bfloat16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return {static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+template <auto kNarrow>
+void narrow(const TensorType& type, Values values, std::byte* row) {
+  if (const float largest = largest_magnitude(values); std::isinf(to_float(kNarrow(largest)))) {
+    fail("a weight of magnitude {} is too large for {}", largest, type.name);
+  }
+  for (const float value : values) {
+    const auto stored = kNarrow(value);
+    std::memcpy(row, &stored, sizeof stored);
+    row += sizeof stored;
+  }
 }
 
 }  // namespace
 
-const TensorType& quantizable_type(std::string_view name) { return *find_encoder(name).type; }
+const TensorType& quantizable_type(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const TensorType* type : {&types::q8_0, &types::q4_0}) {
+    if (std::ranges::equal(type->name, name, {}, lower, lower)) return *type;
+  }
+  fail("cannot quantise to '{}'; choose q8_0 or q4_0", name);
+}
 
 void quantize(const TensorType& type, std::span<const float> values, std::span<std::byte> row) {
-  const Encoder& encoder = find_encoder(type.name);
-  if (values.size() % kBlockWeights != 0) {
+  if (values.size() % type.block_weights != 0) {
     fail("cannot quantise a row of {} weights to {}, whose blocks hold {}", values.size(),
-         type.name, kBlockWeights);
+         type.name, type.block_weights);
   }
   if (row.size() != type.row_bytes(values.size())) {
     fail("{} weights of type {} do not take {} bytes", values.size(), type.name, row.size());
   }
-  for (std::size_t i = 0; i < values.size() / kBlockWeights; ++i) {
-    encoder.encode(values.subspan(i * kBlockWeights).first<kBlockWeights>(),
-                   &row[i * type.block_bytes]);
+  switch (type.layout.kind) {
+    case CodeKind::kInteger:
+      if (type.write_block == nullptr) fail("weights cannot be written as {}", type.name);
+      encode_blocks(type, values, row.data());
+      break;
+    case CodeKind::kHalf:
+      narrow<to_half>(type, values, row.data());
+      break;
+    case CodeKind::kBFloat16:
+      narrow<to_bfloat16>(type, values, row.data());
+      break;
+    case CodeKind::kFloat:
+      std::ranges::copy(std::as_bytes(values), row.begin());
+      break;
   }
 }
 

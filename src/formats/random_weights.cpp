@@ -38,11 +38,16 @@ void put(std::span<std::byte> bytes, std::size_t offset, T value) {
 
 bool is_ternary(const Layout& layout) { return layout.bits == 2 && !layout.two_level; }
 
+/// Whether codes take less than their layout's bits. Any byte is then five balanced digits.
+bool is_base3(const TensorType& type) {
+  return type.block_bytes * 8 < type.block_weights * static_cast<std::size_t>(type.layout.bits);
+}
+
 void fill_codes(const TensorType& type, std::span<std::byte> bytes, Random& random) {
   for (std::size_t i = 0; i < bytes.size(); i += sizeof(std::uint64_t)) {
     std::uint64_t word = random.bits();
     // Code 3 has no negative counterpart. It must be rare, or every row would lean the same way.
-    if (is_ternary(type.layout) && random.bits() % 32 != 0) {
+    if (is_ternary(type.layout) && !is_base3(type) && random.bits() % 32 != 0) {
       word &= ~((word & 0x5555555555555555U) << 1);
     }
     std::memcpy(&bytes[i], &word, std::min(sizeof word, bytes.size() - i));

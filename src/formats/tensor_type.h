@@ -12,6 +12,7 @@
 namespace thinbit {
 
 inline constexpr std::size_t kSliceWeights = 128;
+inline constexpr std::size_t kMaxBlockWeights = 256;
 
 /// 128 consecutive weights of one row, in the terms of their Layout: what a reader makes of a
 /// file's blocks, and what a back end packs. Entries that the layout does not use are unspecified.
@@ -39,6 +40,12 @@ struct TensorType {
   /// Where in a block its fp16 scale lies and, if the layout has one, its fp16 minimum.
   std::size_t scale_offset = 0;
   std::size_t minimum_offset = 0;
+
+  /// Whether the type has no way to hold code 3, although its layout has two bits.
+  bool only_ternary = false;
+
+  /// Packs one block, from its codes and its one scale. Null if the type has no writer.
+  void (*write_block)(const std::uint8_t* codes, Half scale, std::byte* block) = nullptr;
 
   [[nodiscard]] constexpr std::size_t row_bytes(std::size_t columns) const {
     return columns / block_weights * block_bytes;

@@ -54,6 +54,20 @@ TEST(TensorType, EveryTypeDecodesBitForBitAsItsOracleDoes) {
   }
 }
 
+TEST(TensorType, Base3BytesHoldTheirMostSignificantDigitFirst) {
+  std::vector<std::byte> block(28, std::byte{0x80});  // 11111
+  block[1] = std::byte{0xcd};                         // 21012
+  block[17] = std::byte{0xff};                        // 22222
+  block[24] = std::byte{0x7f};                        // 1111
+  block[25] = std::byte{0xfd};                        // 2222
+  block[26] = std::byte{0x00};
+  block[27] = std::byte{0x3c};  // a scale of one
+  std::vector<float> expected(128);
+  for (const std::size_t i : {1, 65, 81, 89, 97, 105, 113, 121, 123, 125, 127}) expected[i] = 1;
+  expected[33] = -1;
+  EXPECT_EQ(decode(gguf_tensor_type(143), block), expected);
+}
+
 TEST(TensorType, LongUnalignedRowsDecodeAsTheirBlocksDoOneByOne) {
   for (const TensorType* type : tensor_types()) {
     SCOPED_TRACE(type->name);
@@ -120,7 +134,7 @@ TEST(RandomWeights, UseEveryCodeOfTheLayoutAndNoOther) {
     for (const Slice& slice : slices) {
       for (const std::uint8_t code : slice.codes) seen[code] = true;
     }
-    const std::size_t codes = type->name == "tq2_0_g128" ? 3 : 1U << type->layout.bits;
+    const std::size_t codes = type->only_ternary ? 3 : 1U << type->layout.bits;
     for (std::size_t code = 0; code < seen.size(); ++code) {
       EXPECT_EQ(seen[code], code < codes) << type->name << " code " << code;
     }
@@ -136,16 +150,29 @@ TEST(RandomWeights, DependOnTheSeedAlone) {
 
 TEST(Quantize, WritesTheBytesThatTheGgufPackageDoes) {
   const GgufFile oracle(kOracle);
-  const std::vector<float> values = oracle.tensors().get("plain").to_floats();
-  for (const std::string name : {"q8_0", "q4_0"}) {
-    const TensorType& type = quantizable_type(name);
+  for (const std::string name :
+       {"plain.q8_0", "plain.q4_0", "plain.bf16", "ternary.tq1_0", "ternary.tq2_0"}) {
+    const std::vector<float> values =
+        oracle.tensors().get(name.substr(0, name.find('.'))).to_floats();
+    const TensorType& type = *oracle.tensors().get(name).type;
     std::vector<std::byte> bytes(type.row_bytes(values.size()));
     quantize(type, values, bytes);
-    const auto expected = oracle.tensors().get("plain." + name).bytes;
+    const auto expected = oracle.tensors().get(name).bytes;
     ASSERT_EQ(bytes.size(), expected.size());
     for (std::size_t i = 0; i < bytes.size(); ++i) {
       ASSERT_EQ(bytes[i], expected[i]) << name << " block " << i / type.block_bytes;
     }
+  }
+}
+
+TEST(Quantize, KeepsWeightsThatAreTrulyTernaryOrBinary) {
+  for (const char* name : {"q1_0", "q2_0", "pq2_0", "ptq1_0", "tq1_0", "tq2_0"}) {
+    const TensorType& type = tensor_type(name);
+    const TensorType& source = type.layout.bits == 1 ? type : tensor_type("tq1_0");
+    const std::vector<float> values = decode(source, random_matrix_bytes(source, 1, 2048, 7));
+    std::vector<std::byte> bytes(type.row_bytes(values.size()));
+    quantize(type, values, bytes);
+    EXPECT_EQ(decode(type, bytes), values) << name;
   }
 }
 

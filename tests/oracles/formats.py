@@ -1,7 +1,7 @@
 """Writes tests/formats/data: what the `gguf` and `safetensors` packages make of seeded inputs.
 
-`gguf` does not decode the 1-bit and 2-bit types, so decode_low_bit() follows their published
-description, one weight at a time.
+`gguf` does not decode most low-bit types, so decode_low_bit() and decode_ptq1_0() follow
+their published description, one weight at a time.
 """
 
 from pathlib import Path
@@ -85,6 +85,37 @@ def add_decodings(writer, rng):
         writer.add_tensor(f"{name}.decoded", decoded)
 
 
+def decode_ptq1_0(blocks):
+    values = []
+    for block in blocks:
+        scale = np.float32(block[26:].view(np.float16)[0])
+        for first_byte, width, weights in [(0, 16, 80), (16, 8, 40), (24, 2, 8)]:
+            for i in range(weights):
+                fraction = int(block[first_byte + i % width]) * 3 ** (i // width) & 255
+                values.append(scale * np.float32((fraction * 3 >> 8) - 1))
+    return np.array(values, dtype=np.float32).reshape(ROWS, -1)
+
+
+def add_ternary_types(writer, rng):
+    for name, size in [("tq1_0", 54), ("tq2_0", 66)]:
+        add_package_type(writer, name, random_blocks(rng, 256, size, [size - 2]))
+    blocks = random_blocks(rng, 128, 28, [26])
+    writer.add_array("ptq1_0", blocks.tobytes())
+    writer.add_tensor("ptq1_0.decoded", decode_ptq1_0(blocks))
+
+    values = (rng.integers(-1, 2, (ROWS, 256)) * rng.random((ROWS, 1))).astype(np.float32)
+    values[1] = rng.integers(-4, 5, 256) / 4  # not ternary, and with ties
+    writer.add_tensor("ternary", values)
+    for name in ["tq1_0", "tq2_0"]:
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        writer.add_tensor(f"ternary.{name}", gguf.quantize(values, kind), raw_dtype=kind)
+
+
+def add_table_types(writer, rng):
+    for name, weights, size in [("iq4_nl", 32, 18), ("iq4_xs", 256, 136)]:
+        add_package_type(writer, name, random_blocks(rng, weights, size, [0]).reshape(ROWS, -1))
+
+
 def add_encodings(writer, rng):
     values = rng.normal(0, 1, (24, 32)) * 10 ** rng.uniform(-7, 3, (24, 1))
     values[0] = 0
@@ -96,7 +127,7 @@ def add_encodings(writer, rng):
     values[6] = [127, *[np.nextafter(np.float32(0.5), np.float32(0))] * 31]
     values = values.astype(np.float32)
     writer.add_tensor("plain", values)
-    for name in ["q8_0", "q4_0"]:
+    for name in ["q8_0", "q4_0", "bf16"]:
         kind = gguf.GGMLQuantizationType[name.upper()]
         writer.add_tensor(f"plain.{name}", gguf.quantize(values, kind), raw_dtype=kind)
 
@@ -120,6 +151,8 @@ def main():
     add_values(writer)
     add_decodings(writer, rng)
     add_encodings(writer, rng)
+    add_ternary_types(writer, rng)
+    add_table_types(writer, rng)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -17,6 +17,8 @@
 //   scale, and minimum if the layout has one
 //   read(Slice&, part): a block no larger than a slice fills group `part` of the slice; a larger
 //                       block fills the slice from its own 128 weights number `part`.
+//   write(codes), if the type can be written: packs the block's kWeights codes
+//   kOnlyTernary, if no code is ever 3
 
 namespace thinbit::types {
 
@@ -78,6 +80,38 @@ void spread(const Bytes<kCount>& packed, std::uint8_t* codes) {
   }
 }
 
+/// The inverse of spread().
+template <int kWidth, std::size_t kCount>
+void gather(const std::uint8_t* codes, Bytes<kCount>& packed) {
+  for (std::uint8_t& byte : packed) {
+    unsigned fields = 0;
+    for (int shift = 0; shift < 8; shift += kWidth) fields |= *codes++ << shift;
+    byte = static_cast<std::uint8_t>(fields);
+  }
+}
+
+/// Byte i holds code i in its low half and code i + 16 in its high half.
+struct FourBitCodes {
+  Bytes<16> nibbles;
+
+  void read(std::uint8_t* codes) const {
+    store(codes, field<4>(nibbles.data(), 0));
+    store(codes + kLanes, field<4>(nibbles.data(), 4));
+  }
+
+  void write(const std::uint8_t* codes) {
+    store(nibbles.data(), load(codes) | load(codes + kLanes) << 4);
+  }
+};
+
+template <class Block>
+void write_block(const std::uint8_t* codes, Half scale, std::byte* bytes) {
+  Block block;
+  block.scale = std::bit_cast<StoredHalf>(scale);
+  block.write(codes);
+  std::memcpy(bytes, &block, sizeof block);
+}
+
 template <class Block>
 void read_blocks(std::span<const std::byte> row, Slice* slices) {
   // Blocks are read in place: a copy on the stack stalls the loads that straddle its stores.
@@ -107,6 +141,10 @@ constexpr TensorType block_type(std::string_view name, std::uint32_t gguf_id) {
                   .read_slices = read_blocks<Block>,
                   .scale_offset = offsetof(Block, scale)};
   if constexpr (Block::kLayout.has_minimum) type.minimum_offset = offsetof(Block, minimum);
+  if constexpr (requires { Block::kOnlyTernary; }) type.only_ternary = Block::kOnlyTernary;
+  if constexpr (requires(Block block) { block.write(nullptr); }) {
+    type.write_block = write_block<Block>;
+  }
   return type;
 }
 

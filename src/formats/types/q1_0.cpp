@@ -14,6 +14,8 @@ struct Block {
     slice.scales[0] = scale.get();
     spread<1>(signs, slice.codes.data());
   }
+
+  void write(const std::uint8_t* codes) { gather<1>(codes, signs); }
 };
 
 }  // namespace

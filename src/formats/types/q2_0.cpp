@@ -16,12 +16,15 @@ struct ScaleFirstBlock {
     slice.scales[group] = scale.get();
     spread<2>(codes, &slice.codes[group * kWeights]);
   }
+
+  void write(const std::uint8_t* from) { gather<2>(from, codes); }
 };
 
 /// Here code 3 stands for zero, like code 1.
 struct OxibonsaiBlock {
   static constexpr std::size_t kWeights = 128;
   static constexpr Layout kLayout = layouts::b2g128;
+  static constexpr bool kOnlyTernary = true;
 
   Bytes<32> codes;
   StoredHalf scale;

@@ -3,16 +3,6 @@
 namespace thinbit::types {
 namespace {
 
-/// Byte i holds code i in its low half and code i + 16 in its high half.
-struct FourBitCodes {
-  Bytes<16> nibbles;
-
-  void read(std::uint8_t* codes) const {
-    store(codes, field<4>(nibbles.data(), 0));
-    store(codes + kLanes, field<4>(nibbles.data(), 4));
-  }
-};
-
 struct FiveBitCodes {
   Bytes<4> top_bits;  ///< lowest bit first
   Bytes<16> nibbles;  ///< as in FourBitCodes
@@ -40,6 +30,12 @@ struct CentredBlock {
     slice.scales[group] = scale.get();
     codes.read(&slice.codes[group * kWeights]);
   }
+
+  void write(const std::uint8_t* from)
+    requires(kLayout == layouts::b4g32)
+  {
+    codes.write(from);
+  }
 };
 
 template <class Codes, Layout kBlockLayout>
@@ -64,5 +60,6 @@ constexpr TensorType q4_0 = block_type<CentredBlock<FourBitCodes, layouts::b4g32
 constexpr TensorType q4_1 = block_type<MinimumBlock<FourBitCodes, layouts::b4g32m>>("q4_1", 3);
 constexpr TensorType q5_0 = block_type<CentredBlock<FiveBitCodes, layouts::b5g32>>("q5_0", 6);
 constexpr TensorType q5_1 = block_type<MinimumBlock<FiveBitCodes, layouts::b5g32m>>("q5_1", 7);
+constexpr TensorType iq4_nl = block_type<CentredBlock<FourBitCodes, layouts::t4g32>>("iq4_nl", 20);
 
 }  // namespace thinbit::types

@@ -16,6 +16,10 @@ struct Block {
       store(&slice.codes[group * kWeights + i], load(&values[i]) ^ 0x80);
     }
   }
+
+  void write(const std::uint8_t* codes) {
+    for (std::size_t i = 0; i < kWeights; i += kLanes) store(&values[i], load(codes + i) ^ 0x80);
+  }
 };
 
 }  // namespace
