@@ -10,20 +10,6 @@ constexpr std::size_t kFullyCheckedRows = 16;
 
 std::size_t position(const Row& row) { return static_cast<std::size_t>(row.position); }
 
-/// As sequence:position, with runs as ranges.
-std::string describe(const std::vector<Row>& rows) {
-  std::string text;
-  for (std::size_t first = 0, last = 0; first < rows.size(); first = ++last) {
-    while (last + 1 < rows.size() &&
-           rows[last + 1] == Row{rows[last].sequence, rows[last].position + 1}) {
-      ++last;
-    }
-    text += " " + std::to_string(rows[first].sequence) + ":" + std::to_string(rows[first].position);
-    if (last > first) text += "-" + std::to_string(rows[last].position);
-  }
-  return text;
-}
-
 }  // namespace
 
 void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capacity) {
@@ -33,11 +19,12 @@ void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capa
     Attention step{.heads = shape.kv_heads * shape.group,
                    .kv_heads = shape.kv_heads,
                    .head_size = shape.head_size,
-                   .rope = make_rope(shape.rotated, shape.pairing)};
+                   .rope = make_rope(shape.rotated, shape.pairing),
+                   .gated = shape.gated};
     step.rope.magnitude = shape.magnitude;
     if (shape.query_norm) step.query_norm = builder.norm(shape.head_size);
     if (shape.key_norm) step.key_norm = builder.norm(shape.head_size);
-    step.input = builder.buffer(input_width(step));
+    step.input = builder.buffer(step.input_width());
     step.output = builder.buffer(step.heads * step.head_size);
     builder.model.body.emplace_back(step);
     layers_.push_back({step, ReferenceAttention(step, capacity.kv_types)});

@@ -18,6 +18,7 @@ struct Shape {
   bool query_norm = false;
   bool key_norm = false;
   float magnitude = 1;
+  bool gated = false;
 };
 
 /// Runs attention steps of several shapes in one model, beside their references.
@@ -36,8 +37,10 @@ class AttentionFixture : public BackendTest {
   void fill(std::size_t sequence, std::size_t count);
 
   Random random_;
-  std::function<Floats(const Attention&, const Row&)> make_input_ =
-      [this](const Attention& step, const Row&) { return random_.normal(input_width(step), 1.5F); };
+  std::function<Floats(const Attention&, const Row&)> make_input_ = [this](const Attention& step,
+                                                                           const Row&) {
+    return random_.normal(step.input_width(), 1.5F);
+  };
 
  private:
   struct Layer {

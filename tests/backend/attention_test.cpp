@@ -61,7 +61,7 @@ TEST_P(Attending, SequencesShareABatchInAnyOrder) {
 TEST_P(Attending, WhatAPageHeldBeforeDoesNotMatter) {
   start(kShapes, {.sequences = 2, .context = 64, .pages = 1});
   const auto finite = make_input_;
-  make_input_ = [](const Attention& step, const Row&) { return Floats(input_width(step), 1e30F); };
+  make_input_ = [](const Attention& step, const Row&) { return Floats(step.input_width(), 1e30F); };
   set_pages(0, {0});
   fill(0, 24);
   make_input_ = finite;
@@ -91,7 +91,7 @@ TEST_P(Attending, ANanKeyOrValueReachesLaterRows) {
 TEST_P(Attending, ScoresFarBeyondTheRangeOfExpStayFinite) {
   start(std::array{Shape{64, 1, 4, 64}}, {.sequences = 1, .context = 192, .pages = 3});
   make_input_ = [&](const Attention& step, const Row&) {
-    return random_.normal(input_width(step), 8);
+    return random_.normal(step.input_width(), 8);
   };
   set_pages(0, {2, 0, 1});
   fill(0, 140);
@@ -105,7 +105,7 @@ TEST_P(Attending, LargeContextCountsEveryPositionOnce) {
   constexpr std::size_t kLength = 1100;
   start(std::array{Shape{64, 1, 2, 64}}, {.sequences = 1, .context = 1152, .pages = 18});
   make_input_ = [](const Attention& step, const Row& row) {
-    Floats input(input_width(step));
+    Floats input(step.input_width());
     input[input.size() - 1 - (static_cast<std::size_t>(row.position) % 61)] = 1;
     return input;
   };

@@ -25,7 +25,7 @@ class OneLayer : public BackendTest {
     BackendTest::SetUp();
     if (IsSkipped()) return;
     Model& model = builder_.model;
-    embedding_ = {matrix("q8_0", kVocabulary), builder_.buffer(kWidth)};
+    embedding_ = {.table = matrix("q8_0", kVocabulary), .output = builder_.buffer(kWidth)};
     model.body.emplace_back(embedding_);
     const BufferId qkv = project(
         model.body, {.label = "qkv",
@@ -101,7 +101,7 @@ TEST_P(OneLayer, EachStepConsumesTheOneBefore) {
       SCOPED_TRACE("position " + std::to_string(position));
       EXPECT_TRUE(matches(row(embedding_.output, i, kWidth),
                           reference_embedding(embedding_, prompt_[position])));
-      const Floats qkv = row(attention_.input, i, input_width(attention_));
+      const Floats qkv = row(attention_.input, i, attention_.input_width());
       reference.store(pages, position, qkv);
       EXPECT_TRUE(
           matches(row(attention_.output, i, kWidth), reference.attend(pages, position, qkv)));
@@ -342,7 +342,7 @@ class ManySequences : public OneLayer {
     for (std::size_t i = 0; i < count; ++i) {
       Tokens& text = texts_[sequences[i]];
       embedded.push_back(reference_embedding(embedding_, text.back()));
-      const Floats qkv = row(attention_.input, i, input_width(attention_));
+      const Floats qkv = row(attention_.input, i, attention_.input_width());
       const Pages pages{rows[i].sequence};
       reference_.store(pages, text.size() - 1, qkv);
       attended.push_back(reference_.attend(pages, text.size() - 1, qkv));

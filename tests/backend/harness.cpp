@@ -95,14 +95,16 @@ RmsNorm ModelBuilder::norm(std::size_t width) {
   return {.gain = random.normal(width, 0.3F, 1), .epsilon = 0.25F};
 }
 
+Rotation ModelBuilder::rotation(std::size_t block, std::size_t width) {
+  Floats signs(width);
+  for (float& sign : signs) sign = random.below(2) == 0 ? 1 : -1;
+  return {block, std::make_shared<const Floats>(std::move(signs))};
+}
+
 std::size_t output_width(const Projection& step) {
   std::size_t rows = 0;
   for (const Matrix& matrix : step.matrices) rows += matrix.rows;
   return step.epilogue == Epilogue::kSwiGlu ? rows / 2 : rows;
-}
-
-std::size_t input_width(const Attention& step) {
-  return (step.heads + (2 * step.kv_heads)) * step.head_size;
 }
 
 std::string describe(const Projection& step) {
@@ -111,14 +113,39 @@ std::string describe(const Projection& step) {
   for (const Matrix& matrix : step.matrices) {
     text += fmt::format(" {} {}x{}", matrix.type->name, matrix.rows, matrix.columns);
   }
+  if (step.rotation) {
+    text += fmt::format(", the first {} rotated in blocks of {}", step.rotated_matrices,
+                        step.rotation->block);
+  }
   return text + (step.norm ? ", norm" : "") + (step.bias.empty() ? "" : ", bias");
 }
 
 std::string describe(const Attention& step) {
-  return fmt::format("{} heads of {} on {} KV heads, {} pairs of {}{}{}", step.heads,
+  return fmt::format("{} heads of {} on {} KV heads, {} pairs of {}{}{}{}", step.heads,
                      step.head_size, step.kv_heads, step.rope.frequencies.size(),
                      step.rope.pairing == Rope::Pairing::kHalves ? "halves" : "neighbours",
-                     step.query_norm ? ", query norm" : "", step.key_norm ? ", key norm" : "");
+                     step.query_norm ? ", query norm" : "", step.key_norm ? ", key norm" : "",
+                     step.gated ? ", gated" : "");
+}
+
+std::string describe(const GatedDeltaNet& step) {
+  return fmt::format("{} {} value heads of {} on {} key heads, {} taps{}", step.value_heads,
+                     step.head_order == GatedDeltaNet::HeadOrder::kTiled ? "tiled" : "grouped",
+                     step.head_size, step.key_heads, step.taps,
+                     step.groups_output ? ", grouped output" : "");
+}
+
+std::string describe(const std::vector<Row>& rows) {
+  std::string text;
+  for (std::size_t first = 0, last = 0; first < rows.size(); first = ++last) {
+    while (last + 1 < rows.size() &&
+           rows[last + 1] == Row{rows[last].sequence, rows[last].position + 1}) {
+      ++last;
+    }
+    text += " " + std::to_string(rows[first].sequence) + ":" + std::to_string(rows[first].position);
+    if (last > first) text += "-" + std::to_string(rows[last].position);
+  }
+  return text;
 }
 
 Rope make_rope(std::size_t rotated_dimensions, Rope::Pairing pairing) {
@@ -134,6 +161,17 @@ std::vector<Row> consecutive_rows(std::size_t count, std::size_t sequence, std::
   std::vector<Row> rows(count);
   for (std::size_t i = 0; i < count; ++i) {
     rows[i] = {static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(first + i)};
+  }
+  return rows;
+}
+
+std::vector<Row> next_rows(const std::vector<SequenceRun>& runs,
+                           std::vector<std::size_t>& lengths) {
+  std::vector<Row> rows;
+  for (const auto& [sequence, count] : runs) {
+    const std::vector<Row> run = consecutive_rows(count, sequence, lengths[sequence]);
+    rows.insert(rows.end(), run.begin(), run.end());
+    lengths[sequence] += count;
   }
   return rows;
 }
@@ -194,7 +232,7 @@ testing::AssertionResult holds_guarded(Backend& backend, Region region,
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult matches(std::span<const float> got, const Estimates& want) {
+testing::AssertionResult matches(std::span<const float> got, std::span<const Estimate> want) {
   constexpr std::size_t kShown = 4;
   std::size_t wrong = 0;
   std::size_t last = 0;

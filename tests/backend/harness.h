@@ -45,6 +45,7 @@ class ModelBuilder {
   Matrix matrix(const TensorType& type, std::size_t rows, std::size_t columns);
   Matrix matrix(const TensorType& type, std::size_t rows, std::vector<std::byte> bytes);
   RmsNorm norm(std::size_t width);
+  Rotation rotation(std::size_t block, std::size_t width);
 
   Model model;
   Random random;
@@ -54,9 +55,11 @@ class ModelBuilder {
 };
 
 std::size_t output_width(const Projection& step);
-std::size_t input_width(const Attention& step);
 std::string describe(const Projection& step);
 std::string describe(const Attention& step);
+std::string describe(const GatedDeltaNet& step);
+/// As sequence:position, with runs as ranges.
+std::string describe(const std::vector<Row>& rows);
 
 /// Frequencies for a base of 10,000.
 Rope make_rope(std::size_t rotated_dimensions, Rope::Pairing pairing);
@@ -64,6 +67,15 @@ Rope make_rope(std::size_t rotated_dimensions, Rope::Pairing pairing);
 /// Positions `first` to `first + count - 1` of one sequence.
 std::vector<Row> consecutive_rows(std::size_t count, std::size_t sequence = 0,
                                   std::size_t first = 0);
+
+/// The next `count` tokens of a sequence.
+struct SequenceRun {
+  std::size_t sequence;
+  std::size_t count;
+};
+
+/// The rows of each run in turn. `lengths` says where each sequence stands, and is moved on.
+std::vector<Row> next_rows(const std::vector<SequenceRun>& runs, std::vector<std::size_t>& lengths);
 
 /// Gives each sequence its own run of pages, as many as the capacity has for it.
 void map_pages_in_order(Backend& backend, const Capacity& capacity);
@@ -92,6 +104,6 @@ void poison(Backend& backend, Region region, std::size_t rows, std::size_t width
 testing::AssertionResult holds_guarded(Backend& backend, Region region,
                                        std::span<const Estimates> rows);
 
-testing::AssertionResult matches(std::span<const float> got, const Estimates& want);
+testing::AssertionResult matches(std::span<const float> got, std::span<const Estimate> want);
 
 }  // namespace thinbit::test

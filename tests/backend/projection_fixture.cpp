@@ -37,6 +37,10 @@ Projection ProjectionFixture::projection(std::vector<Matrix> matrices, Form form
   step.input = inputs[columns];
   step.output = builder_.buffer(output_width(step));
   if (form.norm) step.norm = builder_.norm(columns);
+  if (form.block != 0) {
+    step.rotation = builder_.rotation(form.block, columns);
+    step.rotated_matrices = step.matrices.size() - form.unrotated;
+  }
   if (form.bias) {
     const std::size_t halves = form.epilogue == Epilogue::kSwiGlu ? 2 : 1;
     step.bias = builder_.random.normal(halves * output_width(step));

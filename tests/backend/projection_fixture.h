@@ -18,6 +18,8 @@ struct Form {
   Epilogue epilogue = Epilogue::kStore;
   bool norm = false;
   bool bias = false;
+  std::size_t block = 0;      ///< of a rotation, or 0 for none
+  std::size_t unrotated = 0;  ///< trailing matrices that take the plain input all the same
 };
 
 /// Runs many unrelated projections as the steps of one model, since back ends are slow to create.

@@ -189,10 +189,95 @@ TEST_P(Projections, LargeInBothDirections) {
   check({1, 3}, exact_);
 }
 
+class Rotations : public ProjectionFixture {
+ protected:
+  Rotations() { max_rows_ = 130; }
+
+  void check_decode_and_prompt() { check({1, 2, 8, 9, 130}, normal_); }
+};
+THINBIT_TEST_ON_EVERY_BACKEND(Rotations);
+
+TEST_P(Rotations, TheSignsComeBeforeTheTransform) {
+  Floats identity(16);
+  for (std::size_t i = 0; i < 4; ++i) identity[5 * i] = 1;
+  const std::span bytes = std::as_bytes(std::span(identity));
+  add({builder_.matrix(tensor_type("f32"), 4, {bytes.begin(), bytes.end()})}, {.block = 4});
+  auto& step = std::get<Projection>(builder_.model.body.front());
+  step.rotation->signs = std::make_shared<const Floats>(Floats{1, 1, -1, 1});
+  const std::vector<Floats> input{{2, 4, 6, 8}};
+  EXPECT_TRUE(matches(Floats{4, -8, 2, 6}, reference_projection(step, input, input, 1).front()));
+  check({1}, [&](std::size_t) { return input.front(); });
+}
+
+TEST_P(Rotations, EveryBlockSizeWithIntegerAndFloatLayouts) {
+  for (std::size_t block = 1; block <= kMaxRotationBlock; block *= 2) {
+    const std::size_t columns = std::max<std::size_t>(3 * block, 384);
+    add(tensor_type("q2_0"), 19, columns, {.norm = true, .block = block});
+    add(tensor_type("f16"), 19, columns, {.epilogue = Epilogue::kAdd, .block = block});
+  }
+  add(tensor_type("q8_0"), 19, 96, {.block = 32});
+  add(tensor_type("f32"), 19, 100, {.norm = true, .block = 4});
+  check_decode_and_prompt();
+}
+
+TEST_P(Rotations, EveryLayoutWithEveryEpilogue) {
+  for (const TensorType* type : type_per_layout()) {
+    add(*type, 21, 1024, {Epilogue::kStore, true, true, 512});
+    add(*type, 21, 1024, {Epilogue::kAdd, false, false, 1024});
+    add(*type, 21, 512, {Epilogue::kSwiGlu, true, false, 128});
+  }
+  check({1, 8, 9, 130}, normal_);
+}
+
+TEST_P(Rotations, TrailingMatricesOfAnyTypeTakeThePlainInput) {
+  for (const char* type : {"q2_0", "q1_0", "q4_k", "bf16", "f32"}) {
+    add({matrix("q2_0", 80, 1024), matrix("q2_0", 48, 1024), matrix(type, 6, 1024),
+         matrix(type, 6, 1024)},
+        {.norm = true, .block = 512, .unrotated = 2});
+  }
+  add({matrix("q1_0", 33, 256), matrix("f16", 7, 256), matrix("f16", 48, 256),
+       matrix("q1_0", 1, 256)},
+      {Epilogue::kAdd, false, true, 64, 2});
+  add({matrix("q2_0", 40, 256), matrix("q4_k", 40, 256)}, {Epilogue::kSwiGlu, true, false, 256});
+  check_decode_and_prompt();
+}
+
+TEST_P(Rotations, TheHeadRotatesOnlyItsOwnRows) {
+  max_outputs_ = 17;
+  add(tensor_type("q2_0"), 40, 512, {.block = 512});
+  add_logits(matrix("q2_0", 83, 512), {.norm = true, .block = 256});
+  check_batch(1, 1, normal_);
+  check_batch(8, 3, normal_);
+  check_batch(130, 1, normal_);
+  check_batch(130, 17, normal_);
+}
+
+TEST_P(Rotations, OutliersBeyondFp16AndNanStayInTheirOwnRow) {
+  for (const char* type : {"q2_0", "f16"}) add(tensor_type(type), 24, 1024, {.block = 512});
+  std::size_t made = 0;
+  check({3, 9, 130}, [&](std::size_t columns) {
+    Floats input = normal_(columns);
+    const std::array odd{0.0F, 1e7F, std::numeric_limits<float>::quiet_NaN()};
+    input[builder_.random.below(columns)] = odd.at(made++ % odd.size());
+    return input;
+  });
+}
+
+TEST_P(Rotations, LargeWidthsOfPublishedModels) {
+  add({matrix("pq2_0", 40, 5120), matrix("bf16", 48, 5120), matrix("bf16", 48, 5120)},
+      {.norm = true, .block = 1024, .unrotated = 2});
+  add(tensor_type("pq2_0"), 18, 5120, {Epilogue::kSwiGlu, true, false, 1024});
+  add(tensor_type("pq2_0"), 35, 17408, {.epilogue = Epilogue::kAdd, .block = 1024});
+  add(tensor_type("q2_0"), 35, 12288, {.epilogue = Epilogue::kAdd, .block = 4096});
+  add(tensor_type("q1_0"), 35, 2560, {.norm = true, .block = 512});
+  add(tensor_type("q1_0"), 4500, 256, {.norm = true, .block = 128});
+  check({1, 2, 4, 8, 9, 130}, normal_);
+}
+
 class Embeddings : public BackendTest {};
 THINBIT_TEST_ON_EVERY_BACKEND(Embeddings);
 
-TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
+TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTableWithAndWithoutARotation) {
   constexpr Capacity kCapacity{.context = 128, .pages = 2, .rows = 70, .outputs = 1};
   ModelBuilder builder(77);
   std::vector<TokenId> tokens{76, 0, 31, 32, 7, 8, 76, 49};
@@ -202,6 +287,15 @@ TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
     const std::size_t columns = type->block_weights * (type->block_weights == 1 ? 333 : 5);
     builder.model.body.emplace_back(
         Embedding{.table = builder.matrix(*type, 77, columns), .output = builder.buffer(columns)});
+  }
+  const auto add_rotated = [&](const TensorType& type, std::size_t block, std::size_t columns) {
+    builder.model.body.emplace_back(Embedding{.table = builder.matrix(type, 77, columns),
+                                              .inverse_rotation = builder.rotation(block, columns),
+                                              .output = builder.buffer(columns)});
+  };
+  for (const TensorType* type : type_per_layout()) add_rotated(*type, 256, 768);
+  for (std::size_t block = 1; block <= kMaxRotationBlock; block *= 2) {
+    add_rotated(tensor_type("q2_0"), block, std::max<std::size_t>(2 * block, 384));
   }
   const auto backend = make_backend(builder.model, kCapacity);
   map_pages_in_order(*backend, kCapacity);
@@ -220,8 +314,9 @@ TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTable) {
         want[row] = reference_embedding(embedding, tokens[row]);
       }
       EXPECT_TRUE(holds_guarded(*backend, {embedding.output, 0, kCapacity.rows}, want))
-          << embedding.table.type->name << " of width " << embedding.table.columns << "; batch of "
-          << rows;
+          << embedding.table.type->name << " of width " << embedding.table.columns
+          << ", rotated in blocks of " << embedding.inverse_rotation.value_or(Rotation{}).block
+          << "; batch of " << rows;
     }
   }
 }

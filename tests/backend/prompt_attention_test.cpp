@@ -26,12 +26,6 @@ constexpr std::span kFewShapes = std::span(kShapes).first<4>();
 
 class PromptAttention : public AttentionFixture {
  protected:
-  /// The next `count` tokens of a sequence.
-  struct Run {
-    std::size_t sequence;
-    std::size_t count;
-  };
-
   void start_sequences(std::span<const Shape> shapes, std::size_t sequences, std::size_t pages_each,
                        KvTypes types = {}) {
     start(shapes, {.sequences = sequences,
@@ -43,17 +37,7 @@ class PromptAttention : public AttentionFixture {
     lengths_.assign(sequences, 0);
   }
 
-  std::vector<Row> next_rows(const std::vector<Run>& runs) {
-    std::vector<Row> rows;
-    for (const auto& [sequence, count] : runs) {
-      const std::vector<Row> run = consecutive_rows(count, sequence, lengths_[sequence]);
-      rows.insert(rows.end(), run.begin(), run.end());
-      lengths_[sequence] += count;
-    }
-    return rows;
-  }
-
-  void check_runs(const std::vector<Run>& runs) { check(next_rows(runs)); }
+  void check_runs(const std::vector<SequenceRun>& runs) { check(next_rows(runs, lengths_)); }
 
   static void check_every_pair_of_types(const std::function<void(KvTypes)>& check_pair) {
     for (const KvType keys : {kF16, kQ8, kQ4}) {
@@ -65,7 +49,6 @@ class PromptAttention : public AttentionFixture {
     }
   }
 
- private:
   std::vector<std::size_t> lengths_;
 };
 
@@ -80,7 +63,7 @@ TEST_P(PromptAttention, PromptsShareABatchWithDecodingRows) {
 
 TEST_P(PromptAttention, RowsOfALongBatchMayComeInAnyOrder) {
   start_sequences(kFewShapes, 2, 2);
-  std::vector<Row> rows = next_rows({{0, 70}, {1, 9}});
+  std::vector<Row> rows = next_rows({{0, 70}, {1, 9}}, lengths_);
   random_.shuffle(rows);
   check(rows);
 }
@@ -104,10 +87,43 @@ TEST_P(PromptAttention, LargeBatchesOfSingleRows) {
   start_sequences(kFewShapes, kSequences, 3);
   check_runs({{3, 127}, {40, 63}, {69, 20}});
   for (const std::size_t count : {9, 33, 70}) {
-    std::vector<Run> runs;
+    std::vector<SequenceRun> runs;
     while (runs.size() < count) runs.push_back({runs.size(), 1});
     check_runs(runs);
   }
+}
+
+TEST_P(PromptAttention, GatedHeadsInPromptAndDecode) {
+  constexpr std::array kGated{
+      Shape{256, 2, 3, 64, kHalves, true, true, 1, true},
+      Shape{128, 1, 4, 32, kHalves, true, true, 1, true},
+      Shape{80, 2, 1, 20, kAdjacent, false, false, 1, true},
+  };
+  for (const KvTypes types : {KvTypes{}, KvTypes{kQ8, kQ4}}) {
+    start_sequences(kGated, 3, 3, types);
+    check_runs({{0, 1}});
+    check_runs({{0, 1}, {1, 1}, {2, 1}});
+    check_runs({{0, 8}});
+    check_runs({{0, 9}});
+    check_runs({{1, 130}, {2, 2}, {0, 1}});
+    check_runs({{1, 1}});
+  }
+}
+
+// A long context is split between processors, and the gate belongs after their results are joined.
+TEST_P(PromptAttention, LargeContextOfGatedHeads) {
+  start_sequences(std::array{Shape{256, 1, 6, 64, kHalves, true, true, 1, true}}, 1, 9);
+  const auto ordinary = make_input_;
+  make_input_ = [&](const Attention& step, const Row& row) {
+    Floats input = ordinary(step, row);
+    input[step.head_size] = -200;  // gates beyond the range of exp
+    input[step.head_size + 1] = 200;
+    return input;
+  };
+  fill(0, 500);
+  check(consecutive_rows(1, 0, 500));
+  check(consecutive_rows(3, 0, 501));
+  check(consecutive_rows(33, 0, 504));
 }
 
 TEST_P(PromptAttention, EveryPairOfCacheTypesInPromptAndDecode) {
@@ -133,7 +149,7 @@ TEST_P(PromptAttention, LargeContextsInQuantisedCaches) {
 TEST_P(PromptAttention, QuantisedCachesKeepZerosAndNanButNoStaleEntry) {
   const auto ordinary = make_input_;
   const auto constant = [](float value) {
-    return [value](const Attention& step, const Row&) { return Floats(input_width(step), value); };
+    return [value](const Attention& step, const Row&) { return Floats(step.input_width(), value); };
   };
   for (const KvType type : {kQ8, kQ4}) {
     start_sequences(std::array{Shape{80, 2, 2, 80}}, 1, 1, {type, type});

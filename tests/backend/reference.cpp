@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numbers>
 
 namespace thinbit::test {
 namespace {
@@ -29,6 +30,31 @@ Doubles normed(std::span<const float> input, const std::optional<RmsNorm>& norm)
   return x;
 }
 
+/// H of each block. It doubles the order of H at each pass: H_2n = [H_n H_n; H_n -H_n] / sqrt(2).
+Doubles hadamard(Doubles x, std::size_t block) {
+  for (std::size_t order = 1; order < block; order *= 2) {
+    const Doubles before = x;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double sign = (i & order) == 0 ? 1 : -1;
+      x[i] = (before[i & ~order] + (sign * before[i | order])) / std::numbers::sqrt2;
+    }
+  }
+  return x;
+}
+
+Doubles with_signs(Doubles x, const Rotation& rotation) {
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] *= rotation.signs->at(i);
+  return x;
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double root_mean_square(std::span<const double> values) {
+  double squares = 0;
+  for (const double value : values) squares += square(value);
+  return std::sqrt(squares / static_cast<double>(values.size()));
+}
+
 /// Up to this many rows, a back end must not round quantised weights to fp16.
 constexpr std::size_t kDecodeRows = 8;
 
@@ -47,8 +73,11 @@ struct Input {
 };
 
 /// Where the layouts of a stack differ in their blocks of activations, any of them may serve all.
-Input prepare_input(const Projection& step, const Floats& floats) {
+Input prepare_input(const Projection& step, const Floats& floats, bool rotate) {
   Input input{.values = normed(floats, step.norm), .int8_errors = Doubles(floats.size())};
+  if (rotate) {
+    input.values = hadamard(with_signs(input.values, *step.rotation), step.rotation->block);
+  }
   const Doubles& x = input.values;
   for (const Matrix& matrix : step.matrices) {
     if (!matrix.type->layout.is_integer()) continue;
@@ -198,6 +227,12 @@ Estimates reference_embedding(const Embedding& step, TokenId token) {
   Floats weights(step.table.columns);
   dequantize(*step.table.type, step.table.row(static_cast<std::size_t>(token)), weights);
   Estimates row;
+  if (const auto& rotation = step.inverse_rotation) {
+    const Doubles x = hadamard({weights.begin(), weights.end()}, rotation->block);
+    const double tolerance = kFloatError * largest_magnitude(x);
+    for (const double value : with_signs(x, *rotation)) row.push_back({value, tolerance});
+    return row;
+  }
   // Only the order of two multiplications and one addition can differ.
   for (const float weight : weights) row.push_back({weight, 1e-6 * (std::abs(weight) + 0.1)});
   return row;
@@ -207,9 +242,15 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
                                             std::span<const Floats> outputs,
                                             std::size_t batch_rows) {
   std::vector<Input> x;
-  for (const Floats& input : inputs) x.push_back(prepare_input(step, input));
   std::vector<Estimates> y(inputs.size());
-  for (const Matrix& matrix : step.matrices) {
+  for (std::size_t index = 0; index < step.matrices.size(); ++index) {
+    if (index == 0 || index == step.rotated_matrices) {
+      x.clear();
+      for (const Floats& input : inputs) {
+        x.push_back(prepare_input(step, input, index < step.rotated_matrices));
+      }
+    }
+    const Matrix& matrix = step.matrices[index];
     const bool quantized = matrix.type->layout.is_integer();
     const Roundings roundings{.int8 = quantized, .shorts = !quantized || batch_rows > kDecodeRows};
     Floats weights(matrix.columns);
@@ -231,7 +272,8 @@ void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t 
                                const Floats& input) {
   Entry entry;
   const std::size_t size = step_.head_size;
-  for (std::size_t head = step_.heads; head < step_.heads + step_.kv_heads; ++head) {
+  const std::size_t first = step_.gated ? 2 * step_.heads : step_.heads;
+  for (std::size_t head = first; head < first + step_.kv_heads; ++head) {
     const std::span key = std::span(input).subspan(head * size, size);
     const std::span value = std::span(input).subspan((head + step_.kv_heads) * size, size);
     append_head(types_.keys, rotated(normed(key, step_.key_norm), step_.rope, position),
@@ -253,9 +295,8 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
   Estimates output(step_.heads * size, {.tolerance = std::numeric_limits<float>::max()});
   for (std::size_t head = 0; head < step_.heads; ++head) {
     if (head != only_head.value_or(head)) continue;
-    const Doubles query =
-        rotated(normed(std::span(input).subspan(head * size, size), step_.query_norm), step_.rope,
-                position);
+    const std::span own = std::span(input).subspan((step_.gated ? 2 : 1) * head * size);
+    const Doubles query = rotated(normed(own.first(size), step_.query_norm), step_.rope, position);
     const std::size_t kv = head / (step_.heads / step_.kv_heads) * size;
 
     // Queries and softmax weights may be rounded to fp16, and a key may round the other way.
@@ -291,8 +332,106 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
       }
     }
     for (Estimate& value : mixed) value.tolerance += total_error * std::abs(value.value);
+    for (std::size_t i = 0; step_.gated && i < size; ++i) {
+      const double gate = sigmoid(own[size + i]);
+      mixed[i] = {mixed[i].value * gate,
+                  (mixed[i].tolerance * gate) + (kFloatError * std::abs(mixed[i].value))};
+    }
   }
   return output;
+}
+
+ReferenceDeltaNet::ReferenceDeltaNet(const GatedDeltaNet& step)
+    : step_(&step),
+      matrices_(step.value_heads, Doubles(step.head_size * step.head_size)),
+      history_(step.taps - 1, Floats(step.channels())) {}
+
+Doubles ReferenceDeltaNet::convolve(const Floats& input) {
+  Doubles mixed(step_->channels());
+  history_.emplace_back(input.data(), input.data() + mixed.size());
+  for (std::size_t channel = 0; channel < mixed.size(); ++channel) {
+    double sum = 0;
+    for (std::size_t tap = 0; tap < step_->taps; ++tap) {
+      sum += double{step_->convolution[(channel * step_->taps) + tap]} * history_[tap][channel];
+    }
+    mixed[channel] = sum * sigmoid(sum);
+  }
+  history_.erase(history_.begin());
+
+  const std::size_t size = step_->head_size;
+  for (std::size_t head = 0; head < 2 * step_->key_heads; ++head) {
+    const std::span values = std::span(mixed).subspan(head * size, size);
+    const double squares = square(root_mean_square(values)) * static_cast<double>(size);
+    for (double& value : values) value /= std::sqrt(squares + step_->l2_epsilon);
+  }
+  return mixed;
+}
+
+Estimates ReferenceDeltaNet::advance(const Floats& input, double error) {
+  const GatedDeltaNet& step = *step_;
+  const std::size_t size = step.head_size;
+  const std::size_t heads = step.value_heads;
+  const std::size_t repeats = heads / step.key_heads;
+  const Doubles mixed = convolve(input);
+  const std::span z = std::span(input).subspan(mixed.size(), heads * size);
+  const std::span alpha = std::span(input).subspan(mixed.size() + z.size(), heads);
+  const std::span beta = std::span(input).last(heads);
+
+  Estimates output(heads * size);
+  for (std::size_t head = 0; head < heads; ++head) {
+    const bool tiled = step.head_order == GatedDeltaNet::HeadOrder::kTiled;
+    const std::size_t key_head = tiled ? head % step.key_heads : head / repeats;
+    const double* query = &mixed[key_head * size];
+    const double* key = &mixed[(step.key_heads + key_head) * size];
+    const double* value = &mixed[((2 * step.key_heads) + head) * size];
+    const double softplus = std::log1p(std::exp(double{alpha[head]} + step.alpha_bias[head]));
+    const double decay = std::exp(step.decay_rates[head] * softplus);
+    const double strength = sigmoid(beta[head]);
+
+    Doubles& state = matrices_[head];
+    Doubles recalled(size);
+    for (std::size_t i = 0; i < size; ++i) {
+      for (std::size_t j = 0; j < size; ++j)
+        recalled[j] += (state[(i * size) + j] *= decay) * key[i];
+    }
+    Doubles read(size);
+    Doubles scales(size);
+    const double query_scale = 1 / std::sqrt(static_cast<double>(size));
+    for (std::size_t i = 0; i < size; ++i) {
+      for (std::size_t j = 0; j < size; ++j) {
+        state[(i * size) + j] += key[i] * strength * (value[j] - recalled[j]);
+        const double term = state[(i * size) + j] * query[i] * query_scale;
+        read[j] += term;
+        scales[j] += square(term);
+      }
+    }
+    // Where the terms of a sum cancel, their errors do not.
+    for (std::size_t j = 0; j < size; ++j) scales[j] = std::sqrt(scales[j]) + std::abs(read[j]);
+    const double head_scale = root_mean_square(scales);
+
+    const double rms = std::sqrt(square(root_mean_square(read)) + step.output_norm.epsilon);
+    const std::size_t place =
+        step.groups_output ? (key_head * repeats) + (head / step.key_heads) : head;
+    for (std::size_t j = 0; j < size; ++j) {
+      const double gate = z[(head * size) + j];
+      const double factor = step.output_norm.gain[j] / rms * gate * sigmoid(gate);
+      output[(place * size) + j] = {read[j] * factor, error * (scales[j] + head_scale) *
+                                                          (std::abs(factor) + (kShortStep / rms))};
+    }
+  }
+  return output;
+}
+
+Estimates ReferenceDeltaNet::state(double error) const {
+  Estimates values;
+  for (const Doubles& matrix : matrices_) {
+    const double tolerance = error * largest_magnitude(matrix);
+    for (const double value : matrix) values.push_back({value, tolerance});
+  }
+  for (const Floats& input : history_) {
+    for (const float value : input) values.push_back({value, 0});
+  }
+  return values;
 }
 
 Estimates reference_penalties(const Sampling& sampling, std::span<const TokenId> history,

@@ -56,6 +56,26 @@ class ReferenceAttention {
   std::map<std::int32_t, std::array<Entry, kPageTokens>> pages_;
 };
 
+/// One sequence of a GatedDeltaNet. `error` is what a back end's products may be off by, as a share
+/// of the scale of a head's values.
+class ReferenceDeltaNet {
+ public:
+  /// The state before position 0.
+  explicit ReferenceDeltaNet(const GatedDeltaNet& step);
+
+  /// Takes in the next token, and gives its output.
+  Estimates advance(const Floats& input, double error);
+  /// In the layout of Backend::save_state.
+  [[nodiscard]] Estimates state(double error) const;
+
+ private:
+  std::vector<double> convolve(const Floats& input);
+
+  const GatedDeltaNet* step_;
+  std::vector<std::vector<double>> matrices_;  // for each value head
+  std::vector<Floats> history_;                // the last taps - 1 inputs, oldest first
+};
+
 Estimates reference_penalties(const Sampling& sampling, std::span<const TokenId> history,
                               const Floats& logits);
 
