@@ -12,12 +12,14 @@
 namespace thinbit::hub {
 namespace {
 
-// With no tag given, the first of these that the repository has. Ordinary models do best near four
-// bits. The ternary and 1-bit types come before the floats because they hold such a model exactly.
+// With no tag given, the first of these that the repository has. PrismML's two types are made only
+// of ternary models, which they hold exactly, and the smaller fits more cards. Ordinary models do
+// best near four bits. The other low-bit types may be exact too, so they come before the floats.
 constexpr std::array kDefaultTags = {
-    "Q4_K_M",   "Q4_K_S", "Q4_K", "Q4_0",       "Q5_K_M", "Q5_K_S", "Q5_K", "Q6_K", "Q8_0",
-    "Q5_0",     "Q5_1",   "Q4_1", "Q3_K_L",     "Q3_K_M", "Q3_K_S", "Q3_K", "Q2_K", "PQ2_0",
-    "Q2_0_g64", "Q2_g64", "Q2_0", "TQ2_0_g128", "Q1_0",   "BF16",   "F16",  "FP16", "F32"};
+    "PTQ1_0",     "PQ2_0",  "Q4_K_M", "Q4_K_S", "Q4_K", "Q4_0",     "IQ4_XS", "IQ4_NL",
+    "Q5_K_M",     "Q5_K_S", "Q5_K",   "Q6_K",   "Q8_0", "Q5_0",     "Q5_1",   "Q4_1",
+    "Q3_K_L",     "Q3_K_M", "Q3_K_S", "Q3_K",   "Q2_K", "Q2_0_g64", "Q2_g64", "Q2_0",
+    "TQ2_0_g128", "TQ2_0",  "TQ1_0",  "Q1_0",   "BF16", "F16",      "FP16",   "F32"};
 
 constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
 constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_config.json",
@@ -101,9 +103,21 @@ std::vector<WeightSet> default_matches(const std::vector<WeightSet>& sets) {
   return {};
 }
 
+/// A file with a draft layer is larger and gives the same text, so it is taken only if no other
+/// fits.
+std::vector<WeightSet> best_matches(const std::vector<WeightSet>& sets, std::string_view tag) {
+  const auto among = [&](const std::vector<WeightSet>& some) {
+    return tag.empty() ? default_matches(some) : matches(some, tag);
+  };
+  std::vector<WeightSet> plain = sets;
+  std::erase_if(plain, [](const WeightSet& set) { return has_field(set.stem, "mtp"); });
+  const std::vector<WeightSet> found = among(plain);
+  return found.empty() ? among(sets) : found;
+}
+
 Selection select_gguf(const std::vector<WeightSet>& sets, const Reference& reference) {
   const auto& [repo, quant] = reference;
-  const auto found = quant.empty() ? default_matches(sets) : matches(sets, quant);
+  const auto found = best_matches(sets, quant);
   if (found.size() > 1) {
     fail("several files fit; name one as {}:CHOICE, out of {}", repo, choices(found));
   }

@@ -1,5 +1,6 @@
 #include "hub/selection.h"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <string>
@@ -61,10 +62,39 @@ TEST(Selection, UnderstandsPublishersNamingHabits) {
 
 TEST(Selection, DefaultsToATypeThatSuitsTheModel) {
   EXPECT_EQ(pick({"m-F16.gguf", "m-IQ4_XS.gguf", "m-Q4_K_M.gguf", "m-Q8_0.gguf"}), "m-Q4_K_M.gguf");
-  EXPECT_EQ(pick({"m-F16.gguf", "m-PQ2_0.gguf", "m-PTQ1_0.gguf"}), "m-PQ2_0.gguf");
+  EXPECT_EQ(pick({"m-F16.gguf", "m-IQ4_XS.gguf", "m-TQ1_0.gguf"}), "m-IQ4_XS.gguf");
   EXPECT_EQ(pick({"m-Q1_0.gguf", "m.gguf"}), "m-Q1_0.gguf");
   EXPECT_EQ(pick({"Bonsai-8B.gguf", "README.md"}), "Bonsai-8B.gguf");
   EXPECT_ERROR(pick({"m-IQ2_XS.gguf"}), "acme/tiny:CHOICE", "IQ2_XS");
+}
+
+/// The tag that is chosen from a repository with these, a vision tower and a drafter.
+std::string pick_bonsai(const std::string& model, const Names& tags,
+                        const std::string& quant = "") {
+  Names names = {model + "-mmproj-Q8_0.gguf", model + "-dspark-Q4_1.gguf"};
+  for (const std::string& tag : tags) names.push_back(fmt::format("{}-{}.gguf", model, tag));
+  const std::string picked = pick(names, quant).substr(model.size() + 1);
+  return picked.substr(0, picked.size() - std::string_view(".gguf").size());
+}
+
+TEST(Selection, KnowsTheBonsaiRepositories) {
+  EXPECT_EQ(pick_bonsai("Bonsai-27B", {"F16", "Q1_0"}), "Q1_0");
+  EXPECT_EQ(pick_bonsai("Ternary-Bonsai-1.7B", {"F16", "Q2_0", "Q2_0_g64", "PQ2_0"}), "PQ2_0");
+  EXPECT_EQ(pick_bonsai("Ternary-Bonsai-27B", {"Q2_0", "Q2_g64"}), "Q2_g64");
+  EXPECT_EQ(pick_bonsai("Ternary-Bonsai-2-4B", {"PQ2_0", "PTQ1_0", "Q2_0"}), "PTQ1_0");
+  EXPECT_EQ(pick_bonsai("Ternary-Bonsai-2-27B", {"Q2_0-prism-fork-required"}),
+            "Q2_0-prism-fork-required");
+}
+
+TEST(Selection, TakesADraftLayerOnlyByNameOrForWantOfAnotherFile) {
+  const std::string model = "Ternary-Bonsai-2.5-27B";
+  const Names tags = {"PTQ1_0-mtp", "PTQ1_0", "PQ2_0-mtp", "PQ2_0", "Q2_0-mtp", "Q2_0"};
+  EXPECT_EQ(pick_bonsai(model, tags), "PTQ1_0");
+  EXPECT_EQ(pick_bonsai(model, tags, "pq2_0"), "PQ2_0");
+  EXPECT_EQ(pick_bonsai(model, tags, "pq2_0-mtp"), "PQ2_0-mtp");
+  EXPECT_EQ(pick_bonsai(model, {"PTQ1_0-mtp", "Q2_0"}), "Q2_0");
+  EXPECT_EQ(pick_bonsai(model, {"MTP-Q2_0", "Q2_0"}, "Q2_0"), "Q2_0");
+  EXPECT_EQ(pick_bonsai(model, {"PQ2_0-mtp"}), "PQ2_0-mtp");
 }
 
 TEST(Selection, NeverPicksProjectorsOrDrafters) {
