@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t kMaxTensors = std::size_t{1} << 16;
 constexpr std::size_t kMaxRank = 4;
-constexpr std::uint32_t kDefaultAlignment = 32;
 
 void check_magic(std::span<const std::byte> file) {
   const std::string_view text = as_text(file);
@@ -59,7 +58,7 @@ void GgufShard::read_header() {
   const auto entry_count = reader.number<std::uint64_t>();
   metadata_ = Metadata::read(reader, entry_count);
 
-  alignment_ = metadata_.find<std::uint32_t>("general.alignment").value_or(kDefaultAlignment);
+  alignment_ = metadata_.find<std::uint32_t>("general.alignment").value_or(kGgufAlignment);
   if (!std::has_single_bit(alignment_)) {
     fail("general.alignment is {}, which is not a power of two", alignment_);
   }

@@ -17,6 +17,9 @@ namespace thinbit {
 
 class ByteReader;
 
+/// Of the start of the data and of each tensor, unless general.alignment says otherwise.
+inline constexpr std::uint32_t kGgufAlignment = 32;
+
 /// The types of GGUF values, numbered as in the file.
 enum class ValueType : std::uint8_t {
   kUint8,

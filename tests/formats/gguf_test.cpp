@@ -213,8 +213,8 @@ TEST_F(Gguf, AlteredOffsetsAndAlignmentAreRefused) {
 TEST_F(Gguf, AlteredValueTypesAndLengthsAreRefused) {
   const auto open_with_array = [&](std::uint32_t element_type, std::uint64_t count) {
     Bytes value;
-    test::append(value, element_type);
-    test::append(value, count);
+    append(value, element_type);
+    append(value, count);
     writer.set_encoded("tokens", 9, value);
     return open();
   };

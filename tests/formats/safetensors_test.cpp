@@ -18,8 +18,8 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 /// A file whose data are the BF16 numbers 1 and -2.
 test::Bytes file_bytes(std::string_view header) {
   test::Bytes bytes;
-  test::append(bytes, header);
-  test::append(bytes, 0xc0003f80U);
+  append(bytes, header);
+  append(bytes, 0xc0003f80U);
   return bytes;
 }
 

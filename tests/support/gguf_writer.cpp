@@ -9,12 +9,6 @@
 
 namespace thinbit::test {
 
-void GgufWriter::set_encoded(std::string_view key, std::uint32_t type_id, Bytes value) {
-  auto entry = std::ranges::find(entries, key, &Entry::key);
-  if (entry == entries.end()) entry = entries.emplace(entry);
-  *entry = {std::string(key), type_id, std::move(value)};
-}
-
 void GgufWriter::erase(std::string_view name) {
   std::erase_if(entries, [&](const Entry& entry) { return entry.key == name; });
   std::erase_if(tensors, [&](const Tensor& tensor) { return tensor.name == name; });
@@ -53,11 +47,7 @@ Bytes GgufWriter::header() const {
   append(out, version);
   append(out, tensor_count.value_or(tensors.size()));
   append(out, entry_count.value_or(entries.size()));
-  for (const Entry& entry : entries) {
-    append(out, entry.key);
-    append(out, entry.type_id);
-    out.insert(out.end(), entry.value.begin(), entry.value.end());
-  }
+  append_entries(out);
   std::uint64_t offset = 0;
   for (const Tensor& tensor : tensors) {
     append(out, tensor.name);
