@@ -72,6 +72,7 @@ class ChatCommand final : public Command {
 
   void run() override {
     Session session(source_, session_flags_);
+    reply_.sampling.adopt(session.file().sampling_defaults());
     Conversation conversation(session, reply_);
     session.load(reply_.needs(session.model(), 0, kUnlimited));
     Engine engine = session.make_engine();

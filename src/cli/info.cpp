@@ -46,6 +46,12 @@ void print_tokenizer(const Tokenizer& tokenizer) {
   print_field("end tokens", ends.empty() ? "none" : ends);
 }
 
+void print_sampling(const SamplingDefaults& defaults) {
+  const std::string flags = defaults.choices.describe();
+  print_field("sampling", flags.empty() ? "no defaults" : flags);
+  for (const std::string& key : defaults.unsupported) print_field("ignored", key);
+}
+
 class InfoCommand final : public Command {
  public:
   void declare(Flags& flags) override { source_.declare(flags); }
@@ -66,6 +72,7 @@ class InfoCommand final : public Command {
       print_tokenizer(file.tokenizer());
       print_field("chat template", file.chat_template() ? "yes" : "none");
     });
+    attempt([&] { print_sampling(file.sampling_defaults()); });
     if (fault) std::rethrow_exception(fault);
   }
 

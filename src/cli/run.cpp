@@ -30,6 +30,7 @@ class RunCommand final : public Command {
     }
     const std::string text = read_prompt();
     Session session(source_, session_flags_);
+    reply_.sampling.adopt(session.file().sampling_defaults());
     const Tokenizer tokenizer = session.file().tokenizer();
     const auto chat_template =
         raw_ ? std::nullopt : reply_.chat_template(session.file(), tokenizer);

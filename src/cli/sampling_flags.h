@@ -3,22 +3,26 @@
 #include <cstdint>
 
 #include "cli/flags.h"
-#include "model/sampling.h"
+#include "model/sampling_choices.h"
 
 namespace thinbit::cli {
 
 /// llama.cpp's flags for choosing tokens.
 class SamplingFlags {
  public:
-  explicit SamplingFlags(const Sampling& defaults) : sampling_(defaults) {}
+  explicit SamplingFlags(const Sampling& defaults) : defaults_(defaults) {}
 
   void declare(Flags& flags);
+
+  /// Puts a model's own defaults in place of the others, and says so. Flags still come first.
+  void adopt(const SamplingDefaults& declared);
 
   /// Unless a seed was given, each call draws a new one.
   [[nodiscard]] Sampling sampling() const;
 
  private:
-  Sampling sampling_;
+  Sampling defaults_;
+  SamplingChoices given_;
   std::int64_t seed_ = -1;
 };
 

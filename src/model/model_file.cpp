@@ -101,6 +101,12 @@ std::optional<std::string> ModelFile::chat_template() const {
   });
 }
 
+SamplingDefaults ModelFile::sampling_defaults() const {
+  return naming(gguf_ ? path_ : folder_, [&] {
+    return gguf_ ? read_sampling_defaults(gguf_->metadata()) : read_sampling_defaults(folder_);
+  });
+}
+
 ModelSummary ModelFile::summary() const {
   return naming(path_, [&] {
     const Checkpoint source = checkpoint();

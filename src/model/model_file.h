@@ -10,6 +10,7 @@
 
 #include "model/hyperparameters.h"
 #include "model/model.h"
+#include "model/sampling_choices.h"
 
 namespace thinbit {
 
@@ -52,12 +53,16 @@ class ModelFile {
   [[nodiscard]] Tokenizer tokenizer() const;
   /// The Jinja source of the chat template.
   [[nodiscard]] std::optional<std::string> chat_template() const;
+  [[nodiscard]] SamplingDefaults sampling_defaults() const;
   /// Checks the model as model() does, but quantises nothing.
   [[nodiscard]] ModelSummary summary() const;
 
- private:
+  // The model as it is stored, for converting it.
   [[nodiscard]] Checkpoint checkpoint() const;
+  [[nodiscard]] const std::shared_ptr<const GgufFile>& gguf() const { return gguf_; }
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 
+ private:
   std::filesystem::path path_;
   std::shared_ptr<const GgufFile> gguf_;  // null for safetensors
   std::filesystem::path folder_;          // empty for GGUF

@@ -116,6 +116,31 @@ def test_each_filter_can_leave_only_the_best_token(thinbit, model, flag):
     assert thinbit(*base, "--temp", 5, *flag).stdout == thinbit(*base, "--temp", 0).stdout
 
 
+@pytest.mark.parametrize("command", [["run", "-p", "Hi"], ["chat"]])
+def test_a_models_sampling_defaults_apply_unless_a_flag_overrides_them(
+    thinbit, model, make_model, command
+):
+    declared = {"temp": 5.0, "top_k": 1, "mirostat": 2}
+    path = make_model(keys={f"general.sampling.{key}": value for key, value in declared.items()})
+
+    def run(file, *flags):
+        base = ["-m", file, "-n", 12, "--ignore-eos", "-s", 1, "--device", "cpu"]
+        return thinbit(*command, *base, *flags, stdin=b"Hi\n")
+
+    result = run(path)
+    assert result.stdout == run(model, "--temp", 0).stdout
+    assert "defaults: --temp 5 --top-k 1\n" in result.stderr
+    assert "general.sampling.mirostat is not supported" in result.stderr
+    assert run(path, "--top-k", 9).stdout == run(model, "--top-k", 9, "--temp", 5).stdout
+    assert re.search(r"sampling +--temp 5 --top-k 1\n", thinbit("info", "-m", path).stdout)
+
+
+def test_a_bad_sampling_default_is_named_and_can_be_overridden(thinbit, make_model):
+    base = ["run", "-m", make_model(keys={"general.sampling.top_p": 95.0}), "-p", "Hi", "-n", 1]
+    assert "the model's sampling defaults cannot be used: top-p" in thinbit.error(*base)
+    thinbit(*base, "--top-p", 0.9)
+
+
 @pytest.mark.parametrize("flag", ["--repeat-penalty", "--presence-penalty", "--frequency-penalty"])
 def test_each_penalty_can_forbid_repeats(thinbit, model, flag):
     def repeats(*flags):
