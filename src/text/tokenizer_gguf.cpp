@@ -78,8 +78,8 @@ void apply_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
     spec.split_rules = {SplitRule::kGpt2};
   } else if (name == "smollm") {
     spec.split_rules = {SplitRule::kEachDigit, SplitRule::kGpt2};
-  } else if (is_one_of({"qwen2", "deepseek-r1-qwen"})) {
-    spec.split_rules = {SplitRule::kQwen2};
+  } else if (is_one_of({"qwen2", "deepseek-r1-qwen", "qwen35"})) {
+    spec.split_rules = {name == "qwen35" ? SplitRule::kQwen35 : SplitRule::kQwen2};
     // GGUF has no key for this, but Qwen's own tokenizer does it, so the models expect it.
     spec.nfc = true;
   } else if (is_one_of({"llama-bpe", "llama3", "llama-v3"})) {
@@ -89,7 +89,7 @@ void apply_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
   } else {
     fail(
         "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
-        "llama-bpe, smollm",
+        "qwen35, llama-bpe, smollm",
         name);
   }
 }

@@ -41,7 +41,7 @@ struct MergeSpec {
 };
 
 /// A way to cut text into words, across which nothing merges.
-enum class SplitRule : std::uint8_t { kGpt2, kQwen2, kLlama3, kEachDigit, kBeforeSpace };
+enum class SplitRule : std::uint8_t { kGpt2, kQwen2, kQwen35, kLlama3, kEachDigit, kBeforeSpace };
 
 /// Which stretches of text between added tokens get a space put before them.
 enum class SpacePrefix : std::uint8_t {

@@ -27,6 +27,7 @@ TEXTS = [
     "a\u00a0 b \u0085c \u180e\u180ed \u2028e\u3000 \u200bf \x1c\x0b g\x00",
     "caf\u00e9 cafe\u0301 \u212b a\u0307\u0323 \u1100\u1161\u11a8 \uac00\u11a7 \u0958",
     "\u4f60\u597d\u3002\U0001f469\u200d\U0001f680 \u2581x\u2581\u2581",
+    "q\u0301x q\u0301x !\u0301!\u0301 q\u0301x !\u0301",
     "<s>user\nHello</s> <s> world </s></s>",
     "a<think>b <think> <|im_end|> <|im_end <<s>",
     "x \u3000<pad> \n y<pad>",
@@ -41,11 +42,12 @@ CONTROL = ["<unk>", "<s>", "</s>", "<|im_end|>", "<pad>"]
 SPACE = "\u2581"
 
 
-def split(digits: str) -> Json:
+def split(digits: str, marks: str = "") -> Json:
     regex = (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
+        + (rf"[\p{{L}}{marks}]+|" if marks else r"\p{L}+|")
         + digits
-        + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        + rf"| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     )
     return {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
 
@@ -100,11 +102,13 @@ def families() -> dict[str, tuple[str, Json]]:
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": byte_level(split(r"\p{N}"), use_regex=False),
     }
+    qwen35 = qwen2 | {"pre_tokenizer": byte_level(split(r"\p{N}", r"\p{M}"), use_regex=False)}
     mistral = {"pre_tokenizer": metaspace("first", splits=False), "post_processor": bos_first()}
     return {
         "gpt-2": ("bytes", {"pre_tokenizer": byte_level(use_regex=True)}),
         "smollm": ("bytes", {"pre_tokenizer": byte_level(digits, use_regex=True)}),
         "qwen2": ("bytes", qwen2),
+        "qwen35": ("bytes", qwen35),
         "llama-bpe": ("bytes", llama3),
         "llama2": ("pieces", legacy),
         "llama2-normalized-tokens": ("pieces", {**legacy, "added_tokens": added_tokens(odd=True)}),

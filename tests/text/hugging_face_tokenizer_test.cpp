@@ -95,7 +95,7 @@ TEST(HuggingFaceTokenizer, EveryFamilyGivesTheOraclesIds) {
 }
 
 TEST(HuggingFaceTokenizer, ConvertedToGgufGivesTheSameIds) {
-  for (const char* family : {"gpt-2", "smollm", "qwen2", "llama-bpe"}) {
+  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe"}) {
     expect_oracle_ids(load(converted(family)), family);
   }
 }
@@ -152,7 +152,7 @@ std::string repeated(std::string_view unit, std::size_t count) {
 // Anything quadratic would take hours on these.
 TEST(LongRuns, AMegabyteOfOneCharacterRoundTripsOnASmallStack) {
   std::vector<Tokenizer> tokenizers{load(small_sentence_piece())};
-  for (const char* family : {"gpt-2", "smollm", "qwen2", "llama-bpe", "llama2"}) {
+  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "llama2"}) {
     tokenizers.push_back(load_folder(tokenizer_json(family)));
   }
   run_on_small_stack([&] {
