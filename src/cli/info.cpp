@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <exception>
 
 #include "base/byte_size.h"
@@ -21,6 +22,12 @@ void print_model(const ModelSummary& model) {
   print_field("attention",
               fmt::format("{} heads of {}, {} KV heads", h.heads, h.head_size, h.kv_heads));
   print_field("RoPE", describe(h.rope));
+  if (const auto& nets = h.delta_nets) {
+    print_field("delta nets", fmt::format("in {} layers, {} value heads of {}, {} key heads",
+                                          std::ranges::count(nets->layers, true), nets->value_heads,
+                                          nets->head_size, nets->key_heads));
+  }
+  if (h.rotation) print_field("rotation", describe(*h.rotation));
   print_field("trained context", std::to_string(h.trained_context));
   print_field("vocabulary",
               fmt::format("{}, {} head", h.vocabulary, h.tied_head ? "tied" : "separate"));

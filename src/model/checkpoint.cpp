@@ -19,11 +19,16 @@ void Checkpoint::infer_from_shapes() {
   };
   Hyperparameters& h = hyperparameters;
   h.vocabulary = count("the vocabulary", names.embedding, 1, kMaxVocabulary);
+  std::size_t layer = 0;
+  while (layer + 1 < h.layers && h.is_recurrent(layer)) ++layer;
   if (h.head_size == 0) {
-    h.head_size = count("the head size", names.in_layer(0, names.query), h.heads, kMaxHeadSize);
+    const std::size_t heads_and_gates = h.architecture.is_hybrid ? 2 * h.heads : h.heads;
+    h.head_size =
+        count("the head size", names.in_layer(layer, names.query), heads_and_gates, kMaxHeadSize);
   }
   if (h.kv_heads == 0) {
-    h.kv_heads = count("the KV head count", names.in_layer(0, names.key), h.head_size, kMaxHeads);
+    h.kv_heads =
+        count("the KV head count", names.in_layer(layer, names.key), h.head_size, kMaxHeads);
   }
 }
 

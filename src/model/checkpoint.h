@@ -30,6 +30,25 @@ struct TensorNames {
   std::string_view up;
   std::string_view down;
 
+  struct DeltaNet {
+    std::string_view qkv;
+    std::string_view z;
+    std::string_view alpha;
+    std::string_view beta;
+    std::string_view convolution;
+    std::string_view norm;
+    std::string_view out;
+    std::string_view decay_rates;  ///< a whole name
+    std::string_view alpha_bias;   ///< likewise
+  } delta_net;
+
+  /// Matrices that a file may hold stacked in one tensor.
+  struct Fused {
+    std::string_view query_key_value;
+    std::string_view qkv_z;
+    std::string_view beta_alpha;
+  } fused;
+
   [[nodiscard]] std::string in_layer(std::size_t layer, std::string_view name) const;
 };
 

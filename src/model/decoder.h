@@ -5,8 +5,9 @@
 
 namespace thinbit {
 
-/// The steps of a Llama-style decoder, which qwen2 and qwen3 are too. Fails, naming the tensor, if
-/// one is missing, has the wrong shape or is left over. Reads only the norms and biases.
+/// The steps of a Llama-style decoder, in some of whose layers a gated delta net may take the place
+/// of attention. Fails, naming the tensor, if one is missing, has the wrong shape or is left over.
+/// Reads no matrix.
 Model build_decoder(const Checkpoint& checkpoint);
 
 }  // namespace thinbit

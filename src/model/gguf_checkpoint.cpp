@@ -27,6 +27,18 @@ constexpr TensorNames kNames{
     .gate = "ffn_gate",
     .up = "ffn_up",
     .down = "ffn_down",
+    .delta_net = {.qkv = "attn_qkv",
+                  .z = "attn_gate",
+                  .alpha = "ssm_alpha",
+                  .beta = "ssm_beta",
+                  .convolution = "ssm_conv1d",
+                  .norm = "ssm_norm",
+                  .out = "ssm_out",
+                  .decay_rates = "ssm_a",
+                  .alpha_bias = "ssm_dt.bias"},
+    .fused = {.query_key_value = "attn_qkv",
+              .qkv_z = "attn_qkv_gate",
+              .beta_alpha = "ssm_beta_alpha"},
 };
 
 constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
@@ -79,21 +91,28 @@ class ModelKeys {
     return metadata_.find<T>(name(key)).value_or(fallback);
   }
 
-  /// A count may also be an array with one entry for each layer.
+  /// Nothing unless the value is an array.
+  template <class T>
+  [[nodiscard]] std::optional<std::vector<T>> per_layer(std::string_view key) const {
+    const MetadataEntry* entry = metadata_.entry(name(key));
+    if (entry == nullptr || !entry->is_array) return std::nullopt;
+    if (entry->count == 0 || entry->count > kMaxLayers) {
+      fail("{} has {} entries, but must have one for each layer", name(key), entry->count);
+    }
+    return metadata_.get_array<T>(name(key));
+  }
+
+  /// A count may also be an array with one entry for each layer, which is 0 where it does not
+  /// apply.
   [[nodiscard]] std::size_t count(std::string_view key, std::size_t limit) const {
     const std::string full = name(key);
-    const MetadataEntry* entry = metadata_.entry(full);
-    if (entry == nullptr || !entry->is_array) {
-      return checked_dimension(full, metadata_.get<std::int64_t>(full), limit);
-    }
-    if (entry->count == 0 || entry->count > kMaxLayers) {
-      fail("{} has {} entries, but must have one for each layer", full, entry->count);
-    }
-    const auto counts = metadata_.get_array<std::int64_t>(full);
-    if (std::ranges::adjacent_find(counts, std::not_equal_to{}) != counts.end()) {
+    auto counts = per_layer<std::int64_t>(key);
+    if (!counts) return checked_dimension(full, metadata_.get<std::int64_t>(full), limit);
+    std::erase(*counts, 0);
+    if (std::ranges::adjacent_find(*counts, std::not_equal_to{}) != counts->end()) {
       fail("{} differs from layer to layer, which is not supported", full);
     }
-    return checked_dimension(full, counts.front(), limit);
+    return checked_dimension(full, counts->empty() ? 0 : counts->front(), limit);
   }
   [[nodiscard]] std::size_t count(std::string_view key, std::size_t limit,
                                   std::size_t fallback) const {
@@ -116,14 +135,6 @@ class ModelKeys {
   const Metadata& metadata_;
   std::string prefix_;
 };
-
-void refuse_rotated_weights(const Metadata& metadata) {
-  for (const MetadataEntry& entry : metadata.entries()) {
-    if (entry.key.starts_with("prism.hadamard.")) {
-      fail("weights with a Hadamard rotation are not supported ({:.80})", entry.key);
-    }
-  }
-}
 
 void refuse_unsupported(const ModelKeys& keys) {
   for (const auto& [key, feature, neutral] : kUnsupportedKeys) {
@@ -182,10 +193,18 @@ void read_scaling(const ModelKeys& keys, RopeSettings& rope) {
 RopeSettings read_rope(const ModelKeys& keys, const Hyperparameters& h,
                        const TensorTable& tensors) {
   const double default_base = h.architecture.default_rope_base;
-  RopeSettings rope{.pairing = h.architecture.gguf_pairing,
-                    .dimensions = keys.count("rope.dimension_count", h.head_size, h.head_size),
-                    .base = default_base == 0 ? keys.positive("rope.freq_base")
-                                              : keys.positive("rope.freq_base", default_base)};
+  // Hybrid models turn only part of a head, so the whole is no default for them.
+  const bool is_partial = h.architecture.is_hybrid || keys.has("rope.dimension_count");
+  RopeSettings rope{
+      .pairing = h.architecture.gguf_pairing,
+      .dimensions = is_partial ? keys.count("rope.dimension_count", h.head_size) : h.head_size,
+      .base = default_base == 0 ? keys.positive("rope.freq_base")
+                                : keys.positive("rope.freq_base", default_base)};
+  // Text has the same position in the first three sections, so they make plain RoPE.
+  const auto sections = keys.per_layer<std::int64_t>("rope.dimension_sections");
+  if (sections && sections->size() > 3 && (*sections)[3] != 0) {
+    keys.refuse("rope.dimension_sections", "a fourth section of RoPE");
+  }
   read_scaling(keys, rope);
   if (const TensorInfo* divisors = tensors.find(kRopeDivisors)) {
     if (divisors->rows() != 1 || divisors->columns() != rope.dimensions / 2) {
@@ -197,17 +216,80 @@ RopeSettings read_rope(const ModelKeys& keys, const Hyperparameters& h,
   return rope;
 }
 
-bool plays_no_part(std::string_view tensor) {
-  return tensor == kRopeDivisors ||
-         std::ranges::any_of(kCompanionPrefixes,
-                             [&](std::string_view prefix) { return tensor.starts_with(prefix); });
+/// From an array of flags, else from the zeros in Ollama's KV head counts, else from an interval.
+void read_recurrent_layers(const ModelKeys& keys, std::size_t layers, DeltaNetSettings& nets) {
+  std::string_view key = "attention.recurrent_layers";
+  if (keys.has(key)) {
+    const auto flags = keys.per_layer<bool>(key);
+    if (!flags) keys.refuse(key, "one value for all the layers");
+    nets.layers = *flags;
+  } else {
+    key = "attention.head_count_kv";
+    const auto heads = keys.per_layer<std::int64_t>(key);
+    if (heads && std::ranges::count(*heads, 0) > 0) {
+      for (const std::int64_t count : *heads) nets.layers.push_back(count == 0);
+    } else {
+      nets.interleave(layers,
+                      keys.count("full_attention_interval", kMaxLayers, kDefaultAttentionInterval));
+    }
+  }
+  if (nets.layers.size() < layers) {
+    fail("{} has {} entries, but there are {} layers", keys.name(key), nets.layers.size(), layers);
+  }
+  nets.layers.resize(layers);  // the rest are draft layers
+}
+
+DeltaNetSettings read_delta_nets(const ModelKeys& keys, const Hyperparameters& h) {
+  DeltaNetSettings nets{.key_heads = keys.count("ssm.group_count", kMaxHeads),
+                        .value_heads = keys.count("ssm.time_step_rank", kMaxHeads),
+                        .head_size = keys.count("ssm.state_size", kMaxHeadSize),
+                        .taps = keys.count("ssm.conv_kernel", kMaxConvolutionTaps)};
+  const std::size_t values = nets.value_heads * nets.head_size;
+  if (keys.count("ssm.inner_size", kMaxWidth, values) != values) {
+    keys.refuse("ssm.inner_size",
+                fmt::format("a delta net whose {} value heads are not of the key size {}",
+                            nets.value_heads, nets.head_size));
+  }
+  if (!keys.get("ssm.v_head_reordered", true)) {  // only Ollama writes this key
+    if (h.rotation && h.rotation->groups_value_heads) {
+      keys.refuse("ssm.v_head_reordered",
+                  "prism.hadamard.gdn_v_grouped on heads that are grouped already");
+    }
+    nets.head_order = GatedDeltaNet::HeadOrder::kGrouped;
+  }
+  read_recurrent_layers(keys, h.layers, nets);
+  return nets;
+}
+
+/// The layers of the model itself, after which a file may hold draft layers.
+std::size_t read_layers(const ModelKeys& keys, std::size_t blocks) {
+  const auto drafts = keys.get<std::uint64_t>("nextn_predict_layers", 0);
+  if (drafts >= blocks) keys.refuse("nextn_predict_layers", "a file of draft layers alone");
+  return blocks - drafts;
+}
+
+void add_tensors(const TensorTable& tensors, std::size_t blocks, Checkpoint& checkpoint) {
+  Hyperparameters& h = checkpoint.hyperparameters;
+  std::vector<std::string> unused(kCompanionPrefixes.begin(), kCompanionPrefixes.end());
+  for (std::size_t draft = h.layers; draft < blocks; ++draft) {
+    unused.push_back(kNames.in_layer(draft, ""));
+  }
+  for (const TensorInfo& tensor : tensors) {
+    const auto is_prefix = [&](const std::string& text) { return tensor.name.starts_with(text); };
+    if (std::ranges::any_of(unused, is_prefix)) {
+      if (h.rotation) h.rotation->matrices.erase(tensor.name);
+    } else if (tensor.name != kRopeDivisors) {
+      checkpoint.tensors.add(tensor);
+      if (tensor.name.ends_with(".ssm_dt"))
+        checkpoint.names.delta_net.alpha_bias = "ssm_dt";  // Ollama's
+    }
+  }
 }
 
 }  // namespace
 
 Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
   const Metadata& metadata = file->metadata();
-  refuse_rotated_weights(metadata);
   if (file->tensors().empty()) fail("the file holds no weights");
   const Architecture& architecture =
       find_architecture(metadata.get<std::string_view>("general.architecture"));
@@ -216,21 +298,25 @@ Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
 
   Checkpoint checkpoint{.names = kNames, .storage = file};
   checkpoint.name = metadata.find<std::string_view>("general.name").value_or("");
-  for (const TensorInfo& tensor : file->tensors()) {
-    if (!plays_no_part(tensor.name)) checkpoint.tensors.add(tensor);
-  }
 
   Hyperparameters& h = checkpoint.hyperparameters;
   h.architecture = architecture;
-  h.layers = keys.count("block_count", kMaxLayers);
+  const std::size_t blocks = keys.count("block_count", kMaxLayers);
+  h.layers = read_layers(keys, blocks);
   h.width = keys.count("embedding_length", kMaxWidth);
   h.feed_forward = keys.count("feed_forward_length", kMaxWidth);
   h.heads = keys.count("attention.head_count", kMaxHeads);
   h.kv_heads = keys.count("attention.head_count_kv", kMaxHeads, 0);
   h.head_size = keys.count("attention.key_length", kMaxHeadSize, 0);
   h.trained_context = keys.count("context_length", kMaxTrainedContext);
-  h.tied_head = checkpoint.tensors.find("output.weight") == nullptr;
+  h.tied_head = file->tensors().find("output.weight") == nullptr;
   h.norm_epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
+  h.rotation = read_rotation(metadata, h.tied_head);
+  if (architecture.is_hybrid) {
+    h.delta_nets = read_delta_nets(keys, h);
+    checkpoint.names.feed_forward_norm = "post_attention_norm";
+  }
+  add_tensors(file->tensors(), blocks, checkpoint);
   checkpoint.infer_from_shapes();
   if (keys.count("attention.value_length", kMaxHeadSize, h.head_size) != h.head_size) {
     keys.refuse("attention.value_length",

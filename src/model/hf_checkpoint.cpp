@@ -29,6 +29,15 @@ constexpr TensorNames kNames{
     .gate = "mlp.gate_proj",
     .up = "mlp.up_proj",
     .down = "mlp.down_proj",
+    .delta_net = {.qkv = "linear_attn.in_proj_qkv",
+                  .z = "linear_attn.in_proj_z",
+                  .alpha = "linear_attn.in_proj_a",
+                  .beta = "linear_attn.in_proj_b",
+                  .convolution = "linear_attn.conv1d",
+                  .norm = "linear_attn.norm",
+                  .out = "linear_attn.out_proj",
+                  .decay_rates = "linear_attn.A_log",
+                  .alpha_bias = "linear_attn.dt_bias"},
 };
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{16} << 20;
@@ -110,8 +119,10 @@ class Settings {
 /// Qwen's configurations state a window even when no layer uses it.
 void refuse_sliding_window(const Settings& config, const Hyperparameters& h) {
   if (config.has("layer_types")) {
-    const auto is_full = [](const json& type) { return type == "full_attention"; };
-    if (!std::ranges::all_of(config.list("layer_types"), is_full)) {
+    const auto is_known = [&](const json& type) {
+      return type == "full_attention" || (h.architecture.is_hybrid && type == "linear_attention");
+    };
+    if (!std::ranges::all_of(config.list("layer_types"), is_known)) {
       config.refuse("layer_types", "a layer with a sliding window or without full attention");
     }
   } else if (config.flag("use_sliding_window", false) &&
@@ -121,15 +132,43 @@ void refuse_sliding_window(const Settings& config, const Hyperparameters& h) {
   }
 }
 
-void refuse_unsupported(const Settings& config, const Hyperparameters& h) {
+void refuse_unsupported(const Settings& config) {
   for (const auto& [key, feature] : kUnsupportedSettings) {
     if (config.is_on(key)) config.refuse(key, feature);
   }
-  const std::string activation = config.has("hidden_act") ? config.text("hidden_act") : "silu";
-  if (activation != "silu" && activation != "swish") {
-    config.refuse("hidden_act", "an activation other than SiLU");
+  for (const char* key : {"hidden_act", "output_gate_type"}) {
+    const std::string activation = config.has(key) ? config.text(key) : "silu";
+    if (activation != "silu" && activation != "swish") {
+      config.refuse(key, "an activation other than SiLU");
+    }
   }
-  refuse_sliding_window(config, h);
+}
+
+DeltaNetSettings read_delta_nets(const Settings& config, std::size_t layers) {
+  DeltaNetSettings nets{.key_heads = config.count("linear_num_key_heads", kMaxHeads),
+                        .value_heads = config.count("linear_num_value_heads", kMaxHeads),
+                        .head_size = config.count("linear_key_head_dim", kMaxHeadSize),
+                        .taps = config.count("linear_conv_kernel_dim", kMaxConvolutionTaps),
+                        .head_order = GatedDeltaNet::HeadOrder::kGrouped,
+                        .stores_log_decay = true};
+  if (config.count("linear_value_head_dim", kMaxHeadSize) != nets.head_size) {
+    config.refuse("linear_value_head_dim",
+                  fmt::format("a value size other than the key size of {}", nets.head_size));
+  }
+  if (!config.flag("attn_output_gate", true)) {
+    config.refuse("attn_output_gate", "a hybrid model with ungated attention");
+  }
+  if (!config.has("layer_types")) {
+    nets.interleave(layers,
+                    config.count("full_attention_interval", kMaxLayers, kDefaultAttentionInterval));
+    return nets;
+  }
+  for (const json& type : config.list("layer_types"))
+    nets.layers.push_back(type != "full_attention");
+  if (nets.layers.size() != layers) {
+    config.refuse("layer_types", fmt::format("a list that does not have {} layers", layers));
+  }
+  return nets;
 }
 
 void read_yarn(const Settings& settings, std::size_t original_context, std::size_t context,
@@ -175,7 +214,7 @@ void read_scaling(const Settings& settings, std::size_t context, RopeSettings& r
 /// in rope_parameters, perhaps under the type of layer.
 RopeSettings read_rope(const Settings& config, const Hyperparameters& h) {
   RopeSettings rope{.base = config.positive("rope_theta", 10'000)};
-  double share = config.positive("partial_rotary_factor", 1);
+  double share = config.positive("partial_rotary_factor", h.architecture.is_hybrid ? 0.25 : 1);
   const char* key = config.is_on("rope_scaling") ? "rope_scaling" : "rope_parameters";
   if (config.has(key)) {
     const Settings outer = config.object(key);
@@ -191,7 +230,19 @@ RopeSettings read_rope(const Settings& config, const Hyperparameters& h) {
 
 /// Older checkpoints store RoPE's frequencies, which transformers computes afresh too.
 bool plays_no_part(std::string_view tensor) {
-  return tensor.ends_with(".rotary_emb.inv_freq") || tensor.starts_with("mtp.");
+  return tensor.ends_with(".rotary_emb.inv_freq") || tensor.starts_with("mtp.") ||
+         tensor.starts_with("model.visual.");
+}
+
+/// A model with a vision tower keeps its text model one level down.
+TensorNames names_in(const TensorTable& tensors) {
+  TensorNames names = kNames;
+  if (tensors.find("model.language_model.norm.weight") != nullptr) {
+    names.embedding = "model.language_model.embed_tokens";
+    names.head_norm = "model.language_model.norm";
+    names.layers = "model.language_model.layers";
+  }
+  return names;
 }
 
 /// The folder's name, or the repository's for a snapshot in the Hugging Face cache.
@@ -208,10 +259,14 @@ std::string model_name(const std::filesystem::path& folder) {
 Checkpoint read_hf_checkpoint(const std::filesystem::path& folder,
                               const std::filesystem::path& weights) {
   const json document = read_json_file(folder / "config.json", kMaxConfigBytes);
-  const Settings config(document, "");
-  Checkpoint checkpoint{.name = model_name(folder), .names = kNames};
+  const Settings outer(document, "");
+  Checkpoint checkpoint{.name = model_name(folder)};
   Hyperparameters& h = checkpoint.hyperparameters;
-  h.architecture = find_architecture(config.text("model_type"));
+  const std::string type = outer.text("model_type");
+  h.architecture =
+      find_architecture(type == "qwen3_5_text" ? "qwen3_5" : type, &Architecture::hf_name);
+  const bool is_nested = h.architecture.is_hybrid && outer.has("text_config");
+  const Settings config = is_nested ? outer.object("text_config") : outer;
   h.layers = config.count("num_hidden_layers", kMaxLayers);
   h.width = config.count("hidden_size", kMaxWidth);
   h.feed_forward = config.count("intermediate_size", kMaxWidth);
@@ -221,17 +276,25 @@ Checkpoint read_hf_checkpoint(const std::filesystem::path& folder,
   h.trained_context = config.count("max_position_embeddings", kMaxTrainedContext);
   h.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
   // Before the weights are opened, so that a quantised model is not reported as a strange dtype.
-  refuse_unsupported(config, h);
+  refuse_unsupported(outer);
+  refuse_unsupported(config);
+  refuse_sliding_window(config, h);
+  if (h.architecture.is_hybrid) {
+    h.delta_nets = read_delta_nets(config, h.layers);
+    h.norm_offset = 1;
+  }
 
   const auto file = std::make_shared<const SafetensorsFile>(weights);
   checkpoint.storage = file;
   for (const TensorInfo& tensor : file->tensors()) {
     if (!plays_no_part(tensor.name)) checkpoint.tensors.add(tensor);
   }
-  if (config.flag("tie_word_embeddings", false)) {
+  checkpoint.names = names_in(checkpoint.tensors);
+  if (outer.flag("tie_word_embeddings", false) || config.flag("tie_word_embeddings", false)) {
     // A tied matrix is saved under either name. If under both, they may have drifted apart.
     const bool has_head = checkpoint.tensors.find("lm_head.weight") != nullptr;
-    const bool has_table = checkpoint.tensors.find("model.embed_tokens.weight") != nullptr;
+    const bool has_table =
+        checkpoint.tensors.find(fmt::format("{}.weight", checkpoint.names.embedding)) != nullptr;
     h.tied_head = !has_head || !has_table;
     if (has_head && !has_table) checkpoint.names.embedding = kNames.head;
   }

@@ -11,21 +11,32 @@ namespace thinbit {
 namespace {
 
 constexpr std::array kArchitectures = {
-    Architecture{.name = "qwen3", .has_qk_norm = true},
-    Architecture{.name = "qwen2", .needs_qkv_bias = true},
-    Architecture{
-        .name = "llama", .gguf_pairing = Rope::Pairing::kAdjacent, .default_rope_base = 10'000},
+    Architecture{.name = "qwen3", .hf_name = "qwen3", .has_qk_norm = true},
+    Architecture{.name = "qwen2", .hf_name = "qwen2", .needs_qkv_bias = true},
+    Architecture{.name = "llama",
+                 .hf_name = "llama",
+                 .gguf_pairing = Rope::Pairing::kAdjacent,
+                 .default_rope_base = 10'000},
+    Architecture{.name = "qwen35", .hf_name = "qwen3_5", .has_qk_norm = true, .is_hybrid = true},
 };
 
 }  // namespace
 
-const Architecture& find_architecture(std::string_view name) {
+const Architecture& find_architecture(std::string_view name,
+                                      std::string_view Architecture::* kind) {
   std::string names;
   for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) return architecture;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.name);
+    if (architecture.*kind == name) return architecture;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.*kind);
   }
   fail("the architecture '{:.60}' is not supported; these are: {}", name, names);
+}
+
+void DeltaNetSettings::interleave(std::size_t layer_count, std::size_t interval) {
+  layers.assign(layer_count, true);
+  for (std::size_t layer = interval - 1; layer < layer_count; layer += interval) {
+    layers[layer] = false;
+  }
 }
 
 std::size_t checked_dimension(std::string_view name, std::int64_t value, std::size_t limit) {

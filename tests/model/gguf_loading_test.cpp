@@ -217,18 +217,6 @@ TEST_F(GgufLoading, YarnWithoutExtrapolationIsLinearAsInLlamaCpp) {
   EXPECT_EQ(facts(with("qwen3.rope.scaling.yarn_ext_factor", -1.0F)), facts(file));
 }
 
-TEST_F(GgufLoading, RefusesADeclaredRotationByName) {
-  for (const char* type : {"q2_0", "pq2_0"}) {
-    file = TinyModel{.type = type}.gguf();
-    EXPECT_ERROR(load(with("prism.hadamard.version", 1U)), "prism.hadamard.version");
-    EXPECT_ERROR(load(with("prism.hadamard.variant", "new")), "prism.hadamard.variant");
-  }
-  GgufWriter::Tensor& base3 = file.tensor("blk.0.ffn_up.weight");
-  base3.type_id = 143;
-  base3.data.resize(base3.data.size() / 34 * 28);
-  EXPECT_ERROR(load(file), "blk.0.ffn_up.weight", "143");
-}
-
 TEST_F(GgufLoading, RefusesOtherMathsByName) {
   EXPECT_ERROR(load(with("qwen3.expert_count", 8U)), "experts", "qwen3.expert_count = 8");
   EXPECT_ERROR(load(with("qwen3.attention.sliding_window", 64U)), "sliding");
@@ -296,6 +284,232 @@ TEST_F(GgufLoading, ADamagedHeaderIsAnErrorOrAConsistentModel) {
     }
   }
   EXPECT_GT(refused, 400);
+}
+
+/// Layers 0 and 1 have a delta net, and layer 2 has attention.
+class HybridLoading : public GgufLoading {
+ protected:
+  HybridLoading() { file = hybrid.gguf(); }
+
+  /// Stacks the matrices of one layer in one tensor.
+  void fuse(const std::string& layer, const std::string& whole,
+            const std::vector<std::string>& parts) {
+    GgufWriter::Tensor fused{.name = layer + whole + ".weight", .shape = {0, hybrid.width}};
+    for (const std::string& part : parts) {
+      const std::string name = layer + part + ".weight";
+      const GgufWriter::Tensor& tensor = file.tensor(name);
+      fused.type_id = tensor.type_id;
+      fused.shape[0] += tensor.shape[0];
+      fused.data.insert(fused.data.end(), tensor.data.begin(), tensor.data.end());
+      file.erase(name);
+    }
+    file.tensors.push_back(fused);
+  }
+
+  TinyModel hybrid{.architecture = "qwen35",
+                   .type = "q1_0",
+                   .layers = 3,
+                   .width = 128,
+                   .feed_forward = 256,
+                   .attention_interval = 3};
+};
+
+TEST_F(HybridLoading, OnlyAttentionHasACacheAndOnlyDeltaNetsHaveAState) {
+  const Model model = load(file);
+  EXPECT_EQ(std::get<GatedDeltaNet>(model.body[7]).input_width(), (2 + 2 + 6 + 6) * 64U + 12);
+  EXPECT_TRUE(std::get<Attention>(model.body[12]).gated);
+  EXPECT_EQ(kv_bytes_per_token(model), 2U * 2 * 64 * 2);
+  EXPECT_EQ(model.state_bytes(), 2U * (6 * 64 * 64 + 3 * 10 * 64) * 4);
+}
+
+TEST_F(HybridLoading, AcceptsOllamasDialect) {
+  const std::string usual = facts(file);
+  file.set("qwen35.rope.dimension_sections", std::vector{3, 3, 2});
+  file.set("qwen35.attention.head_count_kv", std::vector{0, 0, 2});
+  file.set("qwen35.ssm.v_head_reordered", true);
+  file.erase("qwen35.full_attention_interval");
+  for (const std::string layer : {"blk.0.", "blk.1."})
+    file.tensor(layer + "ssm_dt.bias").name = layer + "ssm_dt";
+  file = with_tensor("v.blk.0.attn_q.weight", 8);
+  file = with_tensor("mtp.layers.0.attn_q.weight", 8);
+  EXPECT_EQ(facts(file), usual);
+  const Model unordered = load(with("qwen35.ssm.v_head_reordered", false));
+  EXPECT_EQ(std::get<GatedDeltaNet>(unordered.body[2]).head_order,
+            GatedDeltaNet::HeadOrder::kGrouped);
+}
+
+TEST_F(HybridLoading, SkipsDraftLayersAndObeysAListOfRecurrentLayers) {
+  const std::string usual = facts(file);
+  file = with_tensor("blk.3.nextn.enorm.weight", 128);
+  EXPECT_ERROR(load(file), "blk.3.nextn.enorm.weight");
+  file.set("qwen35.block_count", 4U);
+  file.set("qwen35.nextn_predict_layers", 1U);
+  EXPECT_EQ(facts(file), usual);
+  file.set("qwen35.full_attention_interval", 2U);
+  EXPECT_EQ(facts(with("qwen35.attention.recurrent_layers", std::vector{true, true, false, false})),
+            usual);
+  EXPECT_ERROR(load(with("qwen35.attention.recurrent_layers", std::vector{true})),
+               "recurrent_layers", "3 layers");
+  EXPECT_ERROR(load(with("qwen35.nextn_predict_layers", 4U)), "nextn_predict_layers = 4");
+}
+
+TEST_F(HybridLoading, AcceptsFusedMatrices) {
+  const auto stacked = [&] {
+    std::vector<Bytes> stacks;
+    const Model model = load(file);
+    for (const Step& step : model.body) {
+      const auto* projection = std::get_if<Projection>(&step);
+      if (projection == nullptr) continue;
+      Bytes& bytes = stacks.emplace_back();
+      for (const Matrix& matrix : projection->matrices) {
+        bytes.insert(bytes.end(), matrix.bytes.begin(), matrix.bytes.end());
+      }
+    }
+    return stacks;
+  };
+  const std::vector<Bytes> usual = stacked();
+  fuse("blk.0.", "attn_qkv_gate", {"attn_qkv", "attn_gate"});
+  fuse("blk.0.", "ssm_beta_alpha", {"ssm_beta", "ssm_alpha"});
+  fuse("blk.2.", "attn_qkv", {"attn_q", "attn_k", "attn_v"});
+  EXPECT_TRUE(stacked() == usual);
+}
+
+TEST_F(HybridLoading, DeletingAnyKeyOrTensorChangesNothingOrNamesIt) {
+  hybrid.layers = hybrid.attention_interval = 4;
+  hybrid.rotation_block = 128;
+  hybrid.tied_head = true;
+  hybrid.gdn_v_grouped = false;
+  file = hybrid.gguf();
+  const std::string usual = facts(file);
+  const std::set<std::string> optional = {"general.name",
+                                          "qwen35.attention.head_count_kv",
+                                          "qwen35.attention.key_length",
+                                          "qwen35.attention.value_length",
+                                          "qwen35.rope.dimension_sections",
+                                          "qwen35.full_attention_interval",
+                                          "qwen35.ssm.inner_size",
+                                          "prism.hadamard.gdn_v_grouped"};
+  for (const GgufWriter::Entry& entry : file.entries) {
+    if (optional.contains(entry.key) || entry.key.starts_with("tokenizer.")) {
+      EXPECT_EQ(facts(without(entry.key)), usual) << entry.key;
+    } else {
+      EXPECT_ERROR(load(without(entry.key)), entry.key);
+    }
+  }
+  for (const GgufWriter::Tensor& tensor : file.tensors) {
+    EXPECT_ERROR(load(without(tensor.name)), tensor.name);
+  }
+}
+
+TEST_F(HybridLoading, RefusesOtherMathsAndImpossibleSizesByName) {
+  EXPECT_ERROR(load(with("qwen35.ssm.inner_size", 768U)), "ssm.inner_size = 768", "key size 64");
+  EXPECT_ERROR(load(with("qwen35.ssm.group_count", 4U)), "6 value heads", "4 key heads");
+  EXPECT_ERROR(load(with("qwen35.ssm.group_count", 3U)), "blk.0.attn_qkv.weight", "3 key");
+  EXPECT_ERROR(load(with("qwen35.ssm.conv_kernel", 3U)), "ssm_conv1d.weight", "3 taps");
+  EXPECT_ERROR(load(with("qwen35.rope.dimension_sections", std::vector{2, 2, 2, 2})), "fourth");
+  EXPECT_ERROR(load(with("general.architecture", "qwen35moe")), "'qwen35moe'");
+  EXPECT_ERROR(load(with_tensor("blk.1.ssm_a", 6, 0.5F)), "blk.1.ssm_a", "not positive");
+  EXPECT_ERROR(load(with_tensor("blk.1.ssm_conv1d.bias", 640)), "blk.1.ssm_conv1d.bias");
+  for (const GgufWriter::Entry& entry : file.entries) {
+    if (!entry.key.starts_with("qwen35.ssm.") && !entry.key.ends_with("interval")) continue;
+    EXPECT_ERROR(load(with(entry.key, 0U)), entry.key);
+    EXPECT_ERROR(load(with(entry.key, std::vector{0, 0, 0})), entry.key);
+    EXPECT_ERROR(load(with(entry.key, std::numeric_limits<std::uint32_t>::max())), entry.key);
+  }
+}
+
+class RotationLoading : public HybridLoading {
+ protected:
+  using Names = std::vector<std::string>;
+
+  RotationLoading() {
+    hybrid.rotation_block = 128;
+    file = hybrid.gguf();
+  }
+
+  template <class T>
+  Model load_with(const std::string& key, const T& value) {
+    return load(with("prism.hadamard." + key, value));
+  }
+};
+
+TEST_F(RotationLoading, RotatesWhatIsListedAndNothingElse) {
+  const auto rotated = [](const Model& model) {
+    std::string counts;
+    for (const Step& step : model.body) {
+      if (const auto* projection = std::get_if<Projection>(&step)) {
+        counts += std::to_string(projection->rotated_matrices);
+      } else if (const auto* net = std::get_if<GatedDeltaNet>(&step)) {
+        counts += net->groups_output ? "g" : "t";
+      }
+    }
+    return counts;
+  };
+  EXPECT_EQ(rotated(load(file)), "2g1212g1213121");
+  EXPECT_EQ(
+      rotated(load_with("weight_names", Names{"blk.1.ssm_out.weight", "blk.2.attn_q.weight"})),
+      "0t0000g1001000");
+  EXPECT_EQ(describe(*open(file).summary().hyperparameters.rotation),
+            "Hadamard in blocks of 128, on 20 matrices and the embedding");
+  EXPECT_FALSE(
+      std::get<Embedding>(load_with("inverse_weight_names", Names{}).body[0]).inverse_rotation);
+  EXPECT_EQ(
+      *std::get<Embedding>(load_with("sign_mode", "identity").body[0]).inverse_rotation->signs,
+      std::vector<float>(128, 1));
+}
+
+TEST_F(RotationLoading, ADraftLayerMayBeRotated) {
+  file.set("qwen35.block_count", 4U);
+  file.set("qwen35.nextn_predict_layers", 1U);
+  file = with_tensor("blk.3.ffn_up.weight", 128);
+  const Model model = load_with("weight_names", Names{"output.weight", "blk.3.ffn_up.weight"});
+  EXPECT_EQ(std::get<Projection>(model.head[0]).rotated_matrices, 1U);
+}
+
+TEST_F(RotationLoading, RefusesUnknownVariantsByName) {
+  EXPECT_ERROR(load_with("version", 3U), "prism.hadamard.version = 3");
+  EXPECT_ERROR(load_with("variant", "new"), "prism.hadamard.variant", "new");
+  EXPECT_ERROR(load_with("transform", "paley"), "prism.hadamard.transform", "paley");
+  EXPECT_ERROR(load_with("axis", "output"), "prism.hadamard.axis", "output");
+  EXPECT_ERROR(load_with("sign_mode", "seeded"), "prism.hadamard.sign_mode", "seeded");
+  EXPECT_ERROR(load_with("inverse_weight_names", Names{"output.weight"}), "inverse_weight_names");
+  EXPECT_ERROR(load_with("block_size", 8192U), "block_size", "4096");
+  EXPECT_ERROR(load_with("block_size", 96U), "block_size", "power of two");
+  EXPECT_ERROR(load_with("block_size", 256U), "block_size", "128 inputs of 'token_embd.weight'");
+  EXPECT_ERROR(load(with("qwen35.ssm.v_head_reordered", false)), "gdn_v_grouped");
+  file = tiny.gguf();
+  EXPECT_ERROR(load_with("block_size", 128U), "'prism.hadamard.version'", "missing");
+}
+
+TEST_F(RotationLoading, RefusesSignsThatDoNotFit) {
+  EXPECT_ERROR(load_with("sign_widths", std::vector<std::int32_t>{}), "sign_widths", "empty");
+  EXPECT_ERROR(load_with("sign_widths", std::vector{128, 256}), "768 entries", "384");
+  EXPECT_ERROR(load_with("sign_widths", std::vector{896, -128}), "sign_widths", "-128");
+  EXPECT_ERROR(load_with("sign_widths", std::vector{384, 384}), "384 twice");
+  EXPECT_ERROR(load_with("sign_widths", std::vector{128, 640}), "384 inputs of 'blk.0.ssm_out");
+  EXPECT_ERROR(load_with("sign_values", std::vector(768, 0)), "sign_values", "1 and -1");
+}
+
+TEST_F(RotationLoading, RefusesListsThatItCannotObey) {
+  const auto listing = [&](const Names& names) { return load_with("weight_names", names); };
+  EXPECT_ERROR(listing({}), "weight_names", "empty");
+  EXPECT_ERROR(listing({"output.weight", "output.weight"}), "'output.weight' twice");
+  for (const char* name : {"token_embd.weight", "blk.9.ffn_up.weight", "blk.0.ssm_conv1d.weight"}) {
+    EXPECT_ERROR(listing({name}), "weight_names", name);
+  }
+  EXPECT_ERROR(listing({"blk.2.attn_k.weight"}), "attn_k.weight' but not for 'blk.2.attn_q");
+  EXPECT_ERROR(listing({"blk.0.ffn_gate.weight"}), "but not for 'blk.0.ffn_up");
+  EXPECT_ERROR(
+      listing({"blk.0.attn_qkv.weight", "blk.0.attn_gate.weight", "blk.0.ssm_alpha.weight"}),
+      "rotated input for 'blk.0.ssm_alpha.weight'");
+}
+
+TEST_F(RotationLoading, OnlyVersionTwoTiesTheHead) {
+  EXPECT_ERROR(load_with("tied_output", true), "version is 1", "must be false");
+  EXPECT_ERROR(load_with("version", 2U), "version is 2", "must be true");
+  EXPECT_ERROR(load(without("output.weight")), "'output.weight' is missing", "tied_output");
+  file.set("prism.hadamard.version", 2U);
+  EXPECT_ERROR(load_with("tied_output", true), "no 'output.weight'");
 }
 
 }  // namespace

@@ -196,5 +196,40 @@ TEST_F(HfLoading, SaysWhatCannotBeQuantised) {
   EXPECT_ERROR(load(odd, {.quant = "q8_0"}), "lm_head.weight");
 }
 
+TEST_F(HfLoading, TakesTheTextModelOutOfAQwen35WithAVisionTower) {
+  folder = TinyModel{.architecture = "qwen35", .width = 64, .tied_head = true}.hugging_face();
+  const std::string usual = facts(folder);
+  folder.config.erase("full_attention_interval");
+  folder.config["layer_types"] = R"(["linear_attention", "full_attention"])";
+  folder.config["rope_parameters"] =
+      R"({"rope_type": "default", "mrope_section": [3, 3, 2], "partial_rotary_factor": 0.25})";
+  std::string text;
+  for (const auto& [key, value] : without("tie_word_embeddings").config) {
+    text.append(text.empty() ? "{\"" : ", \"").append(key).append("\": ").append(value);
+  }
+  HfFolder whole{.config = {{"model_type", R"("qwen3_5")"},
+                            {"tie_word_embeddings", "true"},
+                            {"text_config", text + "}"}}};
+  for (const auto& [name, tensor] : folder.tensors) {
+    whole.tensors["model.language_model" + name.substr(name.find('.'))] = tensor;
+  }
+  whole.tensors["model.visual.pos_embed.weight"] = folder.tensors["model.norm.weight"];
+  whole.tensors["mtp.norm.weight"] = folder.tensors["model.norm.weight"];
+  EXPECT_EQ(facts(whole), usual);
+  whole.config["quantization_config"] = R"({"quant_method": "fp8"})";
+  EXPECT_ERROR(load(whole), "quantization_config");
+}
+
+TEST_F(HfLoading, RefusesOtherHybridsByName) {
+  folder = TinyModel{.architecture = "qwen35", .width = 64}.hugging_face();
+  EXPECT_ERROR(load(with("model_type", R"("qwen3_5_moe")")), "'qwen3_5_moe'", "qwen3_5");
+  EXPECT_ERROR(load(with("linear_value_head_dim", "32")), "linear_value_head_dim", "64");
+  EXPECT_ERROR(load(with("attn_output_gate", "false")), "attn_output_gate");
+  EXPECT_ERROR(load(with("output_gate_type", R"("sigmoid")")), "output_gate_type");
+  EXPECT_ERROR(load(with("layer_types", R"(["linear_attention"])")), "layer_types", "2 layers");
+  EXPECT_ERROR(load(with("layer_types", R"(["mamba", "full_attention"])")), "mamba");
+  EXPECT_ERROR(load(without("linear_num_key_heads")), "linear_num_key_heads", "missing");
+}
+
 }  // namespace
 }  // namespace thinbit::test

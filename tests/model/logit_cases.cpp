@@ -113,6 +113,46 @@ std::vector<LogitCase> rope_cases() {
   };
 }
 
+std::vector<LogitCase> hybrid_cases() {
+  return {
+      {"qwen35", {.architecture = "qwen35", .type = "f32", .layers = 3, .net_head_size = 32}},
+      {"qwen35_published_heads",
+       {.architecture = "qwen35",
+        .type = "bf16",
+        .width = 128,
+        .heads = 2,
+        .kv_heads = 1,
+        .head_size = 256,
+        .tied_head = true,
+        .key_heads = 2,
+        .value_heads = 2,
+        .net_head_size = 128}},
+      {"qwen35_binary", {.architecture = "qwen35", .type = "q1_0"}},
+  };
+}
+
+std::vector<LogitCase> rotation_cases() {
+  return {
+      {"rotated_qwen3", {.type = "f16", .rotation_block = 256}},
+      {"rotated_qwen35", {.architecture = "qwen35", .type = "f32", .rotation_block = 128}},
+      {"rotated_tied_ungrouped",
+       {.architecture = "qwen35",
+        .type = "f16",
+        .tied_head = true,
+        .rotation_block = 64,
+        .gdn_v_grouped = false}},
+      {"rotated_ternary_gates", {.architecture = "qwen35", .type = "q2_0", .rotation_block = 128}},
+      {"rotated_bf16_gates",
+       {.architecture = "qwen35", .type = "pq2_0", .gate_type = "bf16", .rotation_block = 128}},
+      {"rotated_tied_f32_gates",
+       {.architecture = "qwen35",
+        .type = "ptq1_0",
+        .tied_head = true,
+        .gate_type = "f32",
+        .rotation_block = 128}},
+  };
+}
+
 std::vector<LogitCase> type_cases() {
   const std::array architectures = {"qwen3", "qwen2", "llama"};
   std::vector<LogitCase> cases;

@@ -25,6 +25,9 @@ struct LogitCase {
 
 std::vector<LogitCase> architecture_cases();
 std::vector<LogitCase> rope_cases();
+std::vector<LogitCase> hybrid_cases();
+/// Their Hugging Face folders have the rotation folded into the matrices.
+std::vector<LogitCase> rotation_cases();
 /// One for each tensor type.
 std::vector<LogitCase> type_cases();
 

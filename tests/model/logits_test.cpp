@@ -1,10 +1,12 @@
 // Whole models against transformers in float32.
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/portable.h"
 #include "formats/safetensors.h"
@@ -41,35 +43,61 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
   return worst;
 }
 
+/// How the probe's tokens are cut into batches, and how many other texts share those.
+struct Way {
+  std::size_t rows = 64;
+  std::size_t others = 0;
+};
+
+/// As a prompt, token by token, and each of those among other sequences.
+constexpr std::array kWays{Way{}, Way{1, 0}, Way{1, 2}, Way{23, 1}};
+
 class Logits : public BackendTest {
  protected:
   /// At the probed positions, one after the other.
   static std::vector<float> compute(const std::filesystem::path& path,
-                                    const LoadOptions& options = {}) {
+                                    const LoadOptions& options = {}, Way way = {}) {
     const Model model = ModelFile(path, options).model();
-    const std::vector<TokenId> tokens = probe_tokens();
-    std::vector<std::int32_t> pages(ceil_div(tokens.size(), kPageTokens));
-    std::iota(pages.begin(), pages.end(), 0);
-    const Capacity capacity{.context = tokens.size(), .pages = pages.size()};
-    const auto backend = make_backend(model, capacity);
-    backend->set_tokens(0, 0, tokens);
-    backend->set_pages(0, 0, pages);
+    const std::size_t length = probe_tokens().size();
+    const std::size_t sequences = way.others + 1;
+    std::vector<std::int32_t> pages(ceil_div(length, kPageTokens));
+    const auto backend = make_backend(
+        model, {.sequences = sequences, .context = length, .pages = sequences * pages.size()});
+    for (std::size_t sequence = 0; sequence < sequences; ++sequence) {
+      std::iota(pages.begin(), pages.end(), static_cast<std::int32_t>(sequence * pages.size()));
+      backend->set_pages(sequence, 0, pages);
+    }
 
     std::vector<float> logits;
-    std::vector<Row> rows;
-    for (std::size_t position = 0; position < tokens.size(); ++position) {
-      rows.push_back({0, static_cast<std::int32_t>(position)});
-      const bool probed = std::ranges::count(kProbedPositions, position) != 0;
-      if (!probed && rows.size() < capacity.rows) continue;
-      backend->submit({.rows = rows, .outputs = probed ? 1U : 0U});
-      backend->collect();
-      if (probed) {
-        logits.resize(logits.size() + model.vocabulary);
-        backend->read(model.logits, 0, std::span(logits).last(model.vocabulary));
+    std::size_t done = 0;
+    for (const std::size_t probed : kProbedPositions) {
+      std::size_t outputs = 0;
+      while (done <= probed) {
+        const std::size_t end = std::min(done + way.rows, probed + 1);
+        outputs = run(*backend, way, std::exchange(done, end), end);
       }
-      rows.clear();
+      logits.resize(logits.size() + model.vocabulary);
+      backend->read(model.logits, outputs - 1, std::span(logits).last(model.vocabulary));
     }
     return logits;
+  }
+
+  /// Computes those positions of every sequence, the probe's last. Returns the number of outputs.
+  static std::size_t run(Backend& backend, Way way, std::size_t begin, std::size_t end) {
+    std::vector<Row> rows;
+    for (std::size_t sequence = 0; sequence <= way.others; ++sequence) {
+      std::vector<TokenId> tokens = probe_tokens();
+      if (sequence < way.others) std::ranges::reverse(tokens);
+      backend.set_tokens(sequence, 0, tokens);  // over what was sampled
+      for (std::size_t position = begin; position < end; ++position) {
+        rows.push_back({static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(position)});
+      }
+    }
+    const bool decodes = way.rows == 1;
+    const std::size_t outputs = decodes ? rows.size() : 1;
+    backend.submit({.rows = rows, .outputs = outputs, .sample = decodes});
+    backend.collect();
+    return outputs;
   }
 
   void expect_close(const std::string& label, const std::vector<float>& actual,
@@ -79,11 +107,15 @@ class Logits : public BackendTest {
     EXPECT_LE(error, tolerance) << label;
   }
 
-  void check_gguf(const LogitCase& logit_case) {
+  void check_gguf(const LogitCase& logit_case,
+                  std::span<const Way> ways = std::span(kWays).first(1)) {
     logit_case.gguf().write(dir / "model.gguf");
     const bool quantized = tensor_type(logit_case.model.type).layout.is_integer();
-    expect_close(logit_case.name, compute(dir / "model.gguf"), expected_logits(logit_case.name),
-                 quantized ? kQuantizedTolerance : kFloatTolerance);
+    for (const Way way : ways) {
+      expect_close(fmt::format("{}_by_{}_among_{}", logit_case.name, way.rows, way.others),
+                   compute(dir / "model.gguf", {}, way), expected_logits(logit_case.name),
+                   quantized ? kQuantizedTolerance : kFloatTolerance);
+    }
   }
 
   void check_safetensors(const LogitCase& logit_case) {
@@ -111,6 +143,20 @@ TEST_P(Logits, RopeScalingAtPositionOneAndPastTheOriginalContextFromGguf) {
 
 TEST_P(Logits, RopeScalingAtPositionOneAndPastTheOriginalContextFromSafetensors) {
   for (const LogitCase& logit_case : rope_cases()) check_safetensors(logit_case);
+}
+
+TEST_P(Logits, HybridsFromGgufThroughPromptsDecodingAndBatches) {
+  for (const LogitCase& logit_case : hybrid_cases()) check_gguf(logit_case, kWays);
+}
+
+TEST_P(Logits, HybridsFromSafetensors) {
+  for (const LogitCase& logit_case : hybrid_cases()) check_safetensors(logit_case);
+  expect_close("quantised", compute(dir.path(), {.quant = "q8_0", .threads = 2}),
+               expected_logits(hybrid_cases().back().name), kQuantizedTolerance);
+}
+
+TEST_P(Logits, RotatedModelsMatchTheirFoldedFormThroughPromptsDecodingAndBatches) {
+  for (const LogitCase& logit_case : rotation_cases()) check_gguf(logit_case, kWays);
 }
 
 TEST_P(Logits, EveryTensorType) {

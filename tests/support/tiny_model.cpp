@@ -2,8 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <bit>
 #include <cctype>
+#include <cmath>
 #include <fstream>
+#include <random>
+#include <set>
 #include <utility>
 
 #include "formats/random_weights.h"
@@ -15,14 +20,25 @@ namespace {
 constexpr float kRopeBase = 5000;  // no format's default
 constexpr float kNormEpsilon = 1e-4F;
 
-/// A tensor in Hugging Face's row order.
+constexpr std::uint32_t kTaps = 4;
+
+/// A tensor as GGUF has it, except that a llama's rows are in Hugging Face's order.
 struct Weight {
   std::string gguf_name;
   std::string hf_name;
   const TensorType* type;
   std::vector<std::uint64_t> shape;
   Bytes data;
+
+  [[nodiscard]] bool is(std::string_view part) const {
+    return gguf_name.find(part) != std::string::npos;
+  }
+  [[nodiscard]] bool is_gate() const { return is("ssm_alpha") || is("ssm_beta"); }
+  /// Whether a rotation, if the model has one, applies to its rows.
+  [[nodiscard]] bool rotates() const { return shape.size() == 2 && !is_gate() && !is("conv1d"); }
 };
+
+bool is_hybrid(const TinyModel& m) { return m.architecture == "qwen35"; }
 
 Bytes to_bytes(const std::vector<float>& values) {
   const auto bytes = std::as_bytes(std::span(values));
@@ -55,7 +71,8 @@ std::vector<Weight> make_weights(const TinyModel& m) {
   };
   const auto add_matrix = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
                               std::uint64_t columns, bool bias) {
-    const TensorType& type = tensor_type(m.type);
+    const bool has_own_type = !m.gate_type.empty() && Weight{gguf}.is_gate();
+    const TensorType& type = tensor_type(has_own_type ? m.gate_type : m.type);
     weights.push_back({gguf_prefix + gguf + ".weight",
                        hf_prefix + hf + ".weight",
                        &type,
@@ -70,19 +87,42 @@ std::vector<Weight> make_weights(const TinyModel& m) {
   const std::uint64_t queries = std::uint64_t{m.heads} * m.head_size;
   const std::uint64_t keys = std::uint64_t{m.kv_heads} * m.head_size;
   const bool qkv_bias = m.every_bias || m.architecture == "qwen2";
+  const auto add_attention = [&] {
+    add_matrix("attn_q", "self_attn.q_proj", is_hybrid(m) ? 2 * queries : queries, m.width,
+               qkv_bias);
+    add_matrix("attn_k", "self_attn.k_proj", keys, m.width, qkv_bias);
+    add_matrix("attn_v", "self_attn.v_proj", keys, m.width, qkv_bias);
+    add_matrix("attn_output", "self_attn.o_proj", m.width, queries, m.every_bias);
+    if (m.architecture.starts_with("qwen3")) {
+      add_norm("attn_q_norm", "self_attn.q_norm", m.head_size);
+      add_norm("attn_k_norm", "self_attn.k_norm", m.head_size);
+    }
+  };
+  const auto add_delta_net = [&] {
+    const std::uint64_t values = std::uint64_t{m.value_heads} * m.net_head_size;
+    const std::uint64_t channels = (std::uint64_t{2} * m.key_heads * m.net_head_size) + values;
+    add_matrix("attn_qkv", "linear_attn.in_proj_qkv", channels, m.width, false);
+    add_matrix("attn_gate", "linear_attn.in_proj_z", values, m.width, false);
+    add_matrix("ssm_alpha", "linear_attn.in_proj_a", m.value_heads, m.width, false);
+    add_matrix("ssm_beta", "linear_attn.in_proj_b", m.value_heads, m.width, false);
+    add_vector("ssm_conv1d.weight", "linear_attn.conv1d.weight", channels * kTaps, 0.1F);
+    weights.back().shape = {channels, kTaps};
+    add_vector("ssm_a", "linear_attn.A_log", m.value_heads, -1);
+    add_vector("ssm_dt.bias", "linear_attn.dt_bias", m.value_heads, -3);  // for a long memory
+    add_norm("ssm_norm", "linear_attn.norm", m.net_head_size);
+    add_matrix("ssm_out", "linear_attn.out_proj", m.width, values, false);
+  };
   for (std::uint32_t layer = 0; layer < m.layers; ++layer) {
     gguf_prefix = fmt::format("blk.{}.", layer);
     hf_prefix = fmt::format("model.layers.{}.", layer);
     add_norm("attn_norm", "input_layernorm", m.width);
-    add_matrix("attn_q", "self_attn.q_proj", queries, m.width, qkv_bias);
-    add_matrix("attn_k", "self_attn.k_proj", keys, m.width, qkv_bias);
-    add_matrix("attn_v", "self_attn.v_proj", keys, m.width, qkv_bias);
-    add_matrix("attn_output", "self_attn.o_proj", m.width, queries, m.every_bias);
-    if (m.architecture == "qwen3") {
-      add_norm("attn_q_norm", "self_attn.q_norm", m.head_size);
-      add_norm("attn_k_norm", "self_attn.k_norm", m.head_size);
+    if (is_hybrid(m) && (layer + 1) % m.attention_interval != 0) {
+      add_delta_net();
+    } else {
+      add_attention();
     }
-    add_norm("ffn_norm", "post_attention_layernorm", m.width);
+    add_norm(is_hybrid(m) ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm",
+             m.width);
     add_matrix("ffn_gate", "mlp.gate_proj", m.feed_forward, m.width, m.every_bias);
     add_matrix("ffn_up", "mlp.up_proj", m.feed_forward, m.width, m.every_bias);
     add_matrix("ffn_down", "mlp.down_proj", m.width, m.feed_forward, m.every_bias);
@@ -102,6 +142,100 @@ Bytes pair_adjacently(const Weight& weight, std::size_t head_size) {
     paired.insert(paired.end(), bytes.begin(), bytes.end());
   }
   return paired;
+}
+
+std::vector<std::int32_t> signs_of_width(std::uint64_t width) {
+  std::mt19937 random(static_cast<std::uint32_t>(width));
+  std::vector<std::int32_t> signs(width);
+  for (std::int32_t& sign : signs) sign = random() % 2 == 0 ? 1 : -1;
+  return signs;
+}
+
+/// Each row w becomes signs * H(w), which gives the same product with x as w does with H(signs *
+/// x).
+void fold_rotation(std::vector<float>& values, std::size_t columns, std::size_t block) {
+  const std::vector<std::int32_t> signs = signs_of_width(columns);
+  std::vector<double> h(block * block);
+  for (std::size_t i = 0; i < h.size(); ++i) {
+    h[i] = (std::popcount((i / block) & (i % block)) % 2 == 0 ? 1 : -1) / std::sqrt(block);
+  }
+  for (std::size_t first = 0; first < values.size(); first += block) {
+    std::vector<double> sums(block);
+    for (std::size_t i = 0; i < h.size(); ++i)
+      sums[i % block] += values[first + (i / block)] * h[i];
+    for (std::size_t i = first; i < first + block; ++i) {
+      values[i] = static_cast<float>(sums[i - first] * signs[i % columns]);
+    }
+  }
+}
+
+/// Puts the value heads that `values` consists of from GGUF's order into Hugging Face's.
+void group_heads(const TinyModel& m, std::span<float> values) {
+  const std::vector<float> tiled(values.begin(), values.end());
+  const std::size_t size = values.size() / m.value_heads;
+  const std::size_t repeats = m.value_heads / m.key_heads;
+  for (std::size_t head = 0; head < m.value_heads; ++head) {
+    const std::size_t source = (head % repeats * m.key_heads) + (head / repeats);
+    std::copy_n(&tiled[source * size], size, &values[head * size]);
+  }
+}
+
+/// Undoes what llama.cpp's converter does to a Qwen 3.5.
+void to_hugging_face(const TinyModel& m, Weight& weight, std::vector<float>& values) {
+  const std::size_t columns = weight.shape.back();
+  const bool is_decay = weight.gguf_name.ends_with("ssm_a");
+  if (weight.is("attn_qkv") || weight.is("conv1d")) {
+    group_heads(m, std::span(values).last(columns * m.value_heads * m.net_head_size));
+  } else if (weight.is("attn_gate") || weight.is_gate() || weight.is("ssm_dt") || is_decay) {
+    group_heads(m, values);
+  } else if (weight.is("ssm_out") && !(m.rotation_block != 0 && m.gdn_v_grouped)) {
+    for (std::size_t first = 0; first < values.size(); first += columns) {
+      group_heads(m, std::span(values).subspan(first, columns));
+    }
+  }
+  if (weight.is("conv1d")) weight.shape.insert(weight.shape.begin() + 1, 1);
+  for (float& value : values) {
+    if (is_decay) value = std::log(-value);
+    if (weight.is("norm") && !weight.is("ssm_norm")) value -= 1;
+  }
+}
+
+void add_hybrid_keys(const TinyModel& m, GgufWriter& file) {
+  const auto pairs = static_cast<std::int32_t>(m.head_size / 8);
+  file.set("qwen35.rope.dimension_count", m.head_size / 4);
+  file.set("qwen35.rope.dimension_sections",
+           std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+  file.set("qwen35.full_attention_interval", m.attention_interval);
+  file.set("qwen35.ssm.conv_kernel", kTaps);
+  file.set("qwen35.ssm.state_size", m.net_head_size);
+  file.set("qwen35.ssm.group_count", m.key_heads);
+  file.set("qwen35.ssm.time_step_rank", m.value_heads);
+  file.set("qwen35.ssm.inner_size", m.value_heads * m.net_head_size);
+}
+
+void add_rotation_keys(const TinyModel& m, const std::vector<Weight>& weights, GgufWriter& file) {
+  std::vector<std::string> names;
+  std::set<std::int32_t> widths;
+  for (const Weight& weight : weights) {
+    if (!weight.rotates() || weight.is("token_embd")) continue;
+    names.push_back(weight.gguf_name);
+    widths.insert(static_cast<std::int32_t>(weight.shape.back()));
+  }
+  std::vector<std::int32_t> signs;
+  for (const std::int32_t width : widths) {
+    std::ranges::copy(signs_of_width(static_cast<std::uint64_t>(width)), std::back_inserter(signs));
+  }
+  file.set("prism.hadamard.version", m.tied_head ? 2U : 1U);
+  file.set("prism.hadamard.block_size", m.rotation_block);
+  file.set("prism.hadamard.transform", "normalized-sylvester-walsh-hadamard");
+  file.set("prism.hadamard.axis", "input-last-dimension");
+  file.set("prism.hadamard.sign_mode", "explicit");
+  file.set("prism.hadamard.sign_widths", std::vector(widths.begin(), widths.end()));
+  file.set("prism.hadamard.sign_values", signs);
+  file.set("prism.hadamard.weight_names", names);
+  file.set("prism.hadamard.inverse_weight_names", std::vector<std::string>{"token_embd.weight"});
+  if (is_hybrid(m)) file.set("prism.hadamard.gdn_v_grouped", m.gdn_v_grouped);
+  if (m.tied_head) file.set("prism.hadamard.tied_output", true);
 }
 
 /// The printable characters by which byte-level BPE writes the 256 bytes.
@@ -191,9 +325,11 @@ GgufWriter TinyModel::gguf() const {
   file.set(architecture + ".attention.layer_norm_rms_epsilon", kNormEpsilon);
   file.set(architecture + ".rope.freq_base", kRopeBase);
   add_tokenizer(file, vocabulary);
-  for (const Weight& weight : make_weights(*this)) {
-    const bool turns = weight.gguf_name.find(".attn_q.") != std::string::npos ||
-                       weight.gguf_name.find(".attn_k.") != std::string::npos;
+  const std::vector<Weight> weights = make_weights(*this);
+  if (is_hybrid(*this)) add_hybrid_keys(*this, file);
+  if (rotation_block != 0) add_rotation_keys(*this, weights, file);
+  for (const Weight& weight : weights) {
+    const bool turns = weight.is(".attn_q.") || weight.is(".attn_k.");
     file.add_tensor(
         weight.gguf_name, *weight.type, weight.shape,
         architecture == "llama" && turns ? pair_adjacently(weight, head_size) : weight.data);
@@ -220,10 +356,23 @@ HfFolder TinyModel::hugging_face() const {
   set("tie_word_embeddings", tied_head);
   set("attention_bias", every_bias);
   set("mlp_bias", every_bias);
+  if (is_hybrid(*this)) {
+    set("model_type", R"("qwen3_5_text")");
+    set("full_attention_interval", attention_interval);
+    set("linear_conv_kernel_dim", kTaps);
+    set("linear_key_head_dim", net_head_size);
+    set("linear_value_head_dim", net_head_size);
+    set("linear_num_key_heads", key_heads);
+    set("linear_num_value_heads", value_heads);
+  }
   for (Weight& weight : make_weights(*this)) {
-    if (weight.type->layout.is_integer()) {
-      weight.data =
-          to_bytes(to_floats(*weight.type, weight.shape[0] * weight.shape[1], weight.data));
+    if (weight.type->layout.is_integer() || is_hybrid(*this) || rotation_block != 0) {
+      const std::size_t columns = weight.shape.back();
+      const std::size_t rows = weight.data.size() / weight.type->row_bytes(columns);
+      std::vector<float> values = to_floats(*weight.type, rows * columns, weight.data);
+      if (rotation_block != 0 && weight.rotates()) fold_rotation(values, columns, rotation_block);
+      if (is_hybrid(*this)) to_hugging_face(*this, weight, values);
+      weight.data = to_bytes(values);
       weight.type = &tensor_type("f32");
     }
     std::string dtype(weight.type->name);

@@ -47,10 +47,21 @@ struct TinyModel {
   bool every_bias = false;  ///< on all of a layer's projections, whatever the architecture
   std::uint64_t seed = 1;
 
+  // The delta nets of qwen35.
+  std::uint32_t attention_interval = 2;
+  std::uint32_t key_heads = 2;
+  std::uint32_t value_heads = 6;
+  std::uint32_t net_head_size = 64;
+  std::string gate_type;  ///< of ssm_alpha and ssm_beta, if not `type`
+
+  std::uint32_t rotation_block = 0;  ///< of a Hadamard rotation, or 0 for none
+  bool gdn_v_grouped = true;
+
   /// With a byte-level tokenizer and a ChatML template.
   [[nodiscard]] GgufWriter gguf() const;
 
-  /// The same weights, as F32 if `type` is quantised. There is no tokenizer.
+  /// The same weights, as F32 if they are quantised, hybrid or rotated. A rotation is folded into
+  /// the matrices. There is no tokenizer.
   [[nodiscard]] HfFolder hugging_face() const;
 };
 
