@@ -63,6 +63,7 @@ void print_json(const Session& session, const BenchTest& test, const Result& res
             {"device", session.backend().description()},
             {"weight_bytes", memory.weights},
             {"kv_bytes", memory.kv_cache},
+            {"state_bytes", memory.state},
             {"scratch_bytes", memory.scratch},
             {"file_bytes", file_bytes},
             {"load_seconds", session.load_seconds()}};
@@ -163,9 +164,7 @@ class BenchCommand final : public Command {
     workload.warm_up();
     Result result;
     for (std::size_t i = 0; i < repetitions_; ++i) {
-      const Stopwatch watch;
-      workload.run();
-      result.rate.add(static_cast<double>(test.streams * test.count) / watch.seconds());
+      result.rate.add(static_cast<double>(test.streams * test.count) / workload.run());
     }
     if (test.generates) {
       result.gigabytes_per_second =

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -41,6 +42,7 @@ class Conversation {
   }
 
   void answer(Engine& engine, const std::string& message, Request request) {
+    if (engine.is_recurrent()) request.shared_prefix = lasting_tokens(message, request.prompt);
     const InterruptGuard guard(InterruptGuard::Waits::kResume);
     std::string reply = stream_reply(*session_, engine, std::move(request), TextDecoder(tokenizer_),
                                      InterruptGuard::interrupted);
@@ -50,6 +52,26 @@ class Conversation {
   }
 
  private:
+  /// How much of `prompt` the next turn's will start with. Templates that drop reasoning from the
+  /// history also drop the tag that opened it, which ends this turn's prompt.
+  [[nodiscard]] std::size_t lasting_tokens(const std::string& message,
+                                           const std::vector<TokenId>& prompt) const {
+    std::vector<ChatMessage> later = messages_;
+    later.insert(later.end(), {{"user", message}, {"assistant", "Yes"}, {"user", "Go on"}});
+    ChatPrompt text;
+    try {
+      text = template_.render(later, true);
+    } catch (const Error&) {
+      return 0;  // this turn is sound, and the next will report its own fault
+    }
+    std::string left_out;
+    const std::vector<TokenId> next =
+        tokenizer_.encode_prompt(text.text, text.user_text, &left_out);
+    const std::ptrdiff_t common = std::ranges::mismatch(prompt, next).in1 - prompt.begin();
+    // The real reply's first characters may join the token before them.
+    return static_cast<std::size_t>(std::max<std::ptrdiff_t>(common - 1, 0));
+  }
+
   static ChatTemplate required(std::optional<ChatTemplate> found) {
     if (!found) fail("this model has no chat template: give one with --chat-template-file");
     return std::move(*found);

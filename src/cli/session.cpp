@@ -34,13 +34,14 @@ Session::Session(const ModelSource& source, const SessionFlags& flags)
       summary_(file_.summary()),
       model_(file_.model()),
       weight_bytes_(weight_bytes_per_token(model_)),
-      kv_bytes_(kv_bytes_per_token(model_, flags.kv_types)) {}
+      kv_bytes_(kv_bytes_per_token(model_, flags.kv_types)),
+      state_bytes_(model_.state_bytes()) {}
 
 double Session::bytes_per_token(std::size_t position, std::size_t count,
                                 std::size_t streams) const {
   const double attended = static_cast<double>(position) + (static_cast<double>(count + 1) / 2);
   return (static_cast<double>(weight_bytes_) / static_cast<double>(streams)) +
-         (attended * static_cast<double>(kv_bytes_));
+         (attended * static_cast<double>(kv_bytes_)) + static_cast<double>(state_bytes_);
 }
 
 Capacity Session::plan(const Needs& needs, const Device& device) const {
@@ -95,8 +96,10 @@ void Session::report() const {
   note("device: {}, {} keys, {} values, batches of up to {}", backend_->description(),
        kv_type_name(capacity_.kv_types.keys), kv_type_name(capacity_.kv_types.values),
        capacity_.rows);
-  note("loaded in {:.2f} s: {} of weights, {} of scratch, {} of KV cache for {} tokens",
-       load_seconds_, format_bytes(memory.weights), format_bytes(memory.scratch),
+  const std::string state =
+      memory.state == 0 ? "" : fmt::format("{} of recurrent state, ", format_bytes(memory.state));
+  note("loaded in {:.2f} s: {} of weights, {} of scratch, {}{} of KV cache for {} tokens",
+       load_seconds_, format_bytes(memory.weights), format_bytes(memory.scratch), state,
        format_bytes(memory.kv_cache), capacity_.context);
 }
 

@@ -45,7 +45,9 @@ class Session {
   // These need load().
   [[nodiscard]] Backend& backend() const { return *backend_; }
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
-  [[nodiscard]] Engine make_engine() const { return {*backend_, capacity_, model_.vocabulary}; }
+  [[nodiscard]] Engine make_engine() const {
+    return {*backend_, capacity_, model_.vocabulary, state_bytes_};
+  }
   [[nodiscard]] double load_seconds() const { return load_seconds_; }
 
  private:
@@ -62,6 +64,7 @@ class Session {
   Model model_;
   std::size_t weight_bytes_;
   std::size_t kv_bytes_;
+  std::size_t state_bytes_;
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;
   double load_seconds_ = 0;

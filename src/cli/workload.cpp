@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/flags.h"
+#include "engine/stopwatch.h"
 
 namespace thinbit::cli {
 namespace {
@@ -54,7 +55,8 @@ Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampli
         Request{.prompt = std::vector<TokenId>(test.depth + (test.generates ? 1 : test.count)),
                 .max_tokens = test.generates ? test.count : 1,
                 .sampling = sampling,
-                .max_reuse = test.depth});
+                .max_reuse = test.depth,
+                .shared_prefix = test.depth});
     // Each stream has a text of its own. The other tests all read from the start of one more, so
     // what one of them cached serves the next.
     std::mt19937 random(static_cast<std::uint32_t>(test.parallel ? stream + 1 : 0));
@@ -84,13 +86,16 @@ void Workload::warm_up() const {
   while (engine_->busy()) engine_->step();
 }
 
-void Workload::run() const {
+double Workload::run() const {
   for (const Request& request : requests_) engine_->submit(request);
+  if (engine_->is_recurrent()) engine_->admit();  // winding the states back is no part of the test
+  const Stopwatch watch;
   while (engine_->busy()) {
     for (const Event& event : step()) {
       if (event.reused != depth_) fail("the cache lost a prompt, so the timing would be wrong");
     }
   }
+  return watch.seconds();
 }
 
 }  // namespace thinbit::cli

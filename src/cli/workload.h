@@ -39,8 +39,9 @@ class Workload {
 
   /// Fills the cache to the test's depth, and runs the start of the test.
   void warm_up() const;
-  /// Needs warm_up(), after which it computes the test's positions and no others.
-  void run() const;
+  /// Needs warm_up(), after which it computes the test's positions and no others. Returns the
+  /// seconds that this took.
+  double run() const;
 
  private:
   [[nodiscard]] std::span<const Event> step() const;

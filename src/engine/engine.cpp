@@ -19,11 +19,14 @@ Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t r
           .outputs = std::min(sequences, rows)};
 }
 
-Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary)
+Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
+               std::size_t state_bytes)
     : backend_(&backend),
       context_(capacity.context),
       vocabulary_(vocabulary),
-      scheduler_(capacity) {
+      state_bytes_(state_bytes),
+      scheduler_(capacity, is_recurrent()),
+      saved_states_(capacity.sequences) {
   pending_.reserve(capacity.sequences);
   reported_.reserve(capacity.sequences);
 }
@@ -39,10 +42,18 @@ void Engine::cancel(RequestId id) {
   if (const auto event = scheduler_.cancel(id)) pending_.push_back(*event);
 }
 
+void Engine::admit() {
+  while (const auto admission = scheduler_.admit()) {
+    upload(*admission);
+    save_states();
+  }
+}
+
 std::span<const Event> Engine::step() {
-  while (const auto admission = scheduler_.admit()) upload(*admission);
+  admit();
   while (const auto batch = scheduler_.plan()) {
     backend_->submit(*batch);
+    save_states();
     if (!backend_->is_asynchronous()) break;
   }
   if (scheduler_.in_flight() > 0) scheduler_.record(backend_->collect(), pending_);
@@ -59,6 +70,16 @@ void Engine::upload(const Admission& admission) {
     backend_->set_pages(sequence, admission.first_page, admission.pages);
   }
   if (admission.sampling) backend_->set_sampling(sequence, *admission.sampling);
+  if (admission.restores_state) {
+    backend_->restore_state(sequence, admission.first_token, saved_states_[sequence]);
+  }
+}
+
+void Engine::save_states() {
+  while (const auto sequence = scheduler_.next_save()) {
+    saved_states_[*sequence].resize(state_bytes_);
+    backend_->save_state(*sequence, saved_states_[*sequence]);
+  }
 }
 
 }  // namespace thinbit

@@ -20,7 +20,11 @@ Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t r
 class Engine {
  public:
   /// `backend` was made with `capacity`, outlives the engine, and gets no other work meanwhile.
-  Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary);
+  /// `state_bytes` is Model::state_bytes.
+  Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
+         std::size_t state_bytes);
+
+  [[nodiscard]] bool is_recurrent() const { return state_bytes_ > 0; }
 
   /// Queues a request, or fails, leaving the others alone, if it is invalid.
   RequestId submit(Request request);
@@ -33,6 +37,9 @@ class Engine {
   /// Whether step() has anything left to do or report.
   [[nodiscard]] bool busy() const { return scheduler_.busy() || !pending_.empty(); }
 
+  /// Readies a sequence for each waiting request that there is room for. step() begins with this.
+  void admit();
+
   /// Queues batches until two are in flight, then waits for the older, so that the device works
   /// while the caller handles the events. They last until the next step. Decoding allocates
   /// nothing.
@@ -40,11 +47,14 @@ class Engine {
 
  private:
   void upload(const Admission& admission);
+  void save_states();
 
   Backend* backend_;
   std::size_t context_;
   std::size_t vocabulary_;
+  std::size_t state_bytes_;
   Scheduler scheduler_;
+  std::vector<std::vector<std::byte>> saved_states_;  // for each sequence; empty until it saves
   std::vector<Event> pending_;
   std::vector<Event> reported_;
 };

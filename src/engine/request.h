@@ -24,6 +24,9 @@ struct Request {
   std::vector<TokenId> end_tokens;
   /// How much of the prompt may be taken from a cache that an earlier request left.
   std::size_t max_reuse = kUnlimited;
+  /// How many of the prompt's tokens a later request is expected to start with, before it differs.
+  /// A recurrent state cannot be rewound, so a copy of it is kept there, in host memory.
+  std::size_t shared_prefix = 0;
 };
 
 enum class Finish : std::uint8_t {

@@ -8,8 +8,11 @@
 
 namespace thinbit {
 
-Scheduler::Scheduler(const Capacity& capacity)
-    : capacity_(capacity), pool_(capacity.pages), sequences_(capacity.sequences) {
+Scheduler::Scheduler(const Capacity& capacity, bool recurrent)
+    : capacity_(capacity),
+      recurrent_(recurrent),
+      pool_(capacity.pages),
+      sequences_(capacity.sequences) {
   if (capacity.outputs == 0) fail("a batch with no outputs cannot generate");
   for (Plan& plan : plans_) {
     plan.rows.reserve(capacity.rows);
@@ -61,11 +64,14 @@ std::size_t Scheduler::progress(RequestId id) const {
   return done;
 }
 
-std::size_t Scheduler::reusable(const Sequence& sequence, const Request& request) {
+std::size_t Scheduler::reusable(const Sequence& sequence, const Request& request) const {
   const auto common = static_cast<std::size_t>(
       std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
   // The prompt's last token is always computed, for its logits.
-  return std::min({common, sequence.computed, request.prompt.size() - 1, request.max_reuse});
+  const std::size_t most = std::min({common, request.prompt.size() - 1, request.max_reuse});
+  if (sequence.computed <= most) return sequence.computed;
+  if (!recurrent_) return most;
+  return sequence.saved <= most ? sequence.saved : 0;
 }
 
 /// The one with the most to reuse, and among those the one with the least to lose.
@@ -94,7 +100,7 @@ bool Scheduler::make_room(const Sequence& sequence, std::size_t pages) {
   for (Sequence& other : sequences_) {
     if (sequence.pages.size() + pool_.available() >= pages) break;
     if (other.running || &other == &sequence) continue;
-    other.computed = 0;
+    other.forget();
     pool_.resize(other.pages, 0);
   }
   return true;
@@ -110,7 +116,11 @@ std::optional<Admission> Scheduler::admit() {
   Job& job = sequence.job = std::move(waiting_.front());
   waiting_.pop_front();
   job.reused = reusable(sequence, job.request);
+  const bool restores = recurrent_ && job.reused != 0 && job.reused != sequence.computed;
   sequence.computed = job.reused;
+  if (sequence.saved > job.reused) sequence.saved = 0;
+  const std::size_t save_at = std::min(job.request.shared_prefix, job.request.prompt.size() - 1);
+  if (recurrent_ && save_at >= job.reused && save_at != sequence.saved) job.save_at = save_at;
   sequence.tokens.reserve(job.positions + 1);
   sequence.tokens.assign(job.request.prompt.begin(), job.request.prompt.end());
   const std::size_t kept_pages = std::min(sequence.pages.size(), pages);
@@ -122,11 +132,22 @@ std::optional<Admission> Scheduler::admit() {
                       .first_token = job.reused,
                       .tokens = std::span(sequence.tokens).subspan(job.reused),
                       .first_page = kept_pages,
-                      .pages = std::span(sequence.pages).subspan(kept_pages)};
+                      .pages = std::span(sequence.pages).subspan(kept_pages),
+                      .restores_state = restores};
   if (sequence.sampling != job.request.sampling) {
     admission.sampling = sequence.sampling = job.request.sampling;
   }
   return admission;
+}
+
+std::optional<std::size_t> Scheduler::next_save() {
+  for (const std::size_t index : running_) {
+    Sequence& sequence = sequences_[index];
+    if (sequence.job.save_at == 0 || sequence.job.save_at != sequence.computed) continue;
+    sequence.saved = std::exchange(sequence.job.save_at, 0);
+    return index;
+  }
+  return std::nullopt;
 }
 
 std::optional<Batch> Scheduler::plan() {
@@ -161,19 +182,22 @@ void Scheduler::plan_prompts(Plan& plan) {
   const bool may_finish = plan.outputs.size() < capacity_.outputs;
   std::size_t finished_rows = 0;
   for (const std::size_t index : running_) {
-    const std::size_t left = sequences_[index].prompt_left();
+    const Sequence& sequence = sequences_[index];
+    const std::size_t left = sequence.prompt_left();
     if (left <= 1) continue;
     // Outputs end the batch, so only one prompt's rows can run on into them. The others keep their
     // last token for the next batch.
-    const bool finishes = may_finish && plan.rows.empty() && left <= room;
+    const bool saves = sequence.job.save_at != 0;
+    const bool finishes = may_finish && !saves && plan.rows.empty() && left <= room;
     std::size_t count = std::min(left - 1, room);
     // With no prompt behind it to fill the next batch, a short tail would waste a whole pass.
     if (index == running_.back() && left > room && left - room < room / 4) count = room / 2;
+    if (saves) count = std::min(count, sequence.job.save_at - sequence.computed);
     for (std::size_t i = 0; i < count; ++i) plan.rows.push_back(next_row(index));
     room -= count;
     if (finishes) {
       plan.outputs.insert(plan.outputs.begin(),
-                          {.row = next_row(index), .request = sequences_[index].job.id});
+                          {.row = next_row(index), .request = sequence.job.id});
       --room;
       finished_rows = count;
     }
@@ -200,7 +224,7 @@ Event Scheduler::accept(std::size_t index, TokenId token) {
   Event event{.request = sequence.job.id, .reused = sequence.job.reused};
   if (token == kNonFiniteLogits) {
     event.finish = Finish::kNonFinite;
-    sequence.computed = 0;  // the cache may hold the cause
+    sequence.forget();  // the cache may hold the cause
   } else {
     event.token = token;
     sequence.tokens.push_back(token);
@@ -217,10 +241,7 @@ Event Scheduler::accept(std::size_t index, TokenId token) {
 }
 
 void Scheduler::stop(std::size_t index) {
-  Sequence& sequence = sequences_[index];
-  // A row in flight may be computing a token that the host will never see.
-  sequence.computed = std::min(sequence.computed, sequence.tokens.size());
-  sequence.running = false;
+  sequences_[index].running = false;
   std::erase(running_, index);
 }
 

@@ -20,6 +20,7 @@ constexpr double kProjectionTolerance = 0.04;
 constexpr double kAttentionTolerance = 0.01;
 // A key that lies between two codes may go to either, and then moves its scores by a whole step.
 constexpr double kQuantizedAttentionTolerance = 0.03;
+constexpr double kDeltaNetTolerance = 0.01;
 constexpr double kEmbeddingTolerance = 1e-5;
 
 constexpr BufferId kInput = 0;
@@ -49,6 +50,12 @@ RmsNorm random_norm(std::size_t width) {
   RmsNorm norm{.gain = random_values(width, width), .epsilon = 1e-6F};
   for (float& gain : norm.gain) gain = 1 + (gain / 4);
   return norm;
+}
+
+Rotation random_rotation(std::size_t block, std::size_t width) {
+  std::vector<float> signs = random_values(width, block);
+  for (float& sign : signs) sign = std::copysign(1.0F, sign);
+  return {block, std::make_shared<const std::vector<float>>(std::move(signs))};
 }
 
 double relative_error(std::span<const float> got, std::span<const float> wanted) {
@@ -110,6 +117,13 @@ class Twins {
     return worst;
   }
 
+  /// Gives each back end the other's recurrent state, to continue at `position`.
+  void swap_states(std::size_t bytes, std::size_t position) const {
+    std::array states{std::vector<std::byte>(bytes), std::vector<std::byte>(bytes)};
+    for (std::size_t i = 0; i < 2; ++i) backends_[i]->save_state(0, states[i]);
+    for (std::size_t i = 0; i < 2; ++i) backends_[i]->restore_state(0, position, states[1 - i]);
+  }
+
   [[nodiscard]] bool sample_alike(std::size_t position, std::span<const float> logits) const {
     const Row row{.sequence = 0, .position = static_cast<std::int32_t>(position)};
     both([&](Backend& backend) {
@@ -142,6 +156,22 @@ class Twins {
   std::array<std::unique_ptr<Backend>, 2> backends_;
 };
 
+KernelCheck check_projection(const Makers& makers, Projection projection, std::size_t outputs) {
+  projection.input = kInput;
+  projection.output = kOutput;
+  const std::size_t columns = projection.matrices.front().columns;
+  const Twins twins(makers, one_step_model(projection, columns, outputs), kOneBatch);
+  return {projection.label, twins.compare_batch_sizes(), kProjectionTolerance};
+}
+
+KernelCheck check_embedding(const Makers& makers, std::string name, Embedding embedding) {
+  embedding.output = kOutput;
+  Model lookup = one_step_model(embedding, embedding.table.columns, embedding.table.columns);
+  lookup.vocabulary = embedding.table.rows;
+  return {std::move(name), Twins(makers, lookup, kOneBatch).compare_batch_sizes(),
+          kEmbeddingTolerance};
+}
+
 void check_type(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks) {
   const std::array bytes{random_matrix_bytes(type, kMatrixRows, kColumns, 1),
                          random_matrix_bytes(type, kMatrixRows, kColumns, 2)};
@@ -149,10 +179,7 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
   const Matrix second{&type, kMatrixRows, kColumns, bytes[1]};
 
   const auto check = [&](Projection projection, std::size_t outputs) {
-    projection.input = kInput;
-    projection.output = kOutput;
-    const Twins twins(makers, one_step_model(projection, kColumns, outputs), kOneBatch);
-    checks.push_back({projection.label, twins.compare_batch_sizes(), kProjectionTolerance});
+    checks.push_back(check_projection(makers, std::move(projection), outputs));
   };
   check({.label = "store",
          .norm = random_norm(kColumns),
@@ -165,38 +192,86 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
          .matrices = {first, second},
          .epilogue = Epilogue::kSwiGlu},
         kMatrixRows);
-
-  Model lookup = one_step_model(Embedding{.table = first, .output = kOutput}, kColumns, kColumns);
-  lookup.vocabulary = kMatrixRows;
-  checks.push_back(
-      {"embedding", Twins(makers, lookup, kOneBatch).compare_batch_sizes(), kEmbeddingTolerance});
+  checks.push_back(check_embedding(makers, "embedding", {.table = first}));
 }
 
-/// Shaped like a Llama at head size 64, and otherwise like a Qwen 3.
-Model attention_model(std::size_t head_size) {
-  Attention attention{
-      .input = kInput, .heads = 8, .kv_heads = 2, .head_size = head_size, .output = kOutput};
+/// As in a delta net's projection, where a trailing matrix of floats takes the plain input.
+void check_rotation(const Makers& makers, std::size_t block, std::vector<KernelCheck>& checks) {
+  constexpr std::size_t kRows = 48;
+  const std::size_t columns = 2 * block;
+  const TensorType& ternary = tensor_type("q2_0");
+  const TensorType& floats = tensor_type("bf16");
+  const std::array bytes{random_matrix_bytes(ternary, kRows, columns, 1),
+                         random_matrix_bytes(floats, kRows, columns, 2)};
+  const Matrix rotated{&ternary, kRows, columns, bytes[0]};
+  const Rotation rotation = random_rotation(block, columns);
+  checks.push_back(check_projection(makers,
+                                    {.label = "projection",
+                                     .norm = random_norm(columns),
+                                     .rotation = rotation,
+                                     .rotated_matrices = 1,
+                                     .matrices = {rotated, {&floats, kRows, columns, bytes[1]}}},
+                                    2 * kRows));
+  checks.push_back(
+      check_embedding(makers, "embedding", {.table = rotated, .inverse_rotation = rotation}));
+}
+
+void check_delta_net(const Makers& makers, std::size_t head_size,
+                     std::vector<KernelCheck>& checks) {
+  GatedDeltaNet net{.input = kInput,
+                    .key_heads = 2,
+                    .value_heads = 6,
+                    .head_size = head_size,
+                    .groups_output = true,
+                    .taps = 4,
+                    .decay_rates = {-0.001F, -0.01F, -0.1F, -0.5F, -2, -16},
+                    .alpha_bias = random_values(6, 5),
+                    .l2_epsilon = 1e-6F,
+                    .output_norm = random_norm(head_size),
+                    .output = kOutput};
+  net.convolution = random_values(net.channels() * net.taps, 6);
+  const Model model = one_step_model(net, net.input_width(), net.output_width());
+  const Twins twins(makers, model, {.context = 320, .pages = 5, .rows = 200, .outputs = 1});
+  const auto check = [&](const char* name, std::size_t begin, std::size_t end, std::size_t batch) {
+    checks.push_back({name, twins.compare(begin, end, batch), kDeltaNetTolerance});
+  };
+  check("decode", 0, 5, 1);
+  check("prompt 5", 5, 20, 5);
+  check("prompt 40", 20, 60, 40);
+  check("prompt 200", 60, 260, 200);
+  twins.swap_states(model.state_bytes(), 260);
+  check("restored", 260, 264, 1);
+}
+
+/// Shaped like a Llama at head size 64, like a Qwen 3.5 if gated, and otherwise like a Qwen 3.
+Model attention_model(std::size_t head_size, bool gated) {
+  Attention attention{.input = kInput,
+                      .heads = 8,
+                      .kv_heads = 2,
+                      .head_size = head_size,
+                      .gated = gated,
+                      .output = kOutput};
   if (head_size == 64) {
     attention.rope.pairing = Rope::Pairing::kAdjacent;
   } else {
     attention.query_norm = attention.key_norm = random_norm(head_size);
   }
-  for (std::size_t i = 0; i < head_size; i += 2) {
+  const std::size_t turned = gated ? head_size / 4 : head_size;
+  for (std::size_t i = 0; i < turned; i += 2) {
     attention.rope.frequencies.push_back(
-        std::pow(1e6, -static_cast<double>(i) / static_cast<double>(head_size)));
+        std::pow(1e6, -static_cast<double>(i) / static_cast<double>(turned)));
   }
-  return one_step_model(attention, (attention.heads + (2 * attention.kv_heads)) * head_size,
-                        attention.heads * head_size);
+  return one_step_model(attention, attention.input_width(), attention.heads * head_size);
 }
 
-void check_attention(const Makers& makers, std::size_t head_size, KvTypes types,
+void check_attention(const Makers& makers, const Model& model, KvTypes types,
                      std::vector<KernelCheck>& checks) {
   constexpr std::size_t kFilledPages = 5;
   constexpr std::size_t kLongPages = 64;
   constexpr std::size_t kLong = kLongPages * kPageTokens;
   constexpr std::size_t kDecoded = 4;
   constexpr std::size_t kLongPrompt = 20;
-  const Twins twins(makers, attention_model(head_size),
+  const Twins twins(makers, model,
                     {.context = kLong + kPageTokens,
                      .pages = kFilledPages + 1,
                      .rows = kBatchSizes.back(),
@@ -272,16 +347,27 @@ bool self_test(const BackendMaker& tested, const BackendMaker& reference,
   for (const TensorType* type : tensor_types()) {
     run_group(std::string(type->name), [&](auto& checks) { check_type(makers, *type, checks); });
   }
-  const auto run_attention = [&](std::size_t head_size, KvTypes types) {
-    std::string name = fmt::format("attention {}", head_size);
+  const auto run_attention = [&](std::size_t head_size, KvTypes types, bool gated = false) {
+    std::string name = fmt::format("{}attention {}", gated ? "gated " : "", head_size);
     if (types.keys != KvType::kF16) name += fmt::format(" {}", kv_type_name(types.keys));
     if (types.values != types.keys) name += fmt::format("/{}", kv_type_name(types.values));
-    run_group(name, [&](auto& checks) { check_attention(makers, head_size, types, checks); });
+    run_group(name, [&](auto& checks) {
+      check_attention(makers, attention_model(head_size, gated), types, checks);
+    });
   };
   for (const KvType type : kKvTypes) {
     for (const std::size_t head_size : {64U, 128U, 256U}) run_attention(head_size, {type, type});
   }
   run_attention(128, {KvType::kQ8, KvType::kQ4});
+  run_attention(256, {}, true);
+  for (const std::size_t block : {512U, 1024U, 4096U}) {
+    run_group(fmt::format("rotation {}", block),
+              [&](auto& checks) { check_rotation(makers, block, checks); });
+  }
+  for (const std::size_t size : {32U, 64U, 128U}) {
+    run_group(fmt::format("delta net {}", size),
+              [&](auto& checks) { check_delta_net(makers, size, checks); });
+  }
   run_group("sampling", [&](auto& checks) { check_sampling_kernels(makers, checks); });
   return all_passed;
 }

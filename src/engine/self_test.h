@@ -22,7 +22,7 @@ struct KernelCheck {
   [[nodiscard]] bool passed() const { return error <= tolerance; }
 };
 
-/// The kernels of one tensor type, of one head size and type of cache, or of sampling.
+/// The kernels of one tensor type, of one size of head or rotation, or of sampling.
 struct CheckGroup {
   std::string name;
   std::vector<KernelCheck> checks;

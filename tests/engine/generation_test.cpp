@@ -101,6 +101,46 @@ TEST_P(Generation, NonFiniteLogitsAreAnError) {
       "NaN");
 }
 
+class HybridGeneration : public ModelTest {
+ protected:
+  HybridGeneration() : ModelTest({.architecture = "qwen35", .rotation_block = 128}) {}
+};
+THINBIT_TEST_ON_EVERY_BACKEND(HybridGeneration);
+
+TEST_P(HybridGeneration, SixRequestsKeepToThemselvesWhenOneIsCancelledAndItsSequenceReused) {
+  Rig shared = rig(full_capacity(6, 160, 32));
+  std::map<RequestId, Request> requests;
+  const auto submit = [&](std::uint32_t seed, std::size_t length) {
+    const Request request{.prompt = text(length, seed), .max_tokens = 12, .sampling = kVaried};
+    return requests.emplace(shared.engine.submit(request), request).first->first;
+  };
+  const RequestId cancelled = submit(0, 40);
+  for (std::uint32_t seed = 1; seed < 6; ++seed) submit(seed, 3 * std::size_t{seed});
+  while (shared.transcript[cancelled].tokens.size() < 4) shared.transcript.step();
+  shared.engine.cancel(cancelled);
+  requests.erase(cancelled);
+  submit(6, 1);  // so short that what the state held would decide its reply
+  shared.transcript.drain();
+  EXPECT_EQ(shared.transcript[cancelled].finish, Finish::kCancelled);
+  for (const auto& [id, request] : requests) {
+    EXPECT_TRUE(is_reply_to(request, shared.transcript[id].tokens));
+  }
+}
+
+TEST_P(HybridGeneration, TurnsFromTheLiveAndTheSavedStateEqualFreshRuns) {
+  Rig chat = rig();
+  Request request{.prompt = text(70, 1), .max_tokens = 8, .sampling = kVaried, .shared_prefix = 67};
+  request.prompt = joined(request.prompt, chat.transcript.complete(request).tokens);
+  const Reply continued = chat.transcript.complete(request);
+  EXPECT_EQ(continued.reused, 77U);
+  EXPECT_TRUE(is_reply_to(request, continued.tokens));
+
+  request.prompt = joined(text(67, 1), {9});
+  const Reply rewritten = chat.transcript.complete(request);
+  EXPECT_EQ(rewritten.reused, 67U);
+  EXPECT_TRUE(is_reply_to(request, rewritten.tokens));
+}
+
 class Graphs : public Generation {};
 INSTANTIATE_TEST_SUITE_P(, Graphs, testing::Values(BackendKind::kCuda),
                          testing::PrintToStringParamName());
@@ -134,13 +174,17 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
     for (Step& step : model.body) {
       if (auto* attention = std::get_if<Attention>(&step)) {
         if (capacity.kv_types.keys != KvType::kF16) continue;
-        if (attention->head_size == 256) fail("no such kernel");
+        if (attention->gated) fail("no such kernel");
         // Too little to show in a short context.
         if (attention->head_size == 64) attention->rope.frequencies.front() *= 1.00002;
       } else if (auto* projection = std::get_if<Projection>(&step)) {
         if (projection->matrices[0].type == &tensor_type("q4_0") && !projection->bias.empty()) {
           projection->bias.back() += 1;
         }
+      } else if (auto* net = std::get_if<GatedDeltaNet>(&step)) {
+        if (net->head_size == 32) net->groups_output = false;
+      } else if (auto& rotation = std::get<Embedding>(step).inverse_rotation) {
+        rotation->block = std::min<std::size_t>(rotation->block, 1024);
       }
     }
     return sound(model, capacity);
@@ -157,9 +201,11 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
     return name.starts_with("attention 128 q8_0/q4_0");
   };
   EXPECT_EQ(std::erase_if(wrong, is_mixed), 6U);
-  EXPECT_EQ(wrong, (std::vector<std::string>{"q4_0: store", "attention 64: long decode",
-                                             "attention 64: long prompt",
-                                             "attention 256: no such kernel"}));
+  EXPECT_EQ(std::erase_if(wrong, [](const auto& name) { return name.starts_with("delta net 32"); }),
+            5U);
+  EXPECT_EQ(wrong, (std::vector<std::string>{
+                       "q4_0: store", "attention 64: long decode", "attention 64: long prompt",
+                       "gated attention 256: no such kernel", "rotation 4096: embedding"}));
 }
 
 }  // namespace

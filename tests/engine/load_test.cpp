@@ -120,9 +120,8 @@ class GpuMemory : public ModelTest {
                          use.scratch);
     };
     const MemoryUse plan = cuda::planned_memory(model, capacity);
-    EXPECT_LE(bytes, plan.weights + plan.kv_cache + plan.scratch)
-        << "the card lost more than was planned (" << describe(plan) << "); the back end counts "
-        << describe(backend.memory_use());
+    EXPECT_LE(bytes, plan.total()) << "the card lost more than was planned (" << describe(plan)
+                                   << "); the back end counts " << describe(backend.memory_use());
   }
 
  private:

@@ -27,10 +27,20 @@ MemoryCost cost_of_8b(std::size_t weights = kTernaryWeights) {
   };
 }
 
-std::size_t total(const Capacity& capacity) {
-  const MemoryUse use = cost_of_8b()(capacity);
-  return use.weights + use.kv_cache + use.scratch;
+/// The shapes of Bonsai 2 27B, with the size of its PQ2_0 file.
+MemoryUse cost_of_27b(const Capacity& capacity) {
+  Model model{.body = std::vector<Step>(16, Attention{.kv_heads = 4, .head_size = 256})};
+  model.body.resize(64,
+                    GatedDeltaNet{.key_heads = 16, .value_heads = 48, .head_size = 128, .taps = 4});
+  const std::size_t floats =
+      (capacity.rows * (5120 + 16'480 + 6144 + 17'408)) + (capacity.outputs * 248'320);
+  return {.weights = 7'206'168'928,
+          .kv_cache = capacity.pages * kPageTokens * kv_bytes_per_token(model, capacity.kv_types),
+          .scratch = (floats * sizeof(float)) + (32 * kMiB),
+          .state = capacity.sequences * model.state_bytes()};
 }
+
+std::size_t total(const Capacity& capacity) { return cost_of_8b()(capacity).total(); }
 
 Capacity one_stream(std::size_t context, std::size_t rows = 2048, KvType type = KvType::kF16) {
   Capacity capacity = full_capacity(1, context, rows);
@@ -68,6 +78,21 @@ TEST(MemoryPlan, AnImpossibleContextIsRefusedWithTheLargestThatFit) {
     EXPECT_EQ(plan(one_stream(context, 2048, type), 8).context, context);
     EXPECT_ERROR(plan(one_stream(context + 1, 2048, type), 8), "there is room for");
   }
+}
+
+TEST(MemoryPlan, AHybridsContextIsSizedWithItsRecurrentState) {
+  EXPECT_EQ(cost_of_27b(one_stream(1024)).state, 156'893'184U);
+  EXPECT_EQ(cost_of_27b(one_stream(1024)).kv_cache, 64 * kMiB);
+  for (const auto& [gibibytes, context] : {std::pair{8U, 12'544U}, {12U, 78'080U}}) {
+    const Capacity plan = plan_memory(one_stream(262'144), 256, gibibytes * kGiB, cost_of_27b);
+    EXPECT_EQ(plan.context, context);
+    EXPECT_GT(cost_of_27b(one_stream(context + kPageTokens)).total(), gibibytes * kGiB);
+    EXPECT_ERROR(plan_memory(one_stream(262'144), 262'144, gibibytes * kGiB, cost_of_27b),
+                 "262144 tokens", "17.18 GB of KV", "156.9 MB of recurrent state",
+                 "there is room for");
+  }
+  EXPECT_ERROR(plan_memory(full_capacity(9, 256), 256, 8 * kGiB, cost_of_27b),
+               "1.41 GB of recurrent state", "no context fits");
 }
 
 TEST(MemoryPlan, SaysWhenNoContextWouldHelp) {

@@ -24,14 +24,15 @@ inline constexpr Sampling kVaried{.temperature = 0.7F, .seed = 5};
 
 class ModelTest : public BackendTest {
  protected:
-  ModelTest() {
-    TinyModel{}.gguf().write(folder_ / "tiny.gguf");
+  explicit ModelTest(const TinyModel& tiny = {}) {
+    tiny.gguf().write(folder_ / "tiny.gguf");
     model = ModelFile(folder_ / "tiny.gguf").model();
   }
 
   struct Rig {
     Rig(std::unique_ptr<Backend> made, const Capacity& capacity, const Model& model)
-        : backend(std::move(made)), engine(*backend, capacity, model.vocabulary) {}
+        : backend(std::move(made)),
+          engine(*backend, capacity, model.vocabulary, model.state_bytes()) {}
 
     std::unique_ptr<Backend> backend;
     Engine engine;

@@ -17,8 +17,11 @@ Capacity small(std::size_t sequences, std::size_t context) {
 }
 
 struct Rig {
-  explicit Rig(const Capacity& capacity = small(1, 256), bool asynchronous = true)
-      : backend(capacity, asynchronous), engine(backend, capacity, ScriptedBackend::kVocabulary) {}
+  explicit Rig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
+               bool recurrent = false)
+      : backend(capacity, asynchronous, recurrent),
+        engine(backend, capacity, ScriptedBackend::kVocabulary,
+               recurrent ? ScriptedBackend::kStateBytes : 0) {}
 
   ScriptedBackend backend;
   Engine engine;
@@ -227,16 +230,18 @@ TEST(Scheduling, RefusesInvalidRequests) {
 
 /// More requests than sequences, rows or pages, arriving and being cancelled at random.
 TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
-  for (std::uint32_t seed = 0; seed < 20; ++seed) {
-    SCOPED_TRACE(seed);
-    std::mt19937 random(seed);
+  std::size_t restores = 0;
+  for (std::uint32_t trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    std::mt19937 random(trial);
+    const std::uint32_t seed = trial % 20;
     const std::size_t rows = 1 + (seed * seed / 2);
     Rig rig({.sequences = 1 + (seed % 12),
              .context = 192,
              .pages = 3 + seed,
              .rows = rows,
              .outputs = std::min<std::size_t>(rows, 1 + (seed % 7))},
-            seed % 5 != 0);
+            seed % 5 != 0, trial >= 20);
     std::map<RequestId, Request> requests;
     std::vector<TokenId> earlier;
     while (requests.size() < 30) {
@@ -244,7 +249,8 @@ TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
       const Request request{.prompt = joined(earlier, counting(1 + (random() % 40))),
                             .max_tokens = 1 + (random() % 50),
                             .sampling = {.seed = random() % 3},
-                            .end_tokens = counting(20)};
+                            .end_tokens = counting(20),
+                            .shared_prefix = random() % 80};
       const RequestId id = rig.engine.submit(request);
       requests[id] = request;
       earlier = joined(request.prompt, expected(request, 10));
@@ -260,7 +266,69 @@ TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
                 std::ranges::any_of(reply.tokens, [](TokenId token) { return token < 20; }));
       EXPECT_TRUE(reply.finish != Finish::kLength || reply.tokens.size() == request.max_tokens);
     }
+    restores += rig.backend.counts().restores;
   }
+  EXPECT_GT(restores, 100U);
+}
+
+class RecurrentScheduling : public testing::Test {
+ protected:
+  /// How much of the prompt was reused, for a reply that must be right and cost only the rest.
+  std::size_t reused_by(Request request) {
+    request.max_tokens = 3;
+    const std::size_t rows = rig.backend.counts().rows;
+    const Reply reply = rig.transcript.complete(request);
+    EXPECT_EQ(reply.tokens, expected(request, 3));
+    EXPECT_EQ(rig.backend.counts().rows - rows, request.prompt.size() - reply.reused + 2);
+    return reply.reused;
+  }
+
+  Rig rig{small(1, 256), true, true};
+};
+
+TEST_F(RecurrentScheduling, ContinuesAStateOnlyFromWhereItStands) {
+  const Request first{.prompt = counting(30)};
+  EXPECT_EQ(reused_by(first), 0U);
+  const Request longer{.prompt = joined(first.prompt, expected(first, 3))};
+  EXPECT_EQ(reused_by(longer), 32U);
+  EXPECT_EQ(reused_by(longer), 0U);
+  EXPECT_EQ(rig.backend.counts().saves + rig.backend.counts().restores, 0U);
+}
+
+TEST_F(RecurrentScheduling, TheRowQueuedPastAnEndTokenCountsAsTakenIn) {
+  Request first{.prompt = counting(10)};
+  const std::vector<TokenId> answer = expected(first, 4);
+  first.end_tokens = {answer.back()};
+  rig.transcript.complete(first);
+  EXPECT_EQ(reused_by({.prompt = joined(joined(first.prompt, answer), {7, 8})}), 14U);
+  rig.transcript.complete(first);
+  EXPECT_EQ(reused_by({.prompt = joined(joined(first.prompt, expected(first, 3)), {7, 8})}), 0U);
+}
+
+TEST_F(RecurrentScheduling, ASavedStateServesEveryPromptThatStartsWithItsTokens) {
+  EXPECT_EQ(reused_by({.prompt = counting(30), .shared_prefix = 21}), 0U);
+  EXPECT_EQ(reused_by({.prompt = counting(30), .shared_prefix = 21}), 21U);
+  EXPECT_EQ(reused_by({.prompt = joined(counting(21), {500})}), 21U);
+  EXPECT_EQ(rig.backend.counts().saves, 1U);
+  EXPECT_EQ(reused_by({.prompt = counting(50), .shared_prefix = kUnlimited}), 21U);
+  EXPECT_EQ(reused_by({.prompt = counting(50), .shared_prefix = 5}), 49U);
+  EXPECT_EQ(reused_by({.prompt = counting(50), .max_reuse = 48}), 0U);
+  EXPECT_EQ(reused_by({.prompt = counting(50)}), 0U) << "a fresh start drops the saved state";
+}
+
+TEST_F(RecurrentScheduling, ACancelledPromptKeepsBothItsStates) {
+  reused_by({.prompt = counting(12), .shared_prefix = 10});
+  for (const auto& [next, reused] : {std::pair{counting(90), 26U}, {counting(20), 10U}}) {
+    const RequestId id = rig.engine.submit({.prompt = counting(100), .shared_prefix = 99});
+    rig.transcript.step();
+    rig.engine.cancel(id);
+    EXPECT_EQ(reused_by({.prompt = next}), reused);
+  }
+}
+
+TEST_F(RecurrentScheduling, NonFiniteLogitsDropTheSavedState) {
+  rig.transcript.complete({.prompt = {1, 2, ScriptedBackend::kPoison}, .shared_prefix = 2});
+  EXPECT_EQ(reused_by({.prompt = {1, 2, 3}}), 0U);
 }
 
 TEST(Generate, HidesTheEndTokenAndStopsWhenAsked) {

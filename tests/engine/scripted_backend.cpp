@@ -1,6 +1,7 @@
 #include "engine/scripted_backend.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace thinbit::test {
 namespace {
@@ -14,11 +15,21 @@ TokenId token_of(std::uint64_t digest) {
   return static_cast<TokenId>(digest % ScriptedBackend::kPoison);
 }
 
+Model scripted_model(bool recurrent) {
+  Model model{.vocabulary = ScriptedBackend::kVocabulary};
+  if (recurrent) {  // whose state is two floats
+    model.body.emplace_back(
+        GatedDeltaNet{.input = 1, .value_heads = 2, .head_size = 1, .taps = 1, .output = 2});
+  }
+  return model;
+}
+
 }  // namespace
 
-ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous)
-    : checks_({.vocabulary = kVocabulary}, capacity),
+ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous, bool recurrent)
+    : checks_(scripted_model(recurrent), capacity),
       asynchronous_(asynchronous),
+      recurrent_(recurrent),
       sequences_(capacity.sequences,
                  {.tokens = std::vector<TokenId>(capacity.context + 1),
                   .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
@@ -59,6 +70,19 @@ void ScriptedBackend::set_sampling(std::size_t sequence, const Sampling& samplin
   ++counts_.sampling_uploads;
 }
 
+void ScriptedBackend::save_state(std::size_t sequence, std::span<std::byte> state) {
+  checks_.save_state(sequence, state.size());
+  std::memcpy(state.data(), &sequences_[sequence].state, kStateBytes);
+  ++counts_.saves;
+}
+
+void ScriptedBackend::restore_state(std::size_t sequence, std::size_t position,
+                                    std::span<const std::byte> state) {
+  checks_.restore_state(sequence, position, state.size());
+  std::memcpy(&sequences_[sequence].state, state.data(), kStateBytes);
+  ++counts_.restores;
+}
+
 std::uint64_t& ScriptedBackend::slot(const Sequence& sequence, std::size_t position) {
   const auto page = static_cast<std::size_t>(sequence.pages[position / kPageTokens]);
   return cache_[(page * kPageTokens) + (position % kPageTokens)];
@@ -69,10 +93,12 @@ void ScriptedBackend::submit(const Batch& batch) {
   last_rows_.assign(batch.rows.begin(), batch.rows.end());
   counts_.rows += batch.rows.size();
   for (const Row& row : batch.rows) {
-    const Sequence& sequence = sequences_[static_cast<std::size_t>(row.sequence)];
+    Sequence& sequence = sequences_[static_cast<std::size_t>(row.sequence)];
     const auto position = static_cast<std::size_t>(row.position);
-    slot(sequence, position) = mix(position == 0 ? 0 : slot(sequence, position - 1),
-                                   static_cast<std::uint64_t>(sequence.tokens[position]));
+    std::uint64_t prefix = 0;
+    if (position > 0) prefix = recurrent_ ? sequence.state : slot(sequence, position - 1);
+    sequence.state = mix(prefix, static_cast<std::uint64_t>(sequence.tokens[position]));
+    slot(sequence, position) = sequence.state;
   }
 
   std::vector<TokenId>& sampled = results_[counts_.submitted++ % results_.size()];

@@ -12,23 +12,28 @@
 namespace thinbit::test {
 
 /// A back end whose "model" is a hash. Its cache holds a digest of each prefix, reached through the
-/// page table, so a stale entry, a lost page or a wrong token changes what it samples.
+/// page table, so a stale entry, a lost page or a wrong token changes what it samples. A
+/// recurrent one also keeps a digest for each sequence of the tokens that it has taken in.
 class ScriptedBackend final : public Backend {
  public:
   static constexpr std::size_t kVocabulary = 1000;
   /// A sequence that holds this token samples kNonFiniteLogits; it is never sampled itself.
   static constexpr TokenId kPoison = kVocabulary - 1;
 
+  static constexpr std::size_t kStateBytes = 8;
+
   struct Counts {
     std::size_t token_uploads = 0;
     std::size_t page_uploads = 0;
     std::size_t sampling_uploads = 0;
+    std::size_t saves = 0;
+    std::size_t restores = 0;
     std::size_t rows = 0;
     std::size_t submitted = 0;
     std::size_t collected = 0;
   };
 
-  ScriptedBackend(const Capacity& capacity, bool asynchronous);
+  ScriptedBackend(const Capacity& capacity, bool asynchronous, bool recurrent);
 
   /// The `count` tokens that follow a request's prompt, worked out with no cache or scheduler.
   static std::vector<TokenId> continuation(const Request& request, std::size_t count);
@@ -47,13 +52,9 @@ class ScriptedBackend final : public Backend {
   void set_sampling(std::size_t sequence, const Sampling& sampling) override;
   void submit(const Batch& batch) override;
   std::span<const TokenId> collect() override;
-  void save_state(std::size_t sequence, std::span<std::byte> state) override {
-    checks_.save_state(sequence, state.size());
-  }
+  void save_state(std::size_t sequence, std::span<std::byte> state) override;
   void restore_state(std::size_t sequence, std::size_t position,
-                     std::span<const std::byte> state) override {
-    checks_.restore_state(sequence, position, state.size());
-  }
+                     std::span<const std::byte> state) override;
   void read(BufferId buffer, std::size_t row, std::span<float> values) override {
     checks_.access(buffer, row, values.size());
   }
@@ -68,12 +69,14 @@ class ScriptedBackend final : public Backend {
     std::vector<TokenId> tokens;
     std::vector<std::int32_t> pages;
     Sampling sampling;
+    std::uint64_t state = 0;
   };
 
   std::uint64_t& slot(const Sequence& sequence, std::size_t position);
 
   BackendChecks checks_;
   bool asynchronous_;
+  bool recurrent_;
   std::vector<Sequence> sequences_;
   std::vector<std::uint64_t> cache_;
   std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
