@@ -20,6 +20,8 @@ namespace {
 
 /// Float weights lose precision only to the fp16 KV cache; the others take int8 activations.
 constexpr double kFloatTolerance = 0.003;
+/// On the GPU a delta net's products are in fp16 or tf32 too.
+constexpr double kGpuHybridTolerance = 0.01;
 constexpr double kQuantizedTolerance = 0.06;
 
 std::vector<float> expected_logits(const std::string& name) {
@@ -107,6 +109,11 @@ class Logits : public BackendTest {
     EXPECT_LE(error, tolerance) << label;
   }
 
+  static double float_tolerance(const LogitCase& logit_case) {
+    const bool is_hybrid = logit_case.model.architecture == "qwen35";
+    return is_hybrid && GetParam() == BackendKind::kCuda ? kGpuHybridTolerance : kFloatTolerance;
+  }
+
   void check_gguf(const LogitCase& logit_case,
                   std::span<const Way> ways = std::span(kWays).first(1)) {
     logit_case.gguf().write(dir / "model.gguf");
@@ -114,14 +121,14 @@ class Logits : public BackendTest {
     for (const Way way : ways) {
       expect_close(fmt::format("{}_by_{}_among_{}", logit_case.name, way.rows, way.others),
                    compute(dir / "model.gguf", {}, way), expected_logits(logit_case.name),
-                   quantized ? kQuantizedTolerance : kFloatTolerance);
+                   quantized ? kQuantizedTolerance : float_tolerance(logit_case));
     }
   }
 
   void check_safetensors(const LogitCase& logit_case) {
     logit_case.hugging_face().write(dir.path());
     expect_close(logit_case.name, compute(dir.path()), expected_logits(logit_case.name),
-                 kFloatTolerance);
+                 float_tolerance(logit_case));
   }
 
   TempDir dir;
