@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import synth_gguf
 
 LLAMA_CPP = dict(np.load(Path(__file__).parent / "fixtures/hybrids.npz"))
