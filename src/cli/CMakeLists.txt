@@ -3,7 +3,7 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(thinbit ${sources})
-target_link_libraries(thinbit PRIVATE thinbit_engine thinbit_text thinbit_hub
+target_link_libraries(thinbit PRIVATE thinbit_engine thinbit_text thinbit_convert thinbit_hub
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
 set_target_properties(thinbit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS THINBIT_VERSION="${PROJECT_VERSION}")

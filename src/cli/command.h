@@ -38,6 +38,7 @@ std::unique_ptr<Command> make_tokenize_command();
 std::unique_ptr<Command> make_logits_command();
 std::unique_ptr<Command> make_perplexity_command();
 std::unique_ptr<Command> make_bench_command();
+std::unique_ptr<Command> make_convert_command();
 std::unique_ptr<Command> make_doctor_command();
 
 }  // namespace thinbit::cli

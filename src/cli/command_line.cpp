@@ -31,6 +31,7 @@ const Flag* find_flag(const Flags& flags, const std::string& name) {
 void normalize(std::string_view command, const Flags& flags, std::span<std::string> arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     std::string& argument = arguments[i];
+    if (!argument.starts_with('-')) continue;
     if (const Flag* flag = find_flag(flags, argument)) {
       if (!flag->value_name.empty() && ++i == arguments.size()) fail("{} needs a value", argument);
       argument = names_of(*flag).back();

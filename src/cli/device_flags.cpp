@@ -13,13 +13,16 @@ constexpr std::int64_t kMaxBatchSize = 16'384;
 
 }  // namespace
 
+Flag threads_flag(int& threads) {
+  return {"-t,--threads", "N", "CPU threads (default -1: all)", [&threads](std::string_view text) {
+            threads = std::max(0, static_cast<int>(parse_integer(text, {-1, kMaxThreads})));
+          }};
+}
+
 void DeviceFlags::declare(Flags& flags) {
   flags.push_back({"--device", "NAME", "auto, cpu, cuda or cuda:N (default auto)",
                    [this](std::string_view name) { wish = parse_device(name); }});
-  flags.push_back(
-      {"-t,--threads", "N", "CPU threads (default -1: all)", [this](std::string_view text) {
-         threads = std::max(0, static_cast<int>(parse_integer(text, {-1, kMaxThreads})));
-       }});
+  flags.push_back(threads_flag(threads));
   flags.push_back(switch_flag("--no-graphs", no_graphs, "Launch GPU kernels one by one"));
 }
 

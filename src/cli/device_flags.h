@@ -8,6 +8,9 @@
 
 namespace thinbit::cli {
 
+/// Stores 0 for all processors.
+Flag threads_flag(int& threads);
+
 /// The flags that say where and how to compute.
 struct DeviceFlags {
   DeviceWish wish;

@@ -11,7 +11,9 @@
 namespace thinbit::cli {
 
 struct Flag {
-  std::string names;       ///< "-m,--model"; a single dash may lead a word, as in llama.cpp's "-hf"
+  /// "-m,--model"; a single dash may lead a word, as in llama.cpp's "-hf". With no dash, as in
+  /// "SOURCE", it stands for an argument without a flag.
+  std::string names;
   std::string value_name;  ///< empty if it takes no value
   std::string help;
   std::function<void(std::string_view)> set;  ///< called for each occurrence; fails on a bad value

@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
   thinbit::ignore_write_signals();
   int status = kBadCommandLine;
   try {
-    const std::array<NamedCommand, 8> commands{{
+    const std::array<NamedCommand, 9> commands{{
         {"run", "Stream the answer to one prompt", make_run_command()},
         {"chat", "Hold a conversation", make_chat_command()},
         {"info", "Describe a model", make_info_command()},
@@ -26,6 +26,7 @@ int main(int argc, char** argv) {
         {"logits", "Print the logits that follow some tokens", make_logits_command()},
         {"perplexity", "Measure how well a model predicts a text", make_perplexity_command()},
         {"bench", "Measure the speed of prompts and of generation", make_bench_command()},
+        {"convert", "Write a model as a GGUF file of another type", make_convert_command()},
         {"doctor", "Describe the GPU and check every kernel on it", make_doctor_command()},
     }};
     Command* command = parse_command_line(commands, {argv + 1, argv + argc});

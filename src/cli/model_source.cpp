@@ -20,6 +20,14 @@ FetchedModel download(const std::string& repository, bool offline) {
 
 }  // namespace
 
+Flag q2_layout_flag(std::optional<std::string>& layout) {
+  return {"--q2-layout", "NAME", "Read GGUF type 42 as g64, g128 or oxibonsai",
+          [&layout](std::string_view name) {
+            parse_q2_layout(name);
+            layout = name;
+          }};
+}
+
 void ModelSource::declare(Flags& flags) {
   flags.push_back(text_flag("-m,--model", "PATH", path_, "A GGUF file or a safetensors folder"));
   flags.push_back(text_flag("-hf,--hf-repo", "REPO", repository_,
@@ -31,11 +39,7 @@ void ModelSource::declare(Flags& flags) {
                      quantizable_type(name);
                      quant_ = name;
                    }});
-  flags.push_back({"--q2-layout", "NAME", "Read GGUF type 42 as g64, g128 or oxibonsai",
-                   [this](std::string_view name) {
-                     parse_q2_layout(name);
-                     q2_layout_ = name;
-                   }});
+  flags.push_back(q2_layout_flag(q2_layout_));
 }
 
 LocalModel ModelSource::locate(int threads) const {

@@ -17,6 +17,8 @@ struct LocalModel {
   [[nodiscard]] ModelFile open() const { return ModelFile(path, options); }
 };
 
+Flag q2_layout_flag(std::optional<std::string>& layout);
+
 /// The flags that say which model to use.
 class ModelSource {
  public:

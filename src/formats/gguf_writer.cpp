@@ -39,6 +39,10 @@ void MetadataWriter::append_entries(std::vector<std::byte>& header) const {
   }
 }
 
+std::uint64_t TensorDescription::padded_bytes() const {
+  return round_up<std::uint64_t>(tensor_bytes(*type, shape), kGgufAlignment);
+}
+
 std::vector<std::byte> gguf_header(const MetadataWriter& metadata,
                                    std::span<const TensorDescription> tensors) {
   constexpr std::uint32_t kVersion = 3;
@@ -55,7 +59,7 @@ std::vector<std::byte> gguf_header(const MetadataWriter& metadata,
     for (const std::uint64_t extent : std::views::reverse(tensor.shape)) append(header, extent);
     append(header, tensor.type->gguf_id);
     append(header, offset);
-    offset += round_up<std::uint64_t>(tensor_bytes(*tensor.type, tensor.shape), kGgufAlignment);
+    offset += tensor.padded_bytes();
   }
   header.resize(round_up<std::size_t>(header.size(), kGgufAlignment));
   return header;

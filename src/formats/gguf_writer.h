@@ -84,6 +84,8 @@ struct TensorDescription {
   std::string name;
   const TensorType* type = nullptr;
   std::vector<std::size_t> shape;  ///< outermost first
+
+  [[nodiscard]] std::uint64_t padded_bytes() const;
 };
 
 /// All that precedes the tensors' bytes, which follow in order, each padded to kGgufAlignment.

@@ -40,6 +40,10 @@ struct Layout {
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_integer() const {
     return kind == CodeKind::kInteger;
   }
+  /// Binary or ternary weights, with one scale for a group.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_low_bit() const {
+    return is_integer() && bits <= 2 && !two_level;
+  }
   /// What the scale is multiplied by.
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int level(int code) const {
     if (!table) return stride * code - zero;

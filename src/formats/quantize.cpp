@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cctype>
 #include <cmath>
 #include <cstring>
 
@@ -111,9 +110,8 @@ void narrow(const TensorType& type, Values values, std::byte* row) {
 }  // namespace
 
 const TensorType& quantizable_type(std::string_view name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const TensorType* type : {&types::q8_0, &types::q4_0}) {
-    if (std::ranges::equal(type->name, name, {}, lower, lower)) return *type;
+    if (type->is_called(name)) return *type;
   }
   fail("cannot quantise to '{}'; choose q8_0 or q4_0", name);
 }
@@ -138,6 +136,7 @@ void quantize(const TensorType& type, std::span<const float> values, std::span<s
       narrow<to_bfloat16>(type, values, row.data());
       break;
     case CodeKind::kFloat:
+      largest_magnitude(values);  // for its check
       std::ranges::copy(std::as_bytes(values), row.begin());
       break;
   }

@@ -44,12 +44,16 @@ std::string type_names() {
 
 }  // namespace
 
+bool TensorType::is_called(std::string_view text) const {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(name, text, {}, lower, lower);
+}
+
 std::span<const TensorType* const> tensor_types() { return kTypes; }
 
 const TensorType& tensor_type(std::string_view name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const TensorType* type : kTypes) {
-    if (std::ranges::equal(type->name, name, {}, lower, lower)) return *type;
+    if (type->is_called(name)) return *type;
   }
   fail("there is no tensor type '{}'; the types are {}", name, type_names());
 }

@@ -47,6 +47,9 @@ struct TensorType {
   /// Packs one block, from its codes and its one scale. Null if the type has no writer.
   void (*write_block)(const std::uint8_t* codes, Half scale, std::byte* block) = nullptr;
 
+  /// In either case.
+  [[nodiscard]] bool is_called(std::string_view text) const;
+
   [[nodiscard]] constexpr std::size_t row_bytes(std::size_t columns) const {
     return columns / block_weights * block_bytes;
   }

@@ -22,9 +22,9 @@ constexpr std::array kDefaultTags = {
     "TQ2_0_g128", "TQ2_0",  "TQ1_0",  "Q1_0",   "BF16", "F16",      "FP16",   "F32"};
 
 constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
-constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_config.json",
+constexpr std::array kOptionalFiles = {"generation_config.json",  "tokenizer_config.json",
                                        "special_tokens_map.json", "chat_template.jinja",
-                                       "chat_template.json"};
+                                       "chat_template.json",      "hadamard_packing.json"};
 
 constexpr std::size_t kMaxChoicesShown = 50;
 

@@ -65,6 +65,11 @@ struct Checkpoint {
   void infer_from_shapes();
 };
 
+/// The GGUF tensor that stands for Llama 3's RoPE scaling.
+inline constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
+
+TensorNames gguf_tensor_names(const Architecture& architecture);
+
 /// Each refuses, by name, whatever would change the maths and is not supported.
 Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file);
 /// `weights` is `folder` again, or one .safetensors file in it.

@@ -41,8 +41,6 @@ constexpr TensorNames kNames{
               .beta_alpha = "ssm_beta_alpha"},
 };
 
-constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
-
 /// Vision and audio towers, their projector, and draft heads, which Ollama packs into one file.
 constexpr std::array<std::string_view, 4> kCompanionPrefixes = {"v.", "a.", "mm.", "mtp."};
 
@@ -288,6 +286,12 @@ void add_tensors(const TensorTable& tensors, std::size_t blocks, Checkpoint& che
 
 }  // namespace
 
+TensorNames gguf_tensor_names(const Architecture& architecture) {
+  TensorNames names = kNames;
+  if (architecture.is_hybrid) names.feed_forward_norm = "post_attention_norm";
+  return names;
+}
+
 Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
   const Metadata& metadata = file->metadata();
   if (file->tensors().empty()) fail("the file holds no weights");
@@ -296,7 +300,7 @@ Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
   const ModelKeys keys(metadata, architecture.name);
   refuse_unsupported(keys);
 
-  Checkpoint checkpoint{.names = kNames, .storage = file};
+  Checkpoint checkpoint{.names = gguf_tensor_names(architecture), .storage = file};
   checkpoint.name = metadata.find<std::string_view>("general.name").value_or("");
 
   Hyperparameters& h = checkpoint.hyperparameters;
@@ -312,10 +316,7 @@ Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
   h.tied_head = file->tensors().find("output.weight") == nullptr;
   h.norm_epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon"));
   h.rotation = read_rotation(metadata, h.tied_head);
-  if (architecture.is_hybrid) {
-    h.delta_nets = read_delta_nets(keys, h);
-    checkpoint.names.feed_forward_norm = "post_attention_norm";
-  }
+  if (architecture.is_hybrid) h.delta_nets = read_delta_nets(keys, h);
   add_tensors(file->tensors(), blocks, checkpoint);
   checkpoint.infer_from_shapes();
   if (keys.count("attention.value_length", kMaxHeadSize, h.head_size) != h.head_size) {

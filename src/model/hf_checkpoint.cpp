@@ -277,6 +277,9 @@ Checkpoint read_hf_checkpoint(const std::filesystem::path& folder,
   h.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
   // Before the weights are opened, so that a quantised model is not reported as a strange dtype.
   refuse_unsupported(outer);
+  if (std::error_code ignored; std::filesystem::exists(folder / "hadamard_packing.json", ignored)) {
+    fail("a Hadamard rotation is supported only in GGUF files (there is a hadamard_packing.json)");
+  }
   refuse_unsupported(config);
   refuse_sliding_window(config, h);
   if (h.architecture.is_hybrid) {

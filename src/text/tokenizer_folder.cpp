@@ -311,21 +311,25 @@ void read_configuration(const std::filesystem::path& folder, TokenizerSpec& spec
 
 }  // namespace
 
-Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
-  const ConfigFile file(folder, "tokenizer.json");
-  if (file.json.is_null()) {
+TokenizerSpec read_folder_tokenizer(const std::filesystem::path& folder) {
+  const auto file = std::make_shared<const ConfigFile>(folder, "tokenizer.json");
+  if (file->json.is_null()) {
     fail("{} has no tokenizer.json; saving the tokenizer with `transformers` writes one",
          folder.string());
   }
-  TokenizerSpec spec;
-  read_model(field(file.json, "model"), spec);
-  for (const Json& entry : field(file.json, "added_tokens")) {
+  TokenizerSpec spec{.storage = file};
+  read_model(field(file->json, "model"), spec);
+  for (const Json& entry : field(file->json, "added_tokens")) {
     define_token(spec, as_integer(field(entry, "id"), "an added token's id"), added_token(entry));
   }
-  read_pipeline(file.json, spec);
-  read_post_processor(field(file.json, "post_processor"), spec);
+  read_pipeline(file->json, spec);
+  read_post_processor(field(file->json, "post_processor"), spec);
   read_configuration(folder, spec);
-  return Tokenizer(std::move(spec));
+  return spec;
+}
+
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+  return Tokenizer(read_folder_tokenizer(folder));
 }
 
 }  // namespace thinbit

@@ -15,17 +15,18 @@ namespace thinbit {
 namespace {
 
 TokenKind token_kind(std::int32_t type, std::size_t id) {
-  switch (type) {
-    case 1:
-    case 6:  // a byte, which its spelling shows
+  using enum GgufTokenType;
+  switch (static_cast<GgufTokenType>(type)) {
+    case kNormal:
+    case kByte:  // which its spelling shows
       return TokenKind::kNormal;
-    case 2:  // the unknown token
-    case 3:
+    case kUnknown:
+    case kControl:
       return TokenKind::kControl;
-    case 4:
+    case kUserDefined:
       return TokenKind::kAdded;
-    case 0:
-    case 5:
+    case kUndefined:
+    case kUnused:
       return TokenKind::kUnused;
     default:
       fail("tokenizer.ggml.token_type gives token {} the unknown type {}", id, type);
@@ -69,31 +70,6 @@ std::optional<TokenId> special_token(const Metadata& metadata, const TokenizerSp
   return std::nullopt;
 }
 
-// GGUF keeps only a name for all that tokenizer.json says about splitting.
-void apply_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
-  const auto is_one_of = [name](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, name) != names.end();
-  };
-  if (name == "gpt-2") {
-    spec.split_rules = {SplitRule::kGpt2};
-  } else if (name == "smollm") {
-    spec.split_rules = {SplitRule::kEachDigit, SplitRule::kGpt2};
-  } else if (is_one_of({"qwen2", "deepseek-r1-qwen", "qwen35"})) {
-    spec.split_rules = {name == "qwen35" ? SplitRule::kQwen35 : SplitRule::kQwen2};
-    // GGUF has no key for this, but Qwen's own tokenizer does it, so the models expect it.
-    spec.nfc = true;
-  } else if (is_one_of({"llama-bpe", "llama3", "llama-v3"})) {
-    spec.split_rules = {SplitRule::kLlama3};
-    spec.ignore_merges = true;
-    spec.add_bos = true;
-  } else {
-    fail(
-        "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
-        "qwen35, llama-bpe, smollm",
-        name);
-  }
-}
-
 void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
   const auto pre_tokenizer = metadata.find<std::string_view>("tokenizer.ggml.pre");
   if (!pre_tokenizer) {
@@ -101,7 +77,7 @@ void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
         "tokenizer.ggml.pre is missing, so there is no telling how to split text; "
         "convert the model again with a current converter");
   }
-  apply_pre_tokenizer(*pre_tokenizer, spec);
+  apply_gguf_pre_tokenizer(*pre_tokenizer, spec);
 
   const auto lines = metadata.get_array<std::string_view>("tokenizer.ggml.merges");
   std::vector<MergeSpec>& merges = spec.merges.emplace();
@@ -129,6 +105,39 @@ void refuse_if_set(const Metadata& metadata, std::string_view key) {
 }
 
 }  // namespace
+
+void apply_gguf_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
+  const auto is_one_of = [name](std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, name) != names.end();
+  };
+  if (name == "gpt-2") {
+    spec.split_rules = {SplitRule::kGpt2};
+  } else if (name == "smollm") {
+    spec.split_rules = {SplitRule::kEachDigit, SplitRule::kGpt2};
+  } else if (is_one_of({"qwen2", "deepseek-r1-qwen", "qwen35"})) {
+    spec.split_rules = {name == "qwen35" ? SplitRule::kQwen35 : SplitRule::kQwen2};
+    // GGUF has no key for this, but Qwen's own tokenizer does it, so the models expect it.
+    spec.nfc = true;
+  } else if (is_one_of({"llama-bpe", "llama3", "llama-v3"})) {
+    spec.split_rules = {SplitRule::kLlama3};
+    spec.ignore_merges = true;
+    spec.add_bos = true;
+  } else {
+    fail(
+        "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
+        "qwen35, llama-bpe, smollm",
+        name);
+  }
+}
+
+std::optional<std::string_view> gguf_pre_tokenizer_name(const std::vector<SplitRule>& rules) {
+  for (const std::string_view name : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe"}) {
+    TokenizerSpec implied;
+    apply_gguf_pre_tokenizer(name, implied);
+    if (implied.split_rules == rules) return name;
+  }
+  return std::nullopt;
+}
 
 Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   const auto model = metadata.find<std::string_view>("tokenizer.ggml.model").value_or("none");

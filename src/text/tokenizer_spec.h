@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -51,7 +53,8 @@ enum class SpacePrefix : std::uint8_t {
   kFirstIfMissing  ///< Hugging Face's Metaspace, "first"
 };
 
-/// A tokenizer as a file describes it, whatever the format. Its views point into that file.
+/// A tokenizer as a file describes it, whatever the format. Its views point into that file,
+/// or into `storage`.
 struct TokenizerSpec {
   Alphabet alphabet = Alphabet::kByteLevel;
   std::vector<TokenSpec> tokens;
@@ -76,9 +79,30 @@ struct TokenizerSpec {
   std::vector<TokenId> other_end_tokens;
   bool add_bos = false;
 
+  std::shared_ptr<const void> storage;
+
   /// `id` as a token, or an error that names where it came from.
   [[nodiscard]] TokenId checked_id(std::int64_t id, std::string_view source) const;
 };
+
+/// From a Hugging Face folder's tokenizer.json and the configuration files beside it.
+[[nodiscard]] TokenizerSpec read_folder_tokenizer(const std::filesystem::path& folder);
+
+/// The values of tokenizer.ggml.token_type.
+enum class GgufTokenType : std::int32_t {
+  kUndefined,
+  kNormal,
+  kUnknown,
+  kControl,
+  kUserDefined,
+  kUnused,
+  kByte,
+};
+
+/// GGUF keeps only a name, tokenizer.ggml.pre, for all that tokenizer.json says about splitting.
+void apply_gguf_pre_tokenizer(std::string_view name, TokenizerSpec& spec);
+[[nodiscard]] std::optional<std::string_view> gguf_pre_tokenizer_name(
+    const std::vector<SplitRule>& rules);
 
 /// Reads a merge written as "left right".
 [[nodiscard]] MergeSpec parse_merge(std::string_view line);

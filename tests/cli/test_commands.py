@@ -25,7 +25,8 @@ def logits(thinbit, model, tokens, device="cpu"):
 def test_help_and_version(thinbit):
     assert re.fullmatch(r"thinbit \d+\.\d+\.\d+\n", thinbit("--version").stdout)
     overview = thinbit("--help").stdout
-    for name in ["run", "chat", "info", "tokenize", "logits", "perplexity", "bench", "doctor"]:
+    measuring = ["logits", "perplexity", "bench", "doctor"]
+    for name in ["run", "chat", "info", "tokenize", "convert", *measuring]:
         assert f"\n  {name} " in overview
         assert f"thinbit {name}" in thinbit(name, "--help").stdout
 

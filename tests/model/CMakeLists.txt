@@ -1,4 +1,4 @@
-thinbit_test(model test_support thinbit_model thinbit_cpu thinbit_cuda)
+thinbit_test(model test_support thinbit_convert thinbit_cpu thinbit_cuda)
 
 # Writes the models that tests/oracles/logits.py gives to transformers.
 add_executable(write_logit_cases EXCLUDE_FROM_ALL oracle/write_logit_cases.cpp logit_cases.cpp)

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/portable.h"
+#include "convert/writer.h"
 #include "formats/safetensors.h"
 #include "logit_cases.h"
 #include "model/model_file.h"
@@ -175,6 +176,17 @@ TEST_P(Logits, SafetensorsQuantisedWhileLoading) {
     logit_case.hugging_face().write(dir.path());
     expect_close(logit_case.name, compute(dir.path(), {.quant = "q8_0", .threads = 2}),
                  expected_logits(logit_case.name), kQuantizedTolerance);
+  }
+}
+
+TEST_P(Logits, SafetensorsConvertedToGguf) {
+  for (const auto& cases : {architecture_cases(), rope_cases(), hybrid_cases()}) {
+    for (const LogitCase& logit_case : cases) {
+      logit_case.hugging_face().write(dir.path());
+      convert::write(convert::make_plan(ModelFile(dir.path()), tensor_type("f16")), dir / "m.gguf");
+      expect_close(logit_case.name, compute(dir / "m.gguf"), expected_logits(logit_case.name),
+                   kFloatTolerance);
+    }
   }
 }
 

@@ -1,1 +1,1 @@
-thinbit_test(text thinbit_text test_support)
+thinbit_test(text thinbit_text thinbit_convert test_support)

@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 
+#include "convert/keys.h"
 #include "formats/json_file.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -47,27 +48,18 @@ Tokenizer load_folder(const Json& json, const Files& others = {}) {
   return Tokenizer::from_folder(folder.path());
 }
 
-/// The same tokenizer, as a converter writes it into a GGUF file.
-GgufWriter converted(const std::string& family) {
-  const Json json = tokenizer_json(family);
-  std::vector<std::string> tokens(json["model"]["vocab"].size());
-  for (const auto& token : json["model"]["vocab"].items()) tokens.at(token.value()) = token.key();
-  std::vector<std::int32_t> types(tokens.size(), 1);
-  for (const Json& token : json["added_tokens"]) {
-    types.at(token["id"]) = token["special"] == true ? 3 : 4;
+/// The same tokenizer, after `convert` has written it into a GGUF file.
+Tokenizer converted(const Json& json, std::vector<std::string>* warnings = nullptr) {
+  TempDir folder;
+  folder.write("tokenizer.json", json.dump());
+  convert::Plan plan;
+  convert::add_tokenizer_keys(folder.path(), 500, plan);
+  if (warnings == nullptr) {
+    EXPECT_EQ(plan.warnings, std::vector<std::string>{});
+  } else {
+    *warnings = plan.warnings;
   }
-  std::vector<std::string> merges;
-  for (const Json& pair : json["model"]["merges"]) {
-    merges.push_back(pair[0].get<std::string>() + " " + pair[1].get<std::string>());
-  }
-  GgufWriter file;
-  file.set("tokenizer.ggml.model", "gpt2");
-  file.set("tokenizer.ggml.pre", family);
-  file.set("tokenizer.ggml.tokens", tokens);
-  file.set("tokenizer.ggml.token_type", types);
-  file.set("tokenizer.ggml.merges", merges);
-  file.set("tokenizer.ggml.bos_token_id", kBos);
-  return file;
+  return load(GgufWriter{plan.metadata});
 }
 
 void expect_oracle_ids(const Tokenizer& tokenizer, const std::string& family) {
@@ -95,9 +87,25 @@ TEST(HuggingFaceTokenizer, EveryFamilyGivesTheOraclesIds) {
 }
 
 TEST(HuggingFaceTokenizer, ConvertedToGgufGivesTheSameIds) {
-  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe"}) {
-    expect_oracle_ids(load(converted(family)), family);
+  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "llama2"}) {
+    expect_oracle_ids(converted(tokenizer_json(family)), family);
   }
+}
+
+TEST(HuggingFaceTokenizer, WhatGgufCannotHoldIsNamed) {
+  const auto warnings_of = [](const char* family) {
+    std::vector<std::string> warnings;
+    converted(tokenizer_json(family), &warnings);
+    return testing::PrintToString(warnings);
+  };
+  EXPECT_NE(warnings_of("mistral").find("Metaspace"), std::string::npos);
+  EXPECT_NE(warnings_of("llama2-normalized-tokens").find("lstrip"), std::string::npos);
+  EXPECT_NE(warnings_of("llama2-normalized-tokens").find("normalized"), std::string::npos);
+  EXPECT_ERROR(converted(tokenizer_json("metaspace-split")), "byte_fallback");
+
+  Json unsplit = tokenizer_json("gpt-2");
+  unsplit["pre_tokenizer"]["use_regex"] = false;
+  EXPECT_ERROR(converted(unsplit), "no name for the pre_tokenizer");
 }
 
 TEST(HuggingFaceTokenizer, ReadsMergesWrittenAsStrings) {

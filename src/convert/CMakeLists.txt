@@ -1,0 +1,1 @@
+thinbit_module(convert thinbit_model)

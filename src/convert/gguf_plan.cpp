@@ -1,0 +1,80 @@
+// Converts a GGUF file: only the types of its tensors change.
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "convert/plan.h"
+#include "formats/gguf.h"
+#include "model/checkpoint.h"
+#include "model/model_file.h"
+
+namespace thinbit::convert {
+namespace {
+
+/// The keys that describe how the old file was laid out would be untrue of the new one.
+void copy_metadata(const Metadata& metadata, Plan& plan) {
+  for (const MetadataEntry& entry : metadata.entries()) {
+    if (entry.key.starts_with("split.") || entry.key == "oxibonsai.quant_format") continue;
+    plan.metadata.copy(entry);
+  }
+  if (metadata.contains("general.alignment"))
+    plan.metadata.set("general.alignment", kGgufAlignment);
+  if (metadata.contains("prism.hadamard.version")) {
+    plan.warnings.emplace_back(
+        "the weights have a Hadamard rotation: an engine that ignores the prism.hadamard keys will "
+        "load the file and write nonsense");
+  }
+}
+
+/// Of the text model and its draft layers. A delta net's convolution and gates stay floats.
+bool is_large_matrix(const TensorInfo& tensor, const TensorNames& names) {
+  const auto is_in_layer = [&](std::string_view name) {
+    return tensor.name.ends_with(fmt::format(".{}.weight", name));
+  };
+  if (tensor.shape.size() != 2) return false;
+  if (!tensor.name.starts_with(fmt::format("{}.", names.layers))) {
+    return tensor.name == fmt::format("{}.weight", names.embedding) ||
+           tensor.name == fmt::format("{}.weight", names.head);
+  }
+  const TensorNames::DeltaNet& net = names.delta_net;
+  return std::ranges::none_of(
+      std::array{net.convolution, net.alpha, net.beta, names.fused.beta_alpha}, is_in_layer);
+}
+
+void plan_quantizing(const ModelFile& source, Plan& plan) {
+  // Which tensors are matrices to quantise is known only for a model that could run.
+  static_cast<void>(source.summary());
+  const Checkpoint checkpoint = source.checkpoint();
+  for (PlannedTensor& tensor : plan.tensors) {
+    if (!tensor.type->layout.is_integer()) {
+      if (is_large_matrix(tensor.source, checkpoint.names)) tensor.type = plan.type;
+    } else if (checkpoint.tensors.find(tensor.name) != nullptr) {
+      fail(
+          "tensor '{}' is quantised already, to {}, and a second rounding would add to its error; "
+          "convert the model's F16, BF16 or safetensors edition",
+          tensor.name, tensor.type->name);
+    }
+  }
+}
+
+}  // namespace
+
+void plan_gguf(const ModelFile& source, Plan& plan) {
+  const GgufFile& file = *source.gguf();
+  plan.storage.push_back(source.gguf());
+  plan.inputs.assign(file.paths().begin(), file.paths().end());
+  copy_metadata(file.metadata(), plan);
+
+  bool is_low_bit = false;
+  for (const TensorInfo& tensor : file.tensors()) {
+    // What the makers of a low-bit model kept in another type, they meant to keep.
+    const bool changes = tensor.type->layout.is_low_bit();
+    plan.tensors.push_back(
+        {.name = tensor.name, .type = changes ? plan.type : tensor.type, .source = tensor});
+    is_low_bit = is_low_bit || changes;
+  }
+  if (!is_low_bit) plan_quantizing(source, plan);
+}
+
+}  // namespace thinbit::convert

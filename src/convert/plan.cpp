@@ -1,0 +1,61 @@
+#include "convert/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "base/error.h"
+#include "formats/diagnostics.h"
+#include "formats/types/list.h"
+#include "model/model_file.h"
+
+namespace thinbit::convert {
+namespace {
+
+struct Target {
+  const TensorType* type;
+  std::uint32_t file_type;  ///< for general.file_type
+};
+
+// The other two layouts of type id 42 are left out: no file should spread that confusion further.
+constexpr auto kTargets = std::to_array<Target>({
+    {&types::q1_0, 40},
+    {&types::q2_0, 41},
+    {&types::pq2_0, 141},
+    {&types::ptq1_0, 143},
+    {&types::tq1_0, 36},
+    {&types::tq2_0, 37},
+    {&types::q4_0, 2},
+    {&types::q8_0, 7},
+    {&types::f16, 1},
+    {&types::bf16, 32},
+    {&types::f32, 0},
+});
+
+const Target& find_target(std::string_view name) {
+  std::string names;
+  for (const Target& target : kTargets) {
+    if (target.type->is_called(name)) return target;
+    names.append(names.empty() ? "" : ", ").append(target.type->name);
+  }
+  fail("cannot convert to '{}'; choose one of {}", name, names);
+}
+
+}  // namespace
+
+const TensorType& target_type(std::string_view name) { return *find_target(name).type; }
+
+Plan make_plan(const ModelFile& source, const TensorType& type) {
+  constexpr std::uint32_t kQuantizationVersion = 2;
+  Plan plan{.type = &type};
+  (source.gguf() ? plan_gguf : plan_folder)(source, plan);
+  plan.metadata.set("general.file_type", find_target(type.name).file_type);
+  plan.metadata.set("general.quantization_version", kQuantizationVersion);
+  for (const PlannedTensor& tensor : plan.tensors) {
+    within(fmt::format("tensor '{}' cannot be converted", tensor.source.name),
+           [&] { tensor_bytes(*tensor.type, tensor.source.shape); });
+  }
+  return plan;
+}
+
+}  // namespace thinbit::convert
