@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "base/portable.h"
@@ -14,7 +15,7 @@ inline constexpr std::array<std::uint8_t, 16> kCodeTable{1,   24,  45,  63,  79,
                                                          129, 141, 153, 166, 181, 197, 217, 241};
 
 /// Four entries of the table, the first in the lowest byte. Device code can read only scalars.
-template <int kWord>
+template <std::size_t kWord>
 inline constexpr std::uint32_t kCodeTableWord =
     kCodeTable[4 * kWord] | kCodeTable[4 * kWord + 1] << 8 | kCodeTable[4 * kWord + 2] << 16 |
     std::uint32_t{kCodeTable[4 * kWord + 3]} << 24;
