@@ -151,6 +151,7 @@ class BenchCommand final : public Command {
       needs.context = std::max(needs.context, positions);
       needs.pages = std::max(needs.pages, test.streams * ceil_div(positions, kPageTokens));
       needs.sequences = needs.outputs = std::max(needs.sequences, test.streams);
+      if (test.depth > 0) needs.snapshots = std::max(needs.snapshots, test.streams);
     }
     if (context_ != 0 && context_ < needs.context) {
       fail("the tests need a context of {}, but -c is {}", needs.context, context_);

@@ -42,7 +42,7 @@ class Conversation {
   }
 
   void answer(Engine& engine, const std::string& message, Request request) {
-    if (engine.is_recurrent()) request.shared_prefix = lasting_tokens(message, request.prompt);
+    if (engine.is_recurrent()) request.boundaries = {lasting_tokens(message, request.prompt)};
     const InterruptGuard guard(InterruptGuard::Waits::kResume);
     std::string reply = stream_reply(*session_, engine, std::move(request), TextDecoder(tokenizer_),
                                      InterruptGuard::interrupted);
@@ -96,7 +96,9 @@ class ChatCommand final : public Command {
     Session session(source_, session_flags_);
     reply_.sampling.adopt(session.file().sampling_defaults());
     Conversation conversation(session, reply_);
-    session.load(reply_.needs(session.model(), 0, kUnlimited));
+    Needs needs = reply_.needs(session.model(), 0, kUnlimited);
+    needs.snapshots = 3;  // where a turn resumed, where its message ends, and where its reply does
+    session.load(needs);
     Engine engine = session.make_engine();
 
     LineReader reader;

@@ -58,6 +58,7 @@ Capacity Session::plan(const Needs& needs, const Device& device) const {
       full_capacity(needs.sequences, with_room(device.card ? kMaxContext : kComfortableRoom), rows);
   wanted.pages = std::min(wanted.pages, needs.pages);
   wanted.outputs = needs.outputs;
+  wanted.snapshots = needs.snapshots;
   wanted.kv_types = flags_.kv_types;
   wanted = with_context(wanted, wanted.context);
   if (!device.card) return wanted;

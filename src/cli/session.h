@@ -22,6 +22,7 @@ struct Needs {
   std::size_t sequences = 1;
   std::size_t pages = kUnlimited;  ///< if the sequences never all fill their contexts
   std::size_t outputs = 1;         ///< rows of one batch whose logits are of use
+  std::size_t snapshots = 0;       ///< of a recurrent state, for the prefix cache
 };
 
 /// A model on its way to a device. Opening and loading are separate so that a command can read the

@@ -56,7 +56,8 @@ Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampli
                 .max_tokens = test.generates ? test.count : 1,
                 .sampling = sampling,
                 .max_reuse = test.depth,
-                .shared_prefix = test.depth});
+                .boundaries = {test.depth},
+                .snapshot_at_end = false});
     // Each stream has a text of its own. The other tests all read from the start of one more, so
     // what one of them cached serves the next.
     std::mt19937 random(static_cast<std::uint32_t>(test.parallel ? stream + 1 : 0));

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/counters.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
 #include "model/backend.h"

@@ -3,16 +3,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/token.h"
+#include "base/token_constraint.h"
 #include "model/sampling.h"
 
 namespace thinbit {
 
 inline constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
+
+/// Large enough to ban or force a token, at any usual temperature.
+inline constexpr float kMaxBias = 10'000;
 
 using RequestId = std::uint64_t;
 
@@ -24,9 +30,14 @@ struct Request {
   std::vector<TokenId> end_tokens;
   /// How much of the prompt may be taken from a cache that an earlier request left.
   std::size_t max_reuse = kUnlimited;
-  /// How many of the prompt's tokens a later request is expected to start with, before it differs.
-  /// A recurrent state cannot be rewound, so a copy of it is kept there, in host memory.
-  std::size_t shared_prefix = 0;
+  /// Lengths of the prompt's prefixes that later prompts may start with, such as the ends of
+  /// messages. A recurrent state cannot be rewound, so snapshots of it are taken at the first and
+  /// the last few of those that are computed. Each costs a batch. Other models ignore them.
+  std::vector<std::size_t> boundaries;
+  bool snapshot_at_end = true;  ///< whether one is also taken where the request ends
+  /// Up to kMaxLogitBiases different tokens, each within kMaxBias of 0.
+  std::vector<LogitBias> logit_bias;
+  std::shared_ptr<TokenConstraint> constraint;  ///< optional; no two requests share one
 };
 
 enum class Finish : std::uint8_t {
@@ -34,7 +45,10 @@ enum class Finish : std::uint8_t {
   kLength,       ///< max_tokens were generated
   kContextFull,  ///< the last position of the context was computed
   kCancelled,
-  kNonFinite,  ///< an error: a logit was NaN or infinite
+  // The rest are errors, which Event::error explains.
+  kNonFinite,   ///< a logit was NaN or infinite
+  kConstraint,  ///< the constraint threw, or allowed no token
+  kFatal,       ///< the device failed, and no request can be served any more
 };
 
 /// What one step did for one request. Every request gets exactly one event with a finish, its last.
@@ -43,6 +57,11 @@ struct Event {
   std::optional<TokenId> token;  ///< an end token is reported too
   std::optional<Finish> finish;
   std::size_t reused = 0;  ///< prompt tokens that did not have to be computed
+  /// Where the prompt diverged from all that was cached. Beyond `reused` by the last token, which
+  /// is always computed, or by the distance from a recurrent model's nearest snapshot.
+  std::size_t matched = 0;
+  std::optional<Logprobs> logprobs;  ///< with each token, if Sampling::logprobs
+  std::string error;
 };
 
 /// Fails, naming the setting, if a value is outside its range.

@@ -119,7 +119,10 @@ std::optional<Admission> Scheduler::admit() {
   const bool restores = recurrent_ && job.reused != 0 && job.reused != sequence.computed;
   sequence.computed = job.reused;
   if (sequence.saved > job.reused) sequence.saved = 0;
-  const std::size_t save_at = std::min(job.request.shared_prefix, job.request.prompt.size() - 1);
+  const std::size_t save_at =
+      job.request.boundaries.empty()
+          ? 0
+          : std::min(job.request.boundaries.back(), job.request.prompt.size() - 1);
   if (recurrent_ && save_at >= job.reused && save_at != sequence.saved) job.save_at = save_at;
   sequence.tokens.reserve(job.positions + 1);
   sequence.tokens.assign(job.request.prompt.begin(), job.request.prompt.end());

@@ -22,13 +22,14 @@ struct Capacity {
   std::size_t rows = 64;     ///< in one batch
   std::size_t outputs = 64;  ///< of those, rows that get logits; at most `rows`
   KvTypes kv_types;
+  std::size_t snapshots = 0;  ///< slots for copies of a recurrent state, if the model has one
 };
 
 struct MemoryUse {
   std::size_t weights = 0;
   std::size_t kv_cache = 0;
   std::size_t scratch = 0;
-  std::size_t state = 0;  ///< recurrent, of all sequences
+  std::size_t state = 0;  ///< recurrent, of all sequences and snapshots
 
   [[nodiscard]] std::size_t total() const { return weights + kv_cache + scratch + state; }
 };

@@ -10,6 +10,16 @@
 namespace thinbit {
 namespace {
 
+/// The largest count that fits, given one that does and one that does not.
+template <class Fits>
+std::size_t largest(std::size_t fitting, std::size_t too_many, Fits fits) {
+  while (fitting + 1 < too_many) {
+    const std::size_t middle = (fitting + too_many) / 2;
+    (fits(middle) ? fitting : too_many) = middle;
+  }
+  return fitting;
+}
+
 struct Planner {
   std::size_t budget;
   const MemoryCost* cost;
@@ -21,13 +31,10 @@ struct Planner {
   /// The context of `capacity` if that fits, else the most whole pages that do; 0 for none.
   [[nodiscard]] std::size_t largest_context(const Capacity& capacity) const {
     if (fits(capacity)) return capacity.context;
-    std::size_t fitting = 0;
-    std::size_t too_many = ceil_div(capacity.context, kPageTokens);
-    while (fitting + 1 < too_many) {
-      const std::size_t pages = (fitting + too_many) / 2;
-      (fits(with_context(capacity, pages * kPageTokens)) ? fitting : too_many) = pages;
-    }
-    return fitting * kPageTokens;
+    return kPageTokens *
+           largest(0, ceil_div(capacity.context, kPageTokens), [&](std::size_t pages) {
+             return fits(with_context(capacity, pages * kPageTokens));
+           });
   }
 
   /// The contexts that fit, with these types of KV cache and with each smaller one.
@@ -115,12 +122,31 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
   const std::size_t comfortable = std::min(least_context + kComfortableRoom, wanted.context);
   const std::size_t least_rows = std::max(kLeastPlannedRows, wanted.outputs);
   Capacity capacity = wanted;
+  while (capacity.snapshots > wanted.sequences + 1 &&
+         !planner.fits(with_context(capacity, comfortable))) {
+    --capacity.snapshots;
+  }
   while (capacity.rows > least_rows && !planner.fits(with_context(capacity, comfortable))) {
     capacity.rows = std::max(capacity.rows / 2, least_rows);
   }
   const Capacity least = with_context(capacity, least_context);
   if (!planner.fits(least)) planner.refuse(least);
   return with_context(capacity, std::max(planner.largest_context(capacity), least_context));
+}
+
+Capacity plan_shared_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
+                            const MemoryCost& cost) {
+  const auto with_pages = [](Capacity capacity, std::size_t pages) {
+    capacity.pages = pages;
+    return capacity;
+  };
+  const Capacity planned = plan_memory(wanted, least_context, budget, [&](const Capacity& tried) {
+    return cost(with_pages(tried, ceil_div(tried.context, kPageTokens)));
+  });
+  return with_pages(planned, largest(ceil_div(planned.context, kPageTokens), wanted.pages + 1,
+                                     [&](std::size_t pages) {
+                                       return cost(with_pages(planned, pages)).total() <= budget;
+                                     }));
 }
 
 }  // namespace thinbit

@@ -27,9 +27,15 @@ inline constexpr std::size_t kComfortableRoom = 8192;
 inline constexpr std::size_t kLeastPlannedRows = 256;
 
 /// The most of `wanted` that costs no more than `budget` bytes. First the context gives way, down
-/// to kComfortableRoom above `least_context`; then the batch; then the rest of that room. If that
-/// is not enough, it fails, saying what would fit.
+/// to kComfortableRoom above `least_context`; then the snapshots, down to one more than the
+/// sequences; then the batch; then the rest of that room. If that is not enough, it fails, saying
+/// what would fit.
 Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
                      const MemoryCost& cost);
+
+/// The same for a server, whose sequences seldom all fill their contexts: the pages give way first,
+/// down to those of one context.
+Capacity plan_shared_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
+                            const MemoryCost& cost);
 
 }  // namespace thinbit

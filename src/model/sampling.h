@@ -7,9 +7,10 @@
 
 namespace thinbit {
 
-/// How a token is chosen, in llama.cpp's order: penalties, top-k, top-p, min-p, then a draw at the
-/// temperature. The three filters look at untempered probabilities and keep every tie at their cut.
-/// Plain data, because the GPU holds a copy. The defaults here change nothing and pick greedily.
+/// How a token is chosen, in llama.cpp's order: biases, penalties, a mask, top-k, top-p, min-p,
+/// then a draw at the temperature. The three filters look at untempered probabilities and keep
+/// every tie at their cut. Plain data, because the GPU holds a copy. The defaults here change
+/// nothing and pick greedily.
 struct Sampling {
   float temperature = 0;   ///< 0 takes the largest logit, and the lowest id among equals
   std::int32_t top_k = 0;  ///< 0 keeps all
@@ -20,6 +21,7 @@ struct Sampling {
   float frequency_penalty = 0;
   std::int32_t penalty_window = 64;  ///< how many of the latest tokens are counted, prompt included
   std::uint64_t seed = 0;
+  bool logprobs = false;  ///< whether each token comes with its Logprobs
 
   friend constexpr bool operator==(const Sampling&, const Sampling&) = default;
 
@@ -53,6 +55,28 @@ struct Sampling {
     x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
     return x ^ x >> 31;
   }
+};
+
+/// Added to one token's logit.
+struct LogitBias {
+  TokenId token;
+  float bias;
+};
+
+inline constexpr int kMaxLogitBiases = 1024;
+inline constexpr int kTopLogprobs = 20;
+
+/// Natural logarithms of probabilities: after biases, penalties and the mask, but before the
+/// filters and the temperature.
+struct Logprobs {
+  struct Entry {
+    TokenId token;
+    float logprob;
+  };
+
+  float chosen;
+  std::int32_t count;       ///< below kTopLogprobs only if fewer tokens were allowed
+  Entry top[kTopLogprobs];  ///< the likeliest first, and the lowest id among equals
 };
 
 /// Sampled in place of a token when a logit is NaN or infinite.

@@ -129,7 +129,7 @@ TEST_P(HybridGeneration, SixRequestsKeepToThemselvesWhenOneIsCancelledAndItsSequ
 
 TEST_P(HybridGeneration, TurnsFromTheLiveAndTheSavedStateEqualFreshRuns) {
   Rig chat = rig();
-  Request request{.prompt = text(70, 1), .max_tokens = 8, .sampling = kVaried, .shared_prefix = 67};
+  Request request{.prompt = text(70, 1), .max_tokens = 8, .sampling = kVaried, .boundaries = {67}};
   request.prompt = joined(request.prompt, chat.transcript.complete(request).tokens);
   const Reply continued = chat.transcript.complete(request);
   EXPECT_EQ(continued.reused, 77U);

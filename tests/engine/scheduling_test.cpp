@@ -250,7 +250,7 @@ TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
                             .max_tokens = 1 + (random() % 50),
                             .sampling = {.seed = random() % 3},
                             .end_tokens = counting(20),
-                            .shared_prefix = random() % 80};
+                            .boundaries = {random() % 80}};
       const RequestId id = rig.engine.submit(request);
       requests[id] = request;
       earlier = joined(request.prompt, expected(request, 10));
@@ -306,20 +306,20 @@ TEST_F(RecurrentScheduling, TheRowQueuedPastAnEndTokenCountsAsTakenIn) {
 }
 
 TEST_F(RecurrentScheduling, ASavedStateServesEveryPromptThatStartsWithItsTokens) {
-  EXPECT_EQ(reused_by({.prompt = counting(30), .shared_prefix = 21}), 0U);
-  EXPECT_EQ(reused_by({.prompt = counting(30), .shared_prefix = 21}), 21U);
+  EXPECT_EQ(reused_by({.prompt = counting(30), .boundaries = {21}}), 0U);
+  EXPECT_EQ(reused_by({.prompt = counting(30), .boundaries = {21}}), 21U);
   EXPECT_EQ(reused_by({.prompt = joined(counting(21), {500})}), 21U);
   EXPECT_EQ(rig.backend.counts().saves, 1U);
-  EXPECT_EQ(reused_by({.prompt = counting(50), .shared_prefix = kUnlimited}), 21U);
-  EXPECT_EQ(reused_by({.prompt = counting(50), .shared_prefix = 5}), 49U);
+  EXPECT_EQ(reused_by({.prompt = counting(50), .boundaries = {kUnlimited}}), 21U);
+  EXPECT_EQ(reused_by({.prompt = counting(50), .boundaries = {5}}), 49U);
   EXPECT_EQ(reused_by({.prompt = counting(50), .max_reuse = 48}), 0U);
   EXPECT_EQ(reused_by({.prompt = counting(50)}), 0U) << "a fresh start drops the saved state";
 }
 
 TEST_F(RecurrentScheduling, ACancelledPromptKeepsBothItsStates) {
-  reused_by({.prompt = counting(12), .shared_prefix = 10});
+  reused_by({.prompt = counting(12), .boundaries = {10}});
   for (const auto& [next, reused] : {std::pair{counting(90), 26U}, {counting(20), 10U}}) {
-    const RequestId id = rig.engine.submit({.prompt = counting(100), .shared_prefix = 99});
+    const RequestId id = rig.engine.submit({.prompt = counting(100), .boundaries = {99}});
     rig.transcript.step();
     rig.engine.cancel(id);
     EXPECT_EQ(reused_by({.prompt = next}), reused);
@@ -327,7 +327,7 @@ TEST_F(RecurrentScheduling, ACancelledPromptKeepsBothItsStates) {
 }
 
 TEST_F(RecurrentScheduling, NonFiniteLogitsDropTheSavedState) {
-  rig.transcript.complete({.prompt = {1, 2, ScriptedBackend::kPoison}, .shared_prefix = 2});
+  rig.transcript.complete({.prompt = {1, 2, ScriptedBackend::kPoison}, .boundaries = {2}});
   EXPECT_EQ(reused_by({.prompt = {1, 2, 3}}), 0U);
 }
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace thinbit {
+
+/// The state of an engine, and what it has done since it was made.
+struct Counters {
+  // Every page is one of these three, and an idle engine has none in use.
+  std::size_t pages_free = 0;
+  std::size_t pages_cached = 0;  ///< held only by the prefix cache
+  std::size_t pages_in_use = 0;
+  std::size_t snapshots = 0;  ///< recurrent states in the prefix cache
+
+  std::size_t running = 0;
+  std::size_t waiting = 0;  ///< pre-empted requests included
+
+  std::uint64_t preemptions = 0;
+  std::uint64_t prompt_tokens = 0;  ///< of requests that have started
+  std::uint64_t reused_tokens = 0;  ///< of those, the ones taken from the cache
+  std::uint64_t generated_tokens = 0;
+  std::uint64_t batches = 0;
+  std::uint64_t rows = 0;  ///< of all batches
+};
+
+}  // namespace thinbit
