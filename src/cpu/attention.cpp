@@ -40,6 +40,7 @@ class PreparedAttention final : public PreparedStep {
   [[nodiscard]] std::size_t cache_bytes() const override { return cache_.bytes(); }
 
   void poison_page(std::size_t page) override { cache_.fill_page(page, kPoison); }
+  void copy_page(std::size_t from, std::size_t to) override { cache_.copy_page(from, to); }
 
  private:
   static KvCache::Place place(const Sequence& sequence, std::size_t position, std::size_t kv_head) {

@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
         workspace_(model, capacity, options),
         body_(prepare_all(model.body, resources(model, capacity))),
         head_(prepare_all(model.head, resources(model, capacity))),
-        states_(capacity.sequences, model.state_bytes()),
+        states_(capacity.sequences + capacity.snapshots, model.state_bytes()),
         logits_(model.logits),
         vocabulary_(model.vocabulary),
         sampler_(model.vocabulary),
@@ -46,7 +46,10 @@ class CpuBackend final : public Backend {
       sequence.tokens.resize(capacity.context + 1);
       sequence.pages.resize(ceil_div(capacity.context, kPageTokens));
     }
-    for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
+    for (Result& result : results_) {
+      result.tokens.reserve(capacity.outputs);
+      result.logprobs.resize(capacity.outputs);
+    }
   }
 
   [[nodiscard]] std::string description() const override {
@@ -83,21 +86,52 @@ class CpuBackend final : public Backend {
     sequences_[sequence].sampling = sampling;
   }
 
+  void set_biases(std::size_t sequence, std::span<const LogitBias> biases) override {
+    checks_.set_biases(sequence, biases);
+    sequences_[sequence].biases.assign(biases.begin(), biases.end());
+  }
+
+  void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) override {
+    checks_.set_mask(sequence, mask.size());
+    sequences_[sequence].mask.assign(mask.begin(), mask.end());
+  }
+
+  void copy_page(std::size_t from, std::size_t to) override {
+    checks_.copy_page(from, to);
+    awaits_poison_[to] = false;
+    for (const auto& step : body_) step->copy_page(from, to);
+  }
+
   void submit(const Batch& batch) override {
     checks_.submit(batch);
-    std::vector<TokenId>& sampled = results_[submitted_++ % results_.size()];
-    sampled.clear();
+    Result& result = results_[submitted_++ % results_.size()];
+    result.tokens.clear();
     run(body_, {batch.rows, 0, sequences_});
     if (batch.outputs == 0) return;
     const Pass outputs{batch.rows.last(batch.outputs), batch.rows.size() - batch.outputs,
                        sequences_};
     run(head_, outputs);
-    if (batch.sample) sample(outputs, sampled);
+    if (batch.sample) sample(outputs, result);
   }
 
   std::span<const TokenId> collect() override {
     checks_.collect();
-    return results_[collected_++ % results_.size()];
+    return results_[collected_++ % results_.size()].tokens;
+  }
+
+  [[nodiscard]] Logprobs logprobs(std::size_t output) const override {
+    checks_.logprobs(output);
+    return results_[(collected_ - 1) % results_.size()].logprobs[output];
+  }
+
+  void save_snapshot(std::size_t sequence, std::size_t slot) override {
+    checks_.save_snapshot(sequence, slot);
+    std::copy_n(sequences_[sequence].state, state_floats_, snapshot(slot));
+  }
+
+  void load_snapshot(std::size_t sequence, std::size_t slot) override {
+    checks_.load_snapshot(sequence, slot);
+    std::copy_n(snapshot(slot), state_floats_, sequences_[sequence].state);
   }
 
   void save_state(std::size_t sequence, std::span<std::byte> state) override {
@@ -132,6 +166,15 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  struct Result {
+    std::vector<TokenId> tokens;
+    std::vector<Logprobs> logprobs;
+  };
+
+  [[nodiscard]] float* snapshot(std::size_t slot) const {
+    return states_.as<float>() + ((sequences_.size() + slot) * state_floats_);
+  }
+
   Resources resources(const Model& model, const Capacity& capacity) {
     return {&weights_, &workspace_, &capacity, model.logits, &state_floats_};
   }
@@ -151,15 +194,18 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void sample(const Pass& pass, std::vector<TokenId>& sampled) {
+  void sample(const Pass& pass, Result& result) {
     const Clock::time_point start = Clock::now();
     for (std::size_t index = 0; index < pass.rows.size(); ++index) {
       Sequence& sequence = sequences_[static_cast<std::size_t>(pass.rows[index].sequence)];
       const std::size_t length = static_cast<std::size_t>(pass.rows[index].position) + 1;
-      const TokenId token = sampler_.sample(sequence.sampling, {sequence.tokens.data(), length},
-                                            {workspace_.row(logits_, index), vocabulary_});
+      const std::span logits(workspace_.row(logits_, index), vocabulary_);
+      const TokenId token = sampler_.sample(sequence, length, logits);
+      if (sequence.sampling.logprobs && token != kNonFiniteLogits) {
+        result.logprobs[index] = logprobs_of(token, logits);
+      }
       sequence.tokens[length] = token == kNonFiniteLogits ? 0 : token;
-      sampled.push_back(token);
+      result.tokens.push_back(token);
     }
     if (profiling_) record("sample", start, 0);
   }
@@ -179,7 +225,7 @@ class CpuBackend final : public Backend {
   std::size_t state_floats_ = 0;  // of one sequence
   Steps body_;
   Steps head_;
-  LazyMemory states_;
+  LazyMemory states_;  // of the sequences, and then the snapshots
   BufferId logits_;
   std::size_t vocabulary_;
   Sampler sampler_;
@@ -187,7 +233,7 @@ class CpuBackend final : public Backend {
   std::vector<bool> awaits_poison_;  // for each page
 
   // The batches in flight, and the one collected last, whose tokens the caller may still hold.
-  std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
+  std::array<Result, kMaxBatchesInFlight + 1> results_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
 

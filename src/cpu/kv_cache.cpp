@@ -69,6 +69,10 @@ void KvCache::fill_page(std::size_t page, std::byte value) {
   std::fill_n(keys({page, 0}), page_bytes(), value);
 }
 
+void KvCache::copy_page(std::size_t from, std::size_t to) {
+  std::copy_n(keys({from, 0}), page_bytes(), keys({to, 0}));
+}
+
 std::byte* KvCache::keys(Place place) const {
   return memory_.as<std::byte>() +
          (((place.page * kv_heads_) + place.kv_head) * (key_bytes_ + value_bytes_));

@@ -34,6 +34,7 @@ class KvCache {
   [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
   [[nodiscard]] std::size_t page_bytes() const { return kv_heads_ * (key_bytes_ + value_bytes_); }
   void fill_page(std::size_t page, std::byte value);
+  void copy_page(std::size_t from, std::size_t to);
 
   /// The slots of one place share bytes, so one thread must store them all.
   void store(Place place, std::size_t slot, const Head& key, const Head& value);

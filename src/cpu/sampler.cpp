@@ -7,10 +7,19 @@
 #include <limits>
 #include <utility>
 
+#include "base/token_constraint.h"
+
 namespace thinbit::cpu {
 namespace {
 
 constexpr float kLowest = std::numeric_limits<float>::lowest();
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+void apply_mask(std::span<const std::uint32_t> mask, std::span<float> logits) {
+  for (TokenId token = 0; float& logit : logits) {
+    if (!mask_allows(mask.data(), token++)) logit = kMasked;
+  }
+}
 
 TokenId draw(const Sampling& sampling, std::int32_t position, std::span<const float> logits,
              float best, float cut) {
@@ -34,12 +43,15 @@ TokenId draw(const Sampling& sampling, std::int32_t position, std::span<const fl
 
 }  // namespace
 
-TokenId Sampler::sample(const Sampling& sampling, std::span<const TokenId> history,
-                        std::span<float> logits) {
+TokenId Sampler::sample(const Sequence& sequence, std::size_t length, std::span<float> logits) {
+  const Sampling& sampling = sequence.sampling;
+  const std::span history(sequence.tokens.data(), length);
+  for (const auto& [token, bias] : sequence.biases) logits[static_cast<std::size_t>(token)] += bias;
   if (sampling.has_penalties()) penalize(sampling, history, logits);
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     return kNonFiniteLogits;
   }
+  if (!sequence.mask.empty()) apply_mask(sequence.mask, logits);
   const auto best = std::ranges::max_element(logits);
   if (sampling.temperature <= 0) return static_cast<TokenId>(best - logits.begin());
 
@@ -87,6 +99,29 @@ float Sampler::top_p_cut(float top_p, std::span<const float> logits, float best,
     std::pop_heap(candidates_.begin(), end);
   }
   return cut;
+}
+
+Logprobs logprobs_of(TokenId chosen, std::span<const float> logits) {
+  const float best = std::ranges::max(logits);
+  double total = 0;
+  Logprobs result{};
+  for (TokenId token = 0; const float logit : logits) {
+    const Logprobs::Entry entry{token++, logit};
+    total += std::exp(logit - best);
+    const bool full = result.count == kTopLogprobs;
+    if (logit <= (full ? result.top[kTopLogprobs - 1].logprob : kMasked)) continue;
+    int place = full ? kTopLogprobs - 1 : result.count++;
+    for (; place > 0 && result.top[place - 1].logprob < logit; --place) {
+      result.top[place] = result.top[place - 1];
+    }
+    result.top[place] = entry;
+  }
+  const auto log_total = static_cast<float>(std::log(total));
+  for (int i = 0; i < result.count; ++i) {
+    result.top[i].logprob = result.top[i].logprob - best - log_total;
+  }
+  result.chosen = logits[static_cast<std::size_t>(chosen)] - best - log_total;
+  return result;
 }
 
 }  // namespace thinbit::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "cpu/step.h"
 #include "model/sampling.h"
 
 namespace thinbit::cpu {
@@ -14,9 +15,9 @@ class Sampler {
  public:
   explicit Sampler(std::size_t vocabulary) : counts_(vocabulary), candidates_(vocabulary) {}
 
-  /// The token to follow `history`, or kNonFiniteLogits. Penalises `logits` in place.
-  TokenId sample(const Sampling& sampling, std::span<const TokenId> history,
-                 std::span<float> logits);
+  /// The token to follow the sequence's first `length`, or kNonFiniteLogits. Biases, penalises and
+  /// masks `logits` in place.
+  TokenId sample(const Sequence& sequence, std::size_t length, std::span<float> logits);
 
  private:
   void penalize(const Sampling& sampling, std::span<const TokenId> history,
@@ -27,5 +28,8 @@ class Sampler {
   std::vector<int> counts_;  // all zero between calls
   std::vector<float> candidates_;
 };
+
+/// From the logits as Sampler::sample has left them.
+Logprobs logprobs_of(TokenId chosen, std::span<const float> logits);
 
 }  // namespace thinbit::cpu

@@ -17,7 +17,9 @@ struct Sequence {
   std::vector<TokenId> tokens;
   std::vector<std::int32_t> pages;
   Sampling sampling;
-  float* state = nullptr;  ///< recurrent, laid out as Backend::save_state gives it
+  std::vector<LogitBias> biases;
+  std::vector<std::uint32_t> mask;  ///< empty if every token is allowed
+  float* state = nullptr;           ///< recurrent, laid out as Backend::save_state gives it
 };
 
 /// The rows of a batch that a step computes.
@@ -49,6 +51,7 @@ class PreparedStep {
   [[nodiscard]] virtual std::size_t cache_bytes() const { return 0; }
   /// Fills one page of the step's cache, if it has one, with NaN.
   virtual void poison_page(std::size_t /*page*/) {}
+  virtual void copy_page(std::size_t /*from*/, std::size_t /*to*/) {}
 };
 
 /// What preparing a step draws on.

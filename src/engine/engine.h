@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "engine/batch_planner.h"
 #include "engine/counters.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
@@ -18,6 +21,9 @@ inline constexpr std::size_t kMaxContext = std::size_t{1} << 24;
 Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t rows = 64);
 
 /// Generates tokens for any number of requests, batched together. One thread at a time.
+///
+/// What goes wrong with one request ends it with an event. An exception from cancel, admit or step
+/// is the device's, and fatal: the engine must not be used again.
 class Engine {
  public:
   /// `backend` was made with `capacity`, outlives the engine, and gets no other work meanwhile.
@@ -25,21 +31,26 @@ class Engine {
   Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
          std::size_t state_bytes);
 
-  [[nodiscard]] bool is_recurrent() const { return state_bytes_ > 0; }
+  [[nodiscard]] const Capacity& capacity() const { return capacity_; }
+  [[nodiscard]] bool is_recurrent() const { return recurrent_; }
 
-  /// Queues a request, or fails, leaving the others alone, if it is invalid.
+  /// Fails if a request is invalid. Any thread may call this at any time.
+  void check(const Request& request) const;
+  /// Checks a request and queues it. Ids are consecutive.
   RequestId submit(Request request);
+  [[nodiscard]] RequestId next_id() const { return next_id_; }
   /// Ends a request, unless it has ended already. The next step reports it.
   void cancel(RequestId id);
 
   /// How many of a running request's positions are known to be in the cache.
-  [[nodiscard]] std::size_t progress(RequestId id) const { return scheduler_.progress(id); }
+  [[nodiscard]] std::size_t progress(RequestId id) const;
+  [[nodiscard]] Counters counters() const;
 
   /// Whether step() has anything left to do or report.
-  [[nodiscard]] bool busy() const { return scheduler_.busy() || !pending_.empty(); }
+  [[nodiscard]] bool busy() const;
 
   /// Readies a sequence for each waiting request that there is room for. step() begins with this.
-  void admit();
+  void admit() { scheduler_.admit(); }
 
   /// Queues batches until two are in flight, then waits for the older, so that the device works
   /// while the caller handles the events. They last until the next step. Decoding allocates
@@ -47,17 +58,29 @@ class Engine {
   std::span<const Event> step();
 
  private:
-  void upload(const Admission& admission);
-  void save_states();
+  [[nodiscard]] std::size_t positions_of(const Request& request) const;
+  [[nodiscard]] std::size_t in_flight() const { return submitted_ - collected_; }
+  bool submit_batch();
+  void apply_constraint(Job& job);
+  void collect_batch();
+  void accept(Job& job, TokenId token, std::size_t output);
+  Event& report(const Job& job);
+  void end(const Job& job, Finish finish, std::string error = {});
 
   Backend* backend_;
-  std::size_t context_;
+  Capacity capacity_;
   std::size_t vocabulary_;
-  std::size_t state_bytes_;
+  bool recurrent_;
   Scheduler scheduler_;
-  std::vector<std::vector<std::byte>> saved_states_;  // for each sequence; empty until it saves
+  BatchPlanner planner_;
+  std::vector<std::uint32_t> mask_;
   std::vector<Event> pending_;
   std::vector<Event> reported_;
+  RequestId next_id_ = 1;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t collected_ = 0;
+  std::uint64_t rows_ = 0;
+  std::uint64_t generated_ = 0;
 };
 
 }  // namespace thinbit

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "base/portable.h"
-#include "engine/page_pool.h"
 #include "engine/request.h"
 
 namespace thinbit {
@@ -13,9 +13,8 @@ namespace thinbit {
 void evaluate(Backend& backend, const Capacity& capacity, const Model& model,
               std::span<const TokenId> tokens, std::size_t first_output,
               const LogitsVisitor& visit) {
-  const std::size_t page_count = ceil_div(tokens.size(), kPageTokens);
-  PageTable pages;
-  PagePool(page_count).resize(pages, page_count);
+  std::vector<std::int32_t> pages(ceil_div(tokens.size(), kPageTokens));
+  std::iota(pages.begin(), pages.end(), 0);
   backend.set_tokens(0, 0, tokens);
   backend.set_pages(0, 0, pages);
 

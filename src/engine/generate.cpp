@@ -1,13 +1,16 @@
 #include "engine/generate.h"
 
+#include <string>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/stopwatch.h"
 
 namespace thinbit {
 
 Outcome generate(Engine& engine, Request request, const Listener& listener) {
   Outcome outcome{.prompt = request.prompt.size()};
+  std::string error;
   const Stopwatch watch;
   const RequestId id = engine.submit(std::move(request));
   while (engine.busy()) {
@@ -15,6 +18,7 @@ Outcome generate(Engine& engine, Request request, const Listener& listener) {
     for (const Event& event : engine.step()) {
       outcome.reused = event.reused;
       if (event.finish) outcome.finish = *event.finish;
+      if (!event.error.empty()) error = event.error;
       if (!event.token) continue;
       outcome.last_token_seconds = watch.seconds();
       if (++outcome.generated == 1) outcome.first_token_seconds = outcome.last_token_seconds;
@@ -24,7 +28,7 @@ Outcome generate(Engine& engine, Request request, const Listener& listener) {
       if (const std::size_t done = engine.progress(id); done > 0) listener.on_prompt(done);
     }
   }
-  if (outcome.finish == Finish::kNonFinite) fail_non_finite();
+  if (!error.empty()) throw Error(error);
   return outcome;
 }
 

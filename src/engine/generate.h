@@ -25,7 +25,7 @@ struct Listener {
   std::function<bool()> should_stop;      ///< asked before every step, during the prompt too
 };
 
-/// Runs one request on an idle engine, until that is idle again. Fails on non-finite logits.
+/// Runs one request on an idle engine, until that is idle again. Fails if the request does.
 Outcome generate(Engine& engine, Request request, const Listener& listener = {});
 
 }  // namespace thinbit

@@ -1,5 +1,6 @@
 #include "engine/request.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 
@@ -45,10 +46,24 @@ void check_prompt(std::span<const TokenId> prompt, std::size_t context, std::siz
   }
 }
 
-void fail_non_finite() {
-  fail(
-      "the model computed a logit that is NaN or infinite: its weights may be damaged "
-      "(`thinbit doctor` checks the device)");
+void check_biases(std::span<const LogitBias> biases, std::size_t vocabulary) {
+  if (biases.size() > kMaxLogitBiases) {
+    fail("at most {} tokens can have a logit bias, not {}", kMaxLogitBiases, biases.size());
+  }
+  std::vector<TokenId> tokens;
+  for (const auto& [token, bias] : biases) {
+    if (static_cast<std::size_t>(token) >= vocabulary) {
+      fail("token {} has a logit bias, but is outside the vocabulary of {}", token, vocabulary);
+    }
+    require("a logit bias", bias, -kMaxBias, kMaxBias);
+    tokens.push_back(token);
+  }
+  std::ranges::sort(tokens);
+  if (const auto twice = std::ranges::adjacent_find(tokens); twice != tokens.end()) {
+    fail("token {} has two logit biases", *twice);
+  }
 }
+
+void fail_non_finite() { throw Error(kNonFiniteMessage); }
 
 }  // namespace thinbit

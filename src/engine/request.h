@@ -70,7 +70,13 @@ void check_sampling(const Sampling& sampling);
 /// Fails unless there is at least one token, all fit the context, and all are in the vocabulary.
 void check_prompt(std::span<const TokenId> prompt, std::size_t context, std::size_t vocabulary);
 
-/// Fails with the one message for a logit that is NaN or infinite.
+/// Fails unless the biases are as Request::logit_bias says.
+void check_biases(std::span<const LogitBias> biases, std::size_t vocabulary);
+
+inline constexpr const char* kNonFiniteMessage =
+    "the model computed a logit that is NaN or infinite: its weights may be damaged "
+    "(`thinbit doctor` checks the device)";
+
 [[noreturn]] void fail_non_finite();
 
 }  // namespace thinbit

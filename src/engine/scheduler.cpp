@@ -1,251 +1,240 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
 #include <utility>
 
-#include "base/error.h"
-#include "base/portable.h"
-
 namespace thinbit {
+namespace {
 
-Scheduler::Scheduler(const Capacity& capacity, bool recurrent)
-    : capacity_(capacity),
+/// The last token is always computed, for its logits.
+std::size_t most_reuse(const Job& job) {
+  return std::min(job.tokens.size() - 1, job.request.max_reuse);
+}
+
+/// Less than a page is cheaper to compute again than to wait for or to take a snapshot of.
+bool is_worth_sharing(std::size_t length, const PrefixCache::Match& match) {
+  return length >= match.reusable + kPageTokens;
+}
+
+void add_stop(Job& job, std::size_t position) {
+  const auto place = std::ranges::lower_bound(job.stops, position, std::greater());
+  if (place == job.stops.end() || *place != position) job.stops.insert(place, position);
+}
+
+void move_in_order(Jobs& to, Jobs& from, Jobs::iterator job) {
+  const auto younger = [&](const Job& other) { return other.id > job->id; };
+  to.splice(std::ranges::find_if(to, younger), from, job);
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Backend& backend, const Capacity& capacity, bool recurrent)
+    : backend_(&backend),
+      snapshots_(recurrent && capacity.snapshots > 0),
       recurrent_(recurrent),
-      pool_(capacity.pages),
-      sequences_(capacity.sequences) {
-  if (capacity.outputs == 0) fail("a batch with no outputs cannot generate");
-  for (Plan& plan : plans_) {
-    plan.rows.reserve(capacity.rows);
-    plan.outputs.reserve(capacity.outputs);
+      cache_(capacity.pages, capacity.snapshots, recurrent),
+      sequences_(capacity.sequences) {}
+
+void Scheduler::admit() {
+  if (waiting_.empty() || running_.size() == sequences_.size()) return;
+  for (const Job& job : running_) publish(job);
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && running_.size() < sequences_.size();) {
+    const auto job = next++;
+    const PrefixCache::Match match = cache_.find(job->tokens, most_reuse(*job));
+    if (follows_older_job(*job, match)) continue;
+    if (!make_room(*job, match)) return;
+    start(*job, match);
+    move_in_order(running_, waiting_, job);
   }
 }
 
-RequestId Scheduler::add(Request request) {
-  // The last token that is generated is never computed, so it needs no position.
-  const std::size_t prompt = request.prompt.size();
-  const std::size_t positions =
-      prompt + std::min(request.max_tokens - 1, capacity_.context - prompt);
-  if (ceil_div(positions, kPageTokens) > capacity_.pages) {
-    fail("the request may need {} positions, but the KV cache holds {}", positions,
-         capacity_.pages * kPageTokens);
+/// Whether an older job is about to compute more of this one's prompt, which is then better waited
+/// for. That is how the choices of one request share theirs.
+bool Scheduler::follows_older_job(Job& job, const PrefixCache::Match& match) {
+  if (recurrent_ && !snapshots_) return false;
+  for (Job& older : running_) {
+    if (older.id > job.id) break;
+    if (older.backlog() <= 1) continue;
+    const auto common = static_cast<std::size_t>(
+        std::ranges::mismatch(job.tokens, older.tokens).in1 - job.tokens.begin());
+    const std::size_t shared = std::min({common, most_reuse(job), older.next_output()});
+    if (shared <= std::max(older.computed, match.reusable)) continue;
+    if (job.leader != older.id && !is_worth_sharing(shared, match)) continue;
+    job.leader = older.id;
+    if (snapshots_) add_stop(older, shared);
+    return true;
   }
-  waiting_.push_back({.id = ++last_id_, .request = std::move(request), .positions = positions});
-  return last_id_;
+  return false;
 }
 
-std::optional<Event> Scheduler::cancel(RequestId id) {
-  Event event{.request = id, .finish = Finish::kCancelled};
-  if (std::erase_if(waiting_, [id](const Job& job) { return job.id == id; }) > 0) return event;
-  const std::optional<std::size_t> index = sequence_of(id);
-  if (!index) return std::nullopt;
-  event.reused = sequences_[*index].job.reused;
-  stop(*index);
-  return event;
+/// A job that would leave no page for each of the others to grow by would soon be pre-empted.
+bool Scheduler::make_room(const Job& job, const PrefixCache::Match& match) {
+  const std::size_t needed = job.pages_needed() - cache_.pages_shared(match);
+  std::size_t obtainable = cache_.available();
+  std::size_t promised = 0;
+  for (const Job& other : running_) {
+    obtainable += other.pages.size();
+    promised += std::min(other.pages_needed() + 1, other.most_pages());
+  }
+  if (promised + needed > obtainable) return false;
+  if (needed > cache_.available()) reclaim_spare_pages();
+  return true;
 }
 
-std::optional<std::size_t> Scheduler::sequence_of(RequestId id) const {
-  const auto found =
-      std::ranges::find(running_, id, [&](std::size_t index) { return sequences_[index].job.id; });
-  return found == running_.end() ? std::nullopt : std::optional(*found);
+void Scheduler::start(Job& job, const PrefixCache::Match& match) {
+  const auto sequence = std::ranges::find(sequences_, false, &Sequence::taken);
+  sequence->taken = true;
+  job.sequence = static_cast<std::size_t>(sequence - sequences_.begin());
+  job.computed = match.reusable;
+  if (!std::exchange(job.started, true)) {
+    job.reused = match.reusable;
+    job.matched = match.matched;
+    totals_.prompt_tokens += job.tokens.size();
+    totals_.reused_tokens += job.reused;
+    job.tokens.reserve(job.positions + 1);
+    job.pages.reserve(job.most_pages());
+  }
+  if (const auto source = cache_.adopt(match, job.pages)) {
+    backend_->copy_page(static_cast<std::size_t>(*source),
+                        static_cast<std::size_t>(job.pages.back()));
+  }
+  if (match.snapshot) backend_->load_snapshot(job.sequence, *match.snapshot);
+  grow(job, 0);
+  upload_request(job);
+  if (snapshots_) plan_snapshots(job, match);
 }
 
-std::size_t Scheduler::progress(RequestId id) const {
-  const std::optional<std::size_t> index = sequence_of(id);
-  if (!index) return 0;
-  const Sequence& sequence = sequences_[*index];
-  std::size_t done = sequence.computed;
-  for (std::size_t batch = recorded_; batch < planned_; ++batch) {
-    for (const Row& row : plans_[batch % kMaxBatchesInFlight].rows) {
-      if (std::cmp_equal(row.sequence, *index)) {
-        done = std::min(done, static_cast<std::size_t>(row.position));
-      }
+void Scheduler::upload_request(const Job& job) {
+  const Request& request = job.request;
+  // Only the penalties look at tokens that are not computed.
+  const std::size_t first = request.sampling.has_penalties() ? 0 : job.computed;
+  backend_->set_tokens(job.sequence, first, std::span(job.tokens).subspan(first));
+  Sequence& sequence = sequences_[job.sequence];
+  if (std::exchange(sequence.sampling, request.sampling) != request.sampling) {
+    backend_->set_sampling(job.sequence, request.sampling);
+  }
+  const bool biased = !request.logit_bias.empty();
+  if (std::exchange(sequence.biased, biased) || biased) {
+    backend_->set_biases(job.sequence, request.logit_bias);
+  }
+  set_mask(job, {});
+}
+
+void Scheduler::set_mask(const Job& job, std::span<const std::uint32_t> mask) {
+  if (std::exchange(sequences_[job.sequence].masked, !mask.empty()) || !mask.empty()) {
+    backend_->set_mask(job.sequence, mask);
+  }
+}
+
+void Scheduler::plan_snapshots(Job& job, const PrefixCache::Match& match) const {
+  for (const std::size_t boundary : job.request.boundaries) {
+    const std::size_t position = std::min(boundary, job.request.prompt.size() - 1);
+    if (position > job.computed) add_stop(job, position);
+  }
+  if (job.stops.size() > kLastBoundaries + 1) {
+    job.stops.erase(job.stops.begin() + kLastBoundaries, job.stops.end() - 1);
+  }
+  // Where two prompts have parted, a third is likely to.
+  const std::size_t fork = std::min(match.matched, most_reuse(job));
+  const auto is_near = [&](std::size_t stop) { return stop <= fork && fork < stop + kPageTokens; };
+  if (is_worth_sharing(fork, match) && std::ranges::none_of(job.stops, is_near))
+    add_stop(job, fork);
+}
+
+bool Scheduler::provide_pages(bool may_preempt) {
+  for (Job& job : running_) {
+    if (job.pages.size() >= job.pages_needed()) continue;
+    if (cache_.available() == 0) reclaim_spare_pages();
+    while (cache_.available() == 0) {
+      if (!may_preempt) return false;
+      const bool is_youngest = &job == &running_.back();
+      preempt_youngest();
+      if (is_youngest) return true;
     }
-  }
-  return done;
-}
-
-std::size_t Scheduler::reusable(const Sequence& sequence, const Request& request) const {
-  const auto common = static_cast<std::size_t>(
-      std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
-  // The prompt's last token is always computed, for its logits.
-  const std::size_t most = std::min({common, request.prompt.size() - 1, request.max_reuse});
-  if (sequence.computed <= most) return sequence.computed;
-  if (!recurrent_) return most;
-  return sequence.saved <= most ? sequence.saved : 0;
-}
-
-/// The one with the most to reuse, and among those the one with the least to lose.
-std::optional<std::size_t> Scheduler::best_idle_sequence(const Request& request) const {
-  std::optional<std::size_t> best;
-  std::pair<std::size_t, std::size_t> best_merit;
-  for (std::size_t index = 0; index < sequences_.size(); ++index) {
-    const Sequence& sequence = sequences_[index];
-    if (sequence.running) continue;
-    const std::pair merit{reusable(sequence, request), capacity_.context - sequence.computed};
-    if (!best || merit > best_merit) {
-      best = index;
-      best_merit = merit;
-    }
-  }
-  return best;
-}
-
-/// Drops the caches of other idle sequences until `sequence` can grow to `pages`, if that helps.
-bool Scheduler::make_room(const Sequence& sequence, std::size_t pages) {
-  std::size_t obtainable = pool_.available();
-  for (const Sequence& other : sequences_) {
-    if (!other.running) obtainable += other.pages.size();
-  }
-  if (obtainable < pages) return false;
-  for (Sequence& other : sequences_) {
-    if (sequence.pages.size() + pool_.available() >= pages) break;
-    if (other.running || &other == &sequence) continue;
-    other.forget();
-    pool_.resize(other.pages, 0);
+    grow(job, job.pages.size());
   }
   return true;
 }
 
-std::optional<Admission> Scheduler::admit() {
-  if (waiting_.empty()) return std::nullopt;
-  const std::optional<std::size_t> index = best_idle_sequence(waiting_.front().request);
-  const std::size_t pages = ceil_div(waiting_.front().positions, kPageTokens);
-  if (!index || !make_room(sequences_[*index], pages)) return std::nullopt;
-
-  Sequence& sequence = sequences_[*index];
-  Job& job = sequence.job = std::move(waiting_.front());
-  waiting_.pop_front();
-  job.reused = reusable(sequence, job.request);
-  const bool restores = recurrent_ && job.reused != 0 && job.reused != sequence.computed;
-  sequence.computed = job.reused;
-  if (sequence.saved > job.reused) sequence.saved = 0;
-  const std::size_t save_at =
-      job.request.boundaries.empty()
-          ? 0
-          : std::min(job.request.boundaries.back(), job.request.prompt.size() - 1);
-  if (recurrent_ && save_at >= job.reused && save_at != sequence.saved) job.save_at = save_at;
-  sequence.tokens.reserve(job.positions + 1);
-  sequence.tokens.assign(job.request.prompt.begin(), job.request.prompt.end());
-  const std::size_t kept_pages = std::min(sequence.pages.size(), pages);
-  pool_.resize(sequence.pages, pages);
-  sequence.running = true;
-  running_.push_back(*index);
-
-  Admission admission{.sequence = *index,
-                      .first_token = job.reused,
-                      .tokens = std::span(sequence.tokens).subspan(job.reused),
-                      .first_page = kept_pages,
-                      .pages = std::span(sequence.pages).subspan(kept_pages),
-                      .restores_state = restores};
-  if (sequence.sampling != job.request.sampling) {
-    admission.sampling = sequence.sampling = job.request.sampling;
-  }
-  return admission;
+void Scheduler::grow(Job& job, std::size_t first_unsent) {
+  cache_.resize(job.pages, job.pages_needed());
+  // Spare pages may push out no more than a quarter of what is cached.
+  const std::size_t plenty = std::max(cache_.pages_free(), cache_.available() / 4);
+  const std::size_t spare = std::min(kSparePages, plenty / sequences_.size());
+  cache_.resize(job.pages, std::min(job.pages.size() + spare, job.most_pages()));
+  backend_->set_pages(job.sequence, first_unsent, std::span(job.pages).subspan(first_unsent));
 }
 
-std::optional<std::size_t> Scheduler::next_save() {
-  for (const std::size_t index : running_) {
-    Sequence& sequence = sequences_[index];
-    if (sequence.job.save_at == 0 || sequence.job.save_at != sequence.computed) continue;
-    sequence.saved = std::exchange(sequence.job.save_at, 0);
-    return index;
-  }
-  return std::nullopt;
+void Scheduler::reclaim_spare_pages() {
+  for (Job& job : running_)
+    cache_.resize(job.pages, std::min(job.pages.size(), job.pages_needed()));
 }
 
-std::optional<Batch> Scheduler::plan() {
-  if (in_flight() == kMaxBatchesInFlight) return std::nullopt;
-  Plan& plan = plans_[planned_ % kMaxBatchesInFlight];
-  plan.rows.clear();
-  plan.outputs.clear();
-
-  // Replies come first, so that no prompt can stall them. A prompt's last token is like theirs.
-  for (const std::size_t index : running_) {
-    if (plan.outputs.size() == capacity_.outputs) break;
-    const Sequence& sequence = sequences_[index];
-    if (sequence.prompt_left() <= 1 && sequence.computed < sequence.job.positions) {
-      plan.outputs.push_back({.row = next_row(index), .request = sequence.job.id});
-    }
-  }
-  plan_prompts(plan);
-  for (const Output& output : plan.outputs) plan.rows.push_back(output.row);
-  if (plan.rows.empty()) return std::nullopt;
-  ++planned_;
-  return Batch{.rows = plan.rows, .outputs = plan.outputs.size(), .sample = !plan.outputs.empty()};
+// It takes no snapshot, which would go with the job's last page, the first to be evicted.
+void Scheduler::preempt_youngest() {
+  Job& job = running_.back();
+  publish(job);
+  release(job);
+  job.computed = 0;
+  job.stops.clear();
+  job.masked_output.reset();
+  move_in_order(waiting_, running_, std::prev(running_.end()));
+  ++totals_.preemptions;
 }
 
-Row Scheduler::next_row(std::size_t index) {
-  return {.sequence = static_cast<std::int32_t>(index),
-          .position = static_cast<std::int32_t>(sequences_[index].computed++)};
-}
-
-/// Shares the rows that the outputs leave among the prompts, oldest first.
-void Scheduler::plan_prompts(Plan& plan) {
-  std::size_t room = capacity_.rows - plan.outputs.size();
-  const bool may_finish = plan.outputs.size() < capacity_.outputs;
-  std::size_t finished_rows = 0;
-  for (const std::size_t index : running_) {
-    const Sequence& sequence = sequences_[index];
-    const std::size_t left = sequence.prompt_left();
-    if (left <= 1) continue;
-    // Outputs end the batch, so only one prompt's rows can run on into them. The others keep their
-    // last token for the next batch.
-    const bool saves = sequence.job.save_at != 0;
-    const bool finishes = may_finish && !saves && plan.rows.empty() && left <= room;
-    std::size_t count = std::min(left - 1, room);
-    // With no prompt behind it to fill the next batch, a short tail would waste a whole pass.
-    if (index == running_.back() && left > room && left - room < room / 4) count = room / 2;
-    if (saves) count = std::min(count, sequence.job.save_at - sequence.computed);
-    for (std::size_t i = 0; i < count; ++i) plan.rows.push_back(next_row(index));
-    room -= count;
-    if (finishes) {
-      plan.outputs.insert(plan.outputs.begin(),
-                          {.row = next_row(index), .request = sequence.job.id});
-      --room;
-      finished_rows = count;
-    }
-  }
-  // The prompt that finished was the first, and belongs next to its output.
-  std::ranges::rotate(plan.rows, plan.rows.begin() + static_cast<std::ptrdiff_t>(finished_rows));
-}
-
-void Scheduler::record(std::span<const TokenId> sampled, std::vector<Event>& events) {
-  const Plan& plan = plans_[recorded_++ % kMaxBatchesInFlight];
-  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-    const auto index = static_cast<std::size_t>(plan.outputs[i].row.sequence);
-    const Sequence& sequence = sequences_[index];
-    // Otherwise the row was planned before its request was known to have ended.
-    if (sequence.running && sequence.job.id == plan.outputs[i].request) {
-      events.push_back(accept(index, sampled[i]));
-    }
+void Scheduler::take_snapshots() {
+  for (Job& job : running_) {
+    if (job.stops.empty() || job.stops.back() != job.computed) continue;
+    job.stops.pop_back();
+    publish(job);
+    take_snapshot(job);
   }
 }
 
-Event Scheduler::accept(std::size_t index, TokenId token) {
-  Sequence& sequence = sequences_[index];
-  const Request& request = sequence.job.request;
-  Event event{.request = sequence.job.id, .reused = sequence.job.reused};
-  if (token == kNonFiniteLogits) {
-    event.finish = Finish::kNonFinite;
-    sequence.forget();  // the cache may hold the cause
+void Scheduler::take_snapshot(const Job& job) {
+  if (job.computed == 0 || job.computed > job.tokens.size()) return;
+  if (const auto slot = cache_.add_snapshot(job.pages, job.computed)) {
+    backend_->save_snapshot(job.sequence, *slot);
+  }
+}
+
+void Scheduler::publish(const Job& job) {
+  cache_.publish(job.pages, std::span(job.tokens).first(std::min(job.computed, job.tokens.size())));
+}
+
+void Scheduler::finish(const Job& job, bool suspect) {
+  if (suspect) {
+    cache_.discard(job.pages);
   } else {
-    event.token = token;
-    sequence.tokens.push_back(token);
-    if (std::ranges::find(request.end_tokens, token) != request.end_tokens.end()) {
-      event.finish = Finish::kEndToken;
-    } else if (sequence.tokens.size() - request.prompt.size() == request.max_tokens) {
-      event.finish = Finish::kLength;
-    } else if (sequence.tokens.size() > capacity_.context) {
-      event.finish = Finish::kContextFull;
-    }
+    publish(job);
+    if (job.request.snapshot_at_end) take_snapshot(job);
   }
-  if (event.finish) stop(index);
-  return event;
+  const auto place = std::ranges::find(running_, job.id, &Job::id);
+  release(*place);
+  running_.erase(place);
 }
 
-void Scheduler::stop(std::size_t index) {
-  sequences_[index].running = false;
-  std::erase(running_, index);
+void Scheduler::release(Job& job) {
+  cache_.resize(job.pages, 0);
+  sequences_[job.sequence].taken = false;
+}
+
+void Scheduler::remove_waiting(const Job& job) {
+  waiting_.erase(std::ranges::find(waiting_, job.id, &Job::id));
+}
+
+Counters Scheduler::counters() const {
+  Counters counters = totals_;
+  counters.pages_free = cache_.pages_free();
+  counters.pages_cached = cache_.pages_cached();
+  counters.pages_in_use = cache_.pages_in_use();
+  counters.snapshots = cache_.snapshots();
+  counters.running = running_.size();
+  counters.waiting = waiting_.size();
+  return counters;
 }
 
 }  // namespace thinbit

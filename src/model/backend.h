@@ -67,6 +67,13 @@ class Backend {
   virtual void set_pages(std::size_t sequence, std::size_t first,
                          std::span<const std::int32_t> pages) = 0;
   virtual void set_sampling(std::size_t sequence, const Sampling& sampling) = 0;
+  /// Replaces the sequence's biases with up to kMaxLogitBiases, each of a different token.
+  virtual void set_biases(std::size_t sequence, std::span<const LogitBias> biases) = 0;
+  /// From now on the sequence samples only the tokens of `mask` (see base/token_constraint.h),
+  /// which has at least one. An empty span allows all again.
+  virtual void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) = 0;
+  /// Copies one page of the KV cache over another, in every layer.
+  virtual void copy_page(std::size_t from, std::size_t to) = 0;
 
   /// Queues a batch, and may return before it has run. At most kMaxBatchesInFlight may be
   /// uncollected.
@@ -74,6 +81,14 @@ class Backend {
   /// Waits for the oldest uncollected batch. Returns one token for each output row if the batch
   /// sampled, else nothing; the span lasts until the next call of collect.
   virtual std::span<const TokenId> collect() = 0;
+  /// Those of a token that collect has just returned, before the next submit. They mean something
+  /// only if the sequence's Sampling asked for them and its logits were finite.
+  [[nodiscard]] virtual Logprobs logprobs(std::size_t output) const = 0;
+
+  /// Copies a sequence's recurrent state into one of the Capacity's slots, on the device.
+  virtual void save_snapshot(std::size_t sequence, std::size_t slot) = 0;
+  /// The reverse, after which the sequence continues where the saved one stood.
+  virtual void load_snapshot(std::size_t sequence, std::size_t slot) = 0;
 
   /// Copies a sequence's recurrent state, after all submitted batches. It is Model::state_bytes
   /// long and the same on every back end: the state of each GatedDeltaNet step in turn, laid out as
@@ -85,7 +100,8 @@ class Backend {
                              std::span<const std::byte> state) = 0;
 
   /// Copies the start of one row of a buffer, after all submitted batches. Rows are numbered as in
-  /// the batch, but row i of the logits belongs to its i-th output. Sampling leaves them penalised.
+  /// the batch, but row i of the logits belongs to its i-th output. Sampling leaves them biased
+  /// and penalised, with masked ones at minus infinity.
   virtual void read(BufferId buffer, std::size_t row, std::span<float> values) = 0;
   /// The reverse, with which tests and `doctor` feed a single step.
   virtual void write(BufferId buffer, std::size_t row, std::span<const float> values) = 0;

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/token_constraint.h"
 
 namespace thinbit {
 
@@ -16,6 +17,7 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
       mapped_pages_(capacity.sequences),
       state_bytes_(model.state_bytes()),
       state_lengths_(capacity.sequences),
+      snapshot_lengths_(capacity.snapshots),
       in_batch_(capacity.sequences) {
   if (capacity.rows == 0 || capacity.outputs > capacity.rows) {
     fail("there can be no batches of {} rows with {} outputs", capacity.rows, capacity.outputs);
@@ -42,6 +44,22 @@ void BackendChecks::check_sequence(std::size_t sequence) const {
   }
 }
 
+void BackendChecks::check_token(TokenId token) const {
+  if (static_cast<std::size_t>(token) >= vocabulary_) {
+    fail("token {} is outside the vocabulary of {}", token, vocabulary_);
+  }
+}
+
+void BackendChecks::check_page(std::size_t page) const {
+  if (page >= capacity_.pages) fail("page {} does not exist: there are {}", page, capacity_.pages);
+}
+
+void BackendChecks::check_slot(std::size_t slot) const {
+  if (slot >= capacity_.snapshots) {
+    fail("snapshot slot {} does not exist: there are {}", slot, capacity_.snapshots);
+  }
+}
+
 void BackendChecks::set_tokens(std::size_t sequence, std::size_t position,
                                std::span<const TokenId> tokens) const {
   check_sequence(sequence);
@@ -49,11 +67,7 @@ void BackendChecks::set_tokens(std::size_t sequence, std::size_t position,
     fail("{} tokens at position {} do not fit a context of {}", tokens.size(), position,
          capacity_.context);
   }
-  for (const TokenId token : tokens) {
-    if (static_cast<std::size_t>(token) >= vocabulary_) {
-      fail("token {} is outside the vocabulary of {}", token, vocabulary_);
-    }
-  }
+  for (const TokenId token : tokens) check_token(token);
 }
 
 void BackendChecks::set_pages(std::size_t sequence, std::size_t first,
@@ -65,14 +79,34 @@ void BackendChecks::set_pages(std::size_t sequence, std::size_t first,
          first);
   }
   for (const std::int32_t page : pages) {
-    if (static_cast<std::size_t>(page) >= capacity_.pages) {
-      fail("page {} does not exist: there are {}", page, capacity_.pages);
-    }
+    if (page < 0) fail("page {} does not exist", page);
+    check_page(static_cast<std::size_t>(page));
   }
   mapped = std::max(mapped, first + pages.size());
 }
 
 void BackendChecks::set_sampling(std::size_t sequence) const { check_sequence(sequence); }
+
+void BackendChecks::set_biases(std::size_t sequence, std::span<const LogitBias> biases) const {
+  check_sequence(sequence);
+  if (biases.size() > kMaxLogitBiases) {
+    fail("a sequence has at most {} biases, not {}", kMaxLogitBiases, biases.size());
+  }
+  for (const LogitBias& bias : biases) check_token(bias.token);
+}
+
+void BackendChecks::set_mask(std::size_t sequence, std::size_t words) const {
+  check_sequence(sequence);
+  if (words != 0 && words != mask_words(vocabulary_)) {
+    fail("a token mask has {} words, not {}", mask_words(vocabulary_), words);
+  }
+}
+
+void BackendChecks::copy_page(std::size_t from, std::size_t to) const {
+  check_page(from);
+  check_page(to);
+  if (from == to) fail("page {} cannot be copied onto itself", from);
+}
 
 void BackendChecks::submit(const Batch& batch) {
   if (in_flight_ == kMaxBatchesInFlight) fail("{} batches are already in flight", in_flight_);
@@ -124,6 +158,22 @@ void BackendChecks::advance_states(std::span<const Row> rows) {
 void BackendChecks::collect() {
   if (in_flight_ == 0) fail("there is no batch to collect");
   --in_flight_;
+}
+
+void BackendChecks::logprobs(std::size_t output) const {
+  if (output >= capacity_.outputs) fail("a batch has no output {}", output);
+}
+
+void BackendChecks::save_snapshot(std::size_t sequence, std::size_t slot) {
+  save_state(sequence, state_bytes_);
+  check_slot(slot);
+  snapshot_lengths_[slot] = state_lengths_[sequence];
+}
+
+void BackendChecks::load_snapshot(std::size_t sequence, std::size_t slot) {
+  check_slot(slot);
+  if (snapshot_lengths_[slot] == 0) fail("snapshot slot {} is empty", slot);
+  restore_state(sequence, snapshot_lengths_[slot], state_bytes_);
 }
 
 void BackendChecks::check_state(std::size_t sequence, std::size_t bytes) const {

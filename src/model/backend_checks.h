@@ -19,8 +19,14 @@ class BackendChecks {
                   std::span<const TokenId> tokens) const;
   void set_pages(std::size_t sequence, std::size_t first, std::span<const std::int32_t> pages);
   void set_sampling(std::size_t sequence) const;
+  void set_biases(std::size_t sequence, std::span<const LogitBias> biases) const;
+  void set_mask(std::size_t sequence, std::size_t words) const;
+  void copy_page(std::size_t from, std::size_t to) const;
   void submit(const Batch& batch);
   void collect();
+  void logprobs(std::size_t output) const;
+  void save_snapshot(std::size_t sequence, std::size_t slot);
+  void load_snapshot(std::size_t sequence, std::size_t slot);
   void save_state(std::size_t sequence, std::size_t bytes) const;
   void restore_state(std::size_t sequence, std::size_t position, std::size_t bytes);
   /// For both read and write.
@@ -28,6 +34,9 @@ class BackendChecks {
 
  private:
   void check_sequence(std::size_t sequence) const;
+  void check_token(TokenId token) const;
+  void check_page(std::size_t page) const;
+  void check_slot(std::size_t slot) const;
   void check_state(std::size_t sequence, std::size_t bytes) const;
   void advance_states(std::span<const Row> rows);
 
@@ -38,7 +47,8 @@ class BackendChecks {
   std::vector<std::size_t> mapped_pages_;  // leading table entries of each sequence that were set
   std::size_t state_bytes_;
   std::vector<std::size_t> state_lengths_;  // the positions that each sequence's state has taken in
-  std::vector<bool> in_batch_;              // for each sequence, while a batch is checked
+  std::vector<std::size_t> snapshot_lengths_;  // the same for each slot
+  std::vector<bool> in_batch_;                 // for each sequence, while a batch is checked
   std::size_t in_flight_ = 0;
 };
 

@@ -82,6 +82,30 @@ TEST_P(Generation, ATurnAfterACancelledReplyEqualsAFreshRun) {
   EXPECT_TRUE(is_reply_to(second, reply.tokens));
 }
 
+TEST_P(Generation, ChoicesThatShareAPromptAndArePreemptedEqualTheirSoloRuns) {
+  check_crowded_choices();
+}
+
+TEST_P(Generation, AGuidedReplyHasItsMasksAndLogprobsAndLeavesItsNeighbourAlone) {
+  Rig shared = rig(full_capacity(2, 160));
+  const Request plain{.prompt = text(9, 1), .max_tokens = 12, .sampling = kVaried};
+  const RequestId neighbour = shared.engine.submit(plain);
+  const Reply guided = shared.transcript.complete({.prompt = text(5, 2),
+                                                   .max_tokens = 8,
+                                                   .sampling = {.logprobs = true},
+                                                   .logit_bias = {{12, 1000}},
+                                                   .constraint = counting_in_fives()});
+  shared.transcript.drain();
+  EXPECT_TRUE(is_reply_to(plain, shared.transcript[neighbour].tokens));
+  ASSERT_EQ(guided.logprobs.size(), 8U);
+  for (std::size_t i = 0; i < 8; ++i) {
+    EXPECT_EQ(static_cast<std::size_t>(guided.tokens[i]) % 5, i % 5);
+    EXPECT_EQ(guided.tokens[i] == 12, i % 5 == 2);
+    EXPECT_EQ(guided.logprobs[i].top[0].token, guided.tokens[i]);
+    EXPECT_EQ(guided.logprobs[i].top[0].logprob, guided.logprobs[i].chosen);
+  }
+}
+
 TEST_P(Generation, AFullContextEndsTheReply) {
   Request request{.prompt = counting(60), .sampling = kVaried};
   const Reply reply = rig(full_capacity(1, 64)).transcript.complete(request);
@@ -127,8 +151,10 @@ TEST_P(HybridGeneration, SixRequestsKeepToThemselvesWhenOneIsCancelledAndItsSequ
   }
 }
 
-TEST_P(HybridGeneration, TurnsFromTheLiveAndTheSavedStateEqualFreshRuns) {
-  Rig chat = rig();
+TEST_P(HybridGeneration, TurnsFromTheEndOfAReplyAndFromABoundaryEqualFreshRuns) {
+  Capacity capacity = full_capacity(1, 256);
+  capacity.snapshots = 3;
+  Rig chat = rig(capacity);
   Request request{.prompt = text(70, 1), .max_tokens = 8, .sampling = kVaried, .boundaries = {67}};
   request.prompt = joined(request.prompt, chat.transcript.complete(request).tokens);
   const Reply continued = chat.transcript.complete(request);
@@ -139,6 +165,10 @@ TEST_P(HybridGeneration, TurnsFromTheLiveAndTheSavedStateEqualFreshRuns) {
   const Reply rewritten = chat.transcript.complete(request);
   EXPECT_EQ(rewritten.reused, 67U);
   EXPECT_TRUE(is_reply_to(request, rewritten.tokens));
+}
+
+TEST_P(HybridGeneration, ChoicesThatShareAPromptAndArePreemptedEqualTheirSoloRuns) {
+  check_crowded_choices();
 }
 
 class Graphs : public Generation {};

@@ -91,6 +91,24 @@ class ModelTest : public BackendTest {
     return result;
   }
 
+  /// Three choices with room for their shared page and one each, which they all outgrow.
+  void check_crowded_choices() const {
+    Rig shared =
+        rig({.sequences = 3, .context = 192, .pages = 6, .rows = 32, .outputs = 3, .snapshots = 2});
+    std::map<RequestId, Request> requests;
+    for (std::uint64_t seed = 0; seed < 3; ++seed) {
+      Request request{.prompt = text(120, 1), .max_tokens = 14, .sampling = kVaried};
+      request.sampling.seed = seed;
+      requests[shared.engine.submit(request)] = request;
+    }
+    shared.transcript.drain();
+    EXPECT_EQ(shared.engine.counters().reused_tokens, 2U * 119);
+    EXPECT_GT(shared.engine.counters().preemptions, 0U);
+    for (const auto& [id, request] : requests) {
+      EXPECT_TRUE(is_reply_to(request, shared.transcript[id].tokens));
+    }
+  }
+
   Model model;
 
  private:

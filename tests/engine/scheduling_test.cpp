@@ -1,36 +1,18 @@
 #include <algorithm>
 #include <limits>
-#include <random>
+#include <stdexcept>
 
 #include "backend/allocation_count.h"
+#include "base/error.h"
 #include "engine/device.h"
 #include "engine/generate.h"
-#include "engine/scripted_backend.h"
-#include "engine/transcript.h"
+#include "engine/scripted_rig.h"
 #include "support/expect_error.h"
 
 namespace thinbit::test {
 namespace {
 
-Capacity small(std::size_t sequences, std::size_t context) {
-  return full_capacity(sequences, context, 8);
-}
-
-struct Rig {
-  explicit Rig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
-               bool recurrent = false)
-      : backend(capacity, asynchronous, recurrent),
-        engine(backend, capacity, ScriptedBackend::kVocabulary,
-               recurrent ? ScriptedBackend::kStateBytes : 0) {}
-
-  ScriptedBackend backend;
-  Engine engine;
-  Transcript transcript{engine};
-};
-
-std::vector<TokenId> expected(const Request& request, std::size_t count) {
-  return ScriptedBackend::continuation(request, count);
-}
+using Rig = ScriptedRig;
 
 TEST(Scheduling, ComputesNothingPastTheLengthLimit) {
   Rig rig;
@@ -55,7 +37,7 @@ TEST(Scheduling, QueuesTheNextStepBeforeReadingAToken) {
 }
 
 TEST(Scheduling, DecodingAllocatesAndUploadsNothing) {
-  Rig rig(small(2, 256));
+  Rig rig(small(2, 512));
   rig.engine.submit({.prompt = counting(3), .max_tokens = 200});
   rig.engine.submit({.prompt = counting(20, 5), .max_tokens = 150});
   std::size_t events = rig.engine.step().size();
@@ -67,17 +49,40 @@ TEST(Scheduling, DecodingAllocatesAndUploadsNothing) {
   EXPECT_EQ(rig.backend.counts().token_uploads, before.token_uploads);
   EXPECT_EQ(rig.backend.counts().page_uploads, before.page_uploads);
   EXPECT_EQ(rig.backend.counts().sampling_uploads, before.sampling_uploads);
+  EXPECT_EQ(rig.backend.counts().mask_uploads, 0U);
 }
 
-TEST(Scheduling, UploadsOnlyWhatChangesBetweenRequests) {
+TEST(Scheduling, ALongReplyTakesItsPagesInRunsWithoutAllocating) {
+  Rig rig(small(1, 4096));
+  rig.engine.submit({.prompt = {1}, .max_tokens = 1200});
+  rig.engine.step();
+  EXPECT_EQ(rig.engine.counters().pages_in_use, 1 + Scheduler::kSparePages);
+  const std::size_t allocations_before = allocation_count();
+  while (rig.engine.busy()) rig.engine.step();
+  EXPECT_EQ(allocation_count(), allocations_before);
+  EXPECT_EQ(rig.backend.counts().page_uploads, 3U);
+}
+
+TEST(Scheduling, SettingsAreUploadedOnlyWhenTheyChange) {
   Rig rig;
   rig.transcript.complete({.prompt = {1}, .max_tokens = 5});
   rig.transcript.complete({.prompt = {2}, .max_tokens = 5});
-  EXPECT_EQ(rig.backend.counts().page_uploads, 1U);
   EXPECT_EQ(rig.backend.counts().sampling_uploads, 1U);
   rig.transcript.complete({.prompt = {2}, .max_tokens = 100, .sampling = {.seed = 9}});
-  EXPECT_EQ(rig.backend.counts().page_uploads, 2U);
   EXPECT_EQ(rig.backend.counts().sampling_uploads, 2U);
+}
+
+TEST(Scheduling, ALongPromptHoldsUpNeitherRepliesNorShortPrompts) {
+  Rig rig(full_capacity(3, 8192, 2048), false);
+  rig.engine.submit({.prompt = std::vector<TokenId>(8000, 7)});
+  rig.transcript.step();
+  EXPECT_EQ(rig.backend.last_rows().size(), 2048U);
+  const RequestId id = rig.engine.submit({.prompt = counting(30)});
+  for (std::size_t tokens = 1; tokens < 5; ++tokens) {
+    rig.transcript.step();
+    EXPECT_EQ(rig.transcript[id].tokens.size(), tokens);
+    EXPECT_EQ(rig.backend.last_rows().size(), tokens == 1 ? 2048U : 512U + 1);
+  }
 }
 
 TEST(Scheduling, PromptChunksShareABatchWithDecodingRowsWhichComeLast) {
@@ -102,8 +107,8 @@ TEST(Scheduling, EachPromptIsOneRunOfRowsAndRepliesKeepTheirOrder) {
   rig.engine.submit({.prompt = counting(3, 200)});
   rig.engine.submit({.prompt = counting(6, 300)});
   EXPECT_EQ(next_batch(),
-            (Rows{{2, 0}, {2, 1}, {3, 0}, {3, 1}, {3, 2}, {3, 3}, {1, 0}, {1, 1}, {1, 2}, {0, 0}}));
-  EXPECT_EQ(next_batch(), (Rows{{3, 4}, {3, 5}, {0, 1}, {1, 3}, {2, 2}}));
+            (Rows{{2, 0}, {2, 1}, {3, 0}, {3, 1}, {3, 2}, {1, 0}, {1, 1}, {1, 2}, {0, 0}}));
+  EXPECT_EQ(next_batch(), (Rows{{3, 3}, {3, 4}, {3, 5}, {0, 1}, {1, 3}, {2, 2}}));
   EXPECT_EQ(next_batch(), (Rows{{0, 2}, {1, 4}, {2, 3}, {3, 6}}));
   EXPECT_EQ(next_batch(), (Rows{{0, 3}, {1, 5}, {2, 4}, {3, 7}}));
 }
@@ -142,30 +147,6 @@ TEST(Scheduling, DiscardsTheTokenComputedPastAnEndToken) {
   EXPECT_EQ(next.reused, 14U);
 }
 
-TEST(Scheduling, ReusesTheCommonPrefixButNeverTheLastToken) {
-  Rig rig;
-  rig.transcript.complete({.prompt = counting(150), .max_tokens = 1});
-  const std::vector<std::pair<Request, std::size_t>> cases{
-      {{.prompt = counting(150), .max_tokens = 3}, 149},
-      {{.prompt = joined(counting(70), counting(90, 500)), .max_tokens = 3}, 70},
-      {{.prompt = counting(70), .max_tokens = 3, .max_reuse = 5}, 5},
-      {{.prompt = counting(70, 1), .max_tokens = 3}, 0}};
-  for (const auto& [request, reused] : cases) {
-    const std::size_t rows = rig.backend.counts().rows;
-    const Reply reply = rig.transcript.complete(request);
-    EXPECT_EQ(reply.tokens, expected(request, 3));
-    EXPECT_EQ(reply.reused, reused);
-    EXPECT_EQ(rig.backend.counts().rows - rows, request.prompt.size() - reused + 2);
-  }
-}
-
-TEST(Scheduling, AnUnrelatedRequestTakesAnEmptySequence) {
-  Rig rig(small(2, 256));
-  rig.transcript.complete({.prompt = counting(50), .max_tokens = 2});
-  rig.transcript.complete({.prompt = counting(9, 300), .max_tokens = 2});
-  EXPECT_EQ(rig.transcript.complete({.prompt = counting(60), .max_tokens = 2}).reused, 50U);
-}
-
 TEST(Scheduling, StopsWhenTheContextIsFull) {
   for (const std::size_t prompt : {60U, 64U}) {
     Rig rig(small(1, 64));
@@ -176,21 +157,56 @@ TEST(Scheduling, StopsWhenTheContextIsFull) {
   }
 }
 
-TEST(Scheduling, CancelsWhileWaitingAndInThePromptAndKeepsWhatWasComputed) {
-  Rig rig;
-  const Request request{.prompt = counting(100), .max_tokens = 4};
-  const RequestId running = rig.engine.submit(request);
-  const RequestId waiting = rig.engine.submit(request);
-  rig.transcript.step();
-  for (const RequestId id : {waiting, running, running}) rig.engine.cancel(id);
-  rig.transcript.drain();
-  for (const RequestId id : {waiting, running}) {
-    EXPECT_EQ(rig.transcript[id].finish, Finish::kCancelled);
-    EXPECT_TRUE(rig.transcript[id].tokens.empty());
+TEST(Scheduling, CancellingFreesTheSequenceWithinAStepAndKeepsWhatWasComputed) {
+  for (const bool recurrent : {false, true}) {
+    // Steps before cancelling, and the positions computed by then, the batch in flight included.
+    for (const auto& [steps, computed] : {std::pair{0, 0U}, {1, 16U}, {15, 99U}}) {
+      Rig rig(small(1, 256), true, recurrent);
+      const Request request{.prompt = counting(100), .max_tokens = 9, .boundaries = {99}};
+      const RequestId first = rig.engine.submit(request);
+      const RequestId queued = rig.engine.submit(request);
+      for (int step = 0; step < steps; ++step) rig.transcript.step();
+      const std::size_t heard = rig.transcript[first].tokens.size();
+      const std::size_t rows = rig.backend.counts().rows;
+      for (const RequestId id : {queued, first, first}) rig.engine.cancel(id);
+      rig.transcript.step();
+      EXPECT_FALSE(rig.engine.busy());
+      EXPECT_EQ(rig.backend.counts().rows, rows);
+      EXPECT_EQ(rig.engine.counters().pages_in_use, 0U);
+      EXPECT_EQ(rig.transcript[first].finish, Finish::kCancelled);
+      EXPECT_EQ(rig.transcript[queued].finish, Finish::kCancelled);
+      EXPECT_EQ(rig.transcript[first].tokens.size(), heard);
+      EXPECT_EQ(heard > 0, steps == 15);
+      EXPECT_EQ(rig.reused_by(request), computed);
+    }
   }
-  const Reply retry = rig.transcript.complete(request);
-  EXPECT_EQ(retry.reused, 16U);
-  EXPECT_EQ(retry.tokens, expected(request, 4));
+}
+
+TEST(Scheduling, TheYoungestIsPreemptedWhenPagesRunOutAndResumesBeforeLaterArrivals) {
+  for (const bool recurrent : {false, true}) {
+    Rig rig({.sequences = 3, .context = 256, .pages = 4, .rows = 8, .outputs = 3}, true, recurrent);
+    const Request older{.prompt = counting(10), .max_tokens = 200};
+    const Request younger{.prompt = counting(10, 50), .max_tokens = 200};
+    const RequestId first = rig.engine.submit(older);
+    const RequestId second = rig.engine.submit(younger);
+    while (rig.engine.counters().preemptions == 0 && rig.engine.busy()) rig.transcript.step();
+    const std::size_t heard = rig.transcript[second].tokens.size();
+    EXPECT_GT(heard, 100U);
+
+    const RequestId late = rig.engine.submit({.prompt = {5}, .max_tokens = 1});
+    while (!rig.transcript[first].finish) rig.transcript.step();
+    EXPECT_EQ(rig.transcript[second].tokens.size(), heard);
+    EXPECT_FALSE(rig.transcript[late].finish);
+    EXPECT_EQ(rig.engine.counters().waiting, 2U);
+    rig.transcript.drain();
+    EXPECT_EQ(rig.transcript[first].tokens, expected(older, 200));
+    EXPECT_EQ(rig.transcript[second].tokens, expected(younger, 200));
+    const Counters counters = rig.engine.counters();
+    EXPECT_EQ(counters.preemptions, 1U);
+    EXPECT_EQ(counters.prompt_tokens, 21U);
+    EXPECT_EQ(counters.generated_tokens, 401U);
+    EXPECT_EQ(counters.rows, rig.backend.counts().rows);
+  }
 }
 
 TEST(Scheduling, NonFiniteLogitsFailOnlyTheirOwnRequest) {
@@ -224,111 +240,88 @@ TEST(Scheduling, RefusesInvalidRequests) {
   EXPECT_ERROR(with({.repeat_penalty = 0}), "repeat penalty");
   EXPECT_ERROR(with({.presence_penalty = std::numeric_limits<float>::quiet_NaN()}), "presence");
   EXPECT_ERROR(with({.penalty_window = -1}), "window");
+  EXPECT_ERROR(submit({.prompt = {1}, .logit_bias = {{1000, 1}}}), "token 1000", "bias");
+  EXPECT_ERROR(submit({.prompt = {1}, .logit_bias = {{3, 1e9F}}}), "logit bias", "10000");
+  EXPECT_ERROR(submit({.prompt = {1}, .logit_bias = {{3, 1}, {4, 1}, {3, 2}}}), "token 3", "two");
+  EXPECT_ERROR(submit({.prompt = {1}, .logit_bias = std::vector<LogitBias>(1025)}), "most 1024");
   EXPECT_ERROR(full_capacity(1, kMaxContext + 1), "context");
   EXPECT_FALSE(rig.engine.busy());
 }
 
-/// More requests than sequences, rows or pages, arriving and being cancelled at random.
-TEST(Scheduling, EveryRequestInACrowdGetsItsOwnAnswer) {
-  std::size_t restores = 0;
-  for (std::uint32_t trial = 0; trial < 60; ++trial) {
-    SCOPED_TRACE(trial);
-    std::mt19937 random(trial);
-    const std::uint32_t seed = trial % 20;
-    const std::size_t rows = 1 + (seed * seed / 2);
-    Rig rig({.sequences = 1 + (seed % 12),
-             .context = 192,
-             .pages = 3 + seed,
-             .rows = rows,
-             .outputs = std::min<std::size_t>(rows, 1 + (seed % 7))},
-            seed % 5 != 0, trial >= 20);
-    std::map<RequestId, Request> requests;
-    std::vector<TokenId> earlier;
-    while (requests.size() < 30) {
-      earlier.resize(std::min<std::size_t>(earlier.size(), random() % 150));
-      const Request request{.prompt = joined(earlier, counting(1 + (random() % 40))),
-                            .max_tokens = 1 + (random() % 50),
-                            .sampling = {.seed = random() % 3},
-                            .end_tokens = counting(20),
-                            .boundaries = {random() % 80}};
-      const RequestId id = rig.engine.submit(request);
-      requests[id] = request;
-      earlier = joined(request.prompt, expected(request, 10));
-      for (auto steps = random() % 12; steps > 0; --steps) rig.transcript.step();
-      if (random() % 4 == 0) rig.engine.cancel(id - (random() % 3));
-    }
-    rig.transcript.drain();
-    for (const auto& [id, request] : requests) {
-      const Reply& reply = rig.transcript[id];
-      ASSERT_TRUE(reply.finish);
-      ASSERT_EQ(reply.tokens, expected(request, reply.tokens.size()));
-      EXPECT_EQ(reply.finish == Finish::kEndToken,
-                std::ranges::any_of(reply.tokens, [](TokenId token) { return token < 20; }));
-      EXPECT_TRUE(reply.finish != Finish::kLength || reply.tokens.size() == request.max_tokens);
-    }
-    restores += rig.backend.counts().restores;
-  }
-  EXPECT_GT(restores, 100U);
+TEST(Guidance, BiasesMasksAndLogprobsEndWithTheirRequest) {
+  Rig rig;
+  const Reply forced = rig.transcript.complete(
+      {.prompt = {1}, .max_tokens = 2, .sampling = {.logprobs = true}, .logit_bias = {{7, 100}}});
+  EXPECT_EQ(forced.tokens, (std::vector<TokenId>{7, 7}));
+  ASSERT_EQ(forced.logprobs.size(), 2U);
+  EXPECT_EQ(forced.logprobs[1].chosen, -7);
+  Request request{.prompt = {1}, .max_tokens = 9, .constraint = counting_in_fives()};
+  const Reply masked = rig.transcript.complete(request);
+  for (TokenId next = 0; const TokenId token : masked.tokens) EXPECT_EQ(token % 5, next++ % 5);
+  EXPECT_TRUE(masked.logprobs.empty());
+  request.constraint = nullptr;
+  EXPECT_EQ(rig.transcript.complete(request).tokens, expected(request, 9));
 }
 
-class RecurrentScheduling : public testing::Test {
- protected:
-  /// How much of the prompt was reused, for a reply that must be right and cost only the rest.
-  std::size_t reused_by(Request request) {
-    request.max_tokens = 3;
-    const std::size_t rows = rig.backend.counts().rows;
-    const Reply reply = rig.transcript.complete(request);
-    EXPECT_EQ(reply.tokens, expected(request, 3));
-    EXPECT_EQ(rig.backend.counts().rows - rows, request.prompt.size() - reply.reused + 2);
-    return reply.reused;
-  }
-
-  Rig rig{small(1, 256), true, true};
-};
-
-TEST_F(RecurrentScheduling, ContinuesAStateOnlyFromWhereItStands) {
-  const Request first{.prompt = counting(30)};
-  EXPECT_EQ(reused_by(first), 0U);
-  const Request longer{.prompt = joined(first.prompt, expected(first, 3))};
-  EXPECT_EQ(reused_by(longer), 32U);
-  EXPECT_EQ(reused_by(longer), 0U);
-  EXPECT_EQ(rig.backend.counts().saves + rig.backend.counts().restores, 0U);
-}
-
-TEST_F(RecurrentScheduling, TheRowQueuedPastAnEndTokenCountsAsTakenIn) {
-  Request first{.prompt = counting(10)};
-  const std::vector<TokenId> answer = expected(first, 4);
-  first.end_tokens = {answer.back()};
-  rig.transcript.complete(first);
-  EXPECT_EQ(reused_by({.prompt = joined(joined(first.prompt, answer), {7, 8})}), 14U);
-  rig.transcript.complete(first);
-  EXPECT_EQ(reused_by({.prompt = joined(joined(first.prompt, expected(first, 3)), {7, 8})}), 0U);
-}
-
-TEST_F(RecurrentScheduling, ASavedStateServesEveryPromptThatStartsWithItsTokens) {
-  EXPECT_EQ(reused_by({.prompt = counting(30), .boundaries = {21}}), 0U);
-  EXPECT_EQ(reused_by({.prompt = counting(30), .boundaries = {21}}), 21U);
-  EXPECT_EQ(reused_by({.prompt = joined(counting(21), {500})}), 21U);
-  EXPECT_EQ(rig.backend.counts().saves, 1U);
-  EXPECT_EQ(reused_by({.prompt = counting(50), .boundaries = {kUnlimited}}), 21U);
-  EXPECT_EQ(reused_by({.prompt = counting(50), .boundaries = {5}}), 49U);
-  EXPECT_EQ(reused_by({.prompt = counting(50), .max_reuse = 48}), 0U);
-  EXPECT_EQ(reused_by({.prompt = counting(50)}), 0U) << "a fresh start drops the saved state";
-}
-
-TEST_F(RecurrentScheduling, ACancelledPromptKeepsBothItsStates) {
-  reused_by({.prompt = counting(12), .boundaries = {10}});
-  for (const auto& [next, reused] : {std::pair{counting(90), 26U}, {counting(20), 10U}}) {
-    const RequestId id = rig.engine.submit({.prompt = counting(100), .boundaries = {99}});
+TEST(Guidance, AConstrainedNeighbourLeavesAReplyARowInEveryBatchAndTwoInFlight) {
+  Rig rig(small(2, 256));
+  const RequestId paced = rig.engine.submit({.prompt = {1}, .constraint = counting_in_fives()});
+  const RequestId plain = rig.engine.submit({.prompt = {2}});
+  for (std::size_t step = 1; step <= 20; ++step) {
     rig.transcript.step();
-    rig.engine.cancel(id);
-    EXPECT_EQ(reused_by({.prompt = next}), reused);
+    EXPECT_EQ(rig.transcript[plain].tokens.size(), step);
+    EXPECT_EQ(rig.backend.counts().submitted, step + 1);
   }
+  EXPECT_EQ(rig.transcript[paced].tokens.size(), 10U);
 }
 
-TEST_F(RecurrentScheduling, NonFiniteLogitsDropTheSavedState) {
-  rig.transcript.complete({.prompt = {1, 2, ScriptedBackend::kPoison}, .boundaries = {2}});
-  EXPECT_EQ(reused_by({.prompt = {1, 2, 3}}), 0U);
+TEST(Guidance, ConstrainedRepliesOnTheirOwnShareEachBatch) {
+  Rig rig(small(2, 256));
+  rig.engine.submit({.prompt = {1}, .constraint = counting_in_fives(2)});
+  rig.engine.submit({.prompt = {2}, .constraint = counting_in_fives(3)});
+  rig.engine.submit({.prompt = {3}});
+  for (int step = 0; step < 5; ++step) rig.transcript.step();
+  for (int step = 0; step < 5; ++step) EXPECT_EQ(rig.engine.step().size(), 2U);
+}
+
+TEST(Guidance, FreeTokensAreQueuedAheadAndTheFirstMaskStillComesInTime) {
+  Rig rig;
+  Request request{.prompt = {1}, .max_tokens = 14, .constraint = counting_in_fives(10)};
+  const RequestId id = rig.engine.submit(request);
+  for (std::size_t step = 1; step <= 14; ++step) {
+    rig.transcript.step();
+    EXPECT_EQ(rig.backend.counts().submitted, step < 10 ? step + 1 : step);
+  }
+  EXPECT_EQ(rig.backend.counts().mask_uploads, 4U);
+  request.constraint = counting_in_fives(10);
+  EXPECT_EQ(rig.transcript[id].tokens, expected(request, 14));
+}
+
+TEST(Guidance, ABrokenConstraintFailsOnlyItsOwnRequest) {
+  struct Unaccepting final : TokenConstraint {
+    bool fill_mask(std::span<std::uint32_t> /*mask*/) override { return false; }
+    void accept(TokenId /*token*/) override { fail("not that one"); }
+  };
+  const auto throws = [](const std::vector<TokenId>& reply, TokenId /*next*/) {
+    return reply.size() < 3 ? true : throw std::runtime_error("too deep");
+  };
+  const auto only_padding = [](const std::vector<TokenId>& /*reply*/, TokenId next) {
+    return next >= 1000;
+  };
+  const std::vector<std::pair<std::shared_ptr<TokenConstraint>, std::string>> cases{
+      {std::make_shared<Unaccepting>(), "not that one"},
+      {std::make_shared<RuleConstraint>(throws), "too deep"},
+      {std::make_shared<RuleConstraint>(only_padding), "the constraint allows no token"}};
+  Rig rig(small(2, 64));
+  for (const auto& [constraint, error] : cases) {
+    const RequestId id = rig.engine.submit({.prompt = {1, 2}, .constraint = constraint});
+    const Request healthy{.prompt = {4, 5}, .max_tokens = 12};
+    EXPECT_EQ(rig.transcript.complete(healthy).tokens, expected(healthy, 12));
+    EXPECT_EQ(rig.transcript[id].finish, Finish::kConstraint);
+    EXPECT_EQ(rig.transcript[id].error, error);
+    EXPECT_EQ(rig.engine.counters().pages_in_use, 0U);
+  }
+  EXPECT_ERROR(generate(rig.engine, {.prompt = {1}, .constraint = cases[0].first}), "not that one");
 }
 
 TEST(Generate, HidesTheEndTokenAndStopsWhenAsked) {

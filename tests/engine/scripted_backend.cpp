@@ -6,13 +6,37 @@
 namespace thinbit::test {
 namespace {
 
+/// The digest of every prefix with the poison in it: it spreads as a NaN does.
+constexpr std::uint64_t kSpoilt = ~std::uint64_t{0};
+
 std::uint64_t mix(std::uint64_t digest, std::uint64_t value) {
   digest = (digest + value + 1) * 0x9e3779b97f4a7c15ULL;
   return digest ^ digest >> 29;
 }
 
-TokenId token_of(std::uint64_t digest) {
-  return static_cast<TokenId>(digest % ScriptedBackend::kPoison);
+TokenId token_of(std::uint64_t digest, std::span<const LogitBias> biases,
+                 std::span<const std::uint32_t> mask) {
+  const auto allowed = [&](TokenId token) {
+    const auto bias = std::ranges::find(biases, token, &LogitBias::token);
+    return (mask.empty() || mask_allows(mask.data(), token)) &&
+           (bias == biases.end() || bias->bias >= 0);
+  };
+  for (const auto& [token, bias] : biases) {
+    if (bias > 0 && allowed(token)) return token;
+  }
+  for (std::uint64_t tried = 0; tried < ScriptedBackend::kPoison; ++tried) {
+    const auto token = static_cast<TokenId>(((digest >> 1) + tried) % ScriptedBackend::kPoison);
+    if (allowed(token)) return token;
+  }
+  return kNonFiniteLogits;
+}
+
+/// As a real sampler does, it reads the tokens themselves only for the penalties.
+std::uint64_t with_penalties(std::uint64_t digest, const Sampling& sampling,
+                             std::span<const TokenId> history) {
+  if (!sampling.has_penalties()) return digest;
+  for (const TokenId token : history) digest = mix(digest, static_cast<std::uint64_t>(token));
+  return digest;
 }
 
 Model scripted_model(bool recurrent) {
@@ -33,7 +57,8 @@ ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous, bo
       sequences_(capacity.sequences,
                  {.tokens = std::vector<TokenId>(capacity.context + 1),
                   .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
-      cache_(capacity.pages * kPageTokens) {
+      cache_(capacity.pages * kPageTokens),
+      snapshots_(capacity.snapshots) {
   for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
   last_rows_.reserve(capacity.rows);
 }
@@ -45,7 +70,12 @@ std::vector<TokenId> ScriptedBackend::continuation(const Request& request, std::
   for (std::size_t position = 0; tokens.size() < request.prompt.size() + count; ++position) {
     prefix = mix(prefix, static_cast<std::uint64_t>(tokens[position]));
     attended = mix(attended, prefix);
-    if (position + 1 == tokens.size()) tokens.push_back(token_of(attended));
+    if (position + 1 < tokens.size()) continue;
+    std::vector<std::uint32_t> mask(mask_words(kVocabulary));
+    if (!request.constraint || !request.constraint->fill_mask(mask)) mask.clear();
+    tokens.push_back(
+        token_of(with_penalties(attended, request.sampling, tokens), request.logit_bias, mask));
+    if (request.constraint) request.constraint->accept(tokens.back());
   }
   return {tokens.end() - static_cast<std::ptrdiff_t>(count), tokens.end()};
 }
@@ -70,17 +100,45 @@ void ScriptedBackend::set_sampling(std::size_t sequence, const Sampling& samplin
   ++counts_.sampling_uploads;
 }
 
+void ScriptedBackend::set_biases(std::size_t sequence, std::span<const LogitBias> biases) {
+  checks_.set_biases(sequence, biases);
+  sequences_[sequence].biases.assign(biases.begin(), biases.end());
+  ++counts_.sampling_uploads;
+}
+
+void ScriptedBackend::set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) {
+  checks_.set_mask(sequence, mask.size());
+  sequences_[sequence].mask.assign(mask.begin(), mask.end());
+  ++counts_.mask_uploads;
+}
+
+void ScriptedBackend::copy_page(std::size_t from, std::size_t to) {
+  checks_.copy_page(from, to);
+  std::copy_n(&cache_[from * kPageTokens], kPageTokens, &cache_[to * kPageTokens]);
+  ++counts_.page_copies;
+}
+
+void ScriptedBackend::save_snapshot(std::size_t sequence, std::size_t slot) {
+  checks_.save_snapshot(sequence, slot);
+  snapshots_[slot] = sequences_[sequence].state;
+  ++counts_.saves;
+}
+
+void ScriptedBackend::load_snapshot(std::size_t sequence, std::size_t slot) {
+  checks_.load_snapshot(sequence, slot);
+  sequences_[sequence].state = snapshots_[slot];
+  ++counts_.restores;
+}
+
 void ScriptedBackend::save_state(std::size_t sequence, std::span<std::byte> state) {
   checks_.save_state(sequence, state.size());
   std::memcpy(state.data(), &sequences_[sequence].state, kStateBytes);
-  ++counts_.saves;
 }
 
 void ScriptedBackend::restore_state(std::size_t sequence, std::size_t position,
                                     std::span<const std::byte> state) {
   checks_.restore_state(sequence, position, state.size());
   std::memcpy(&sequences_[sequence].state, state.data(), kStateBytes);
-  ++counts_.restores;
 }
 
 std::uint64_t& ScriptedBackend::slot(const Sequence& sequence, std::size_t position) {
@@ -98,6 +156,7 @@ void ScriptedBackend::submit(const Batch& batch) {
     std::uint64_t prefix = 0;
     if (position > 0) prefix = recurrent_ ? sequence.state : slot(sequence, position - 1);
     sequence.state = mix(prefix, static_cast<std::uint64_t>(sequence.tokens[position]));
+    if (prefix == kSpoilt || sequence.tokens[position] == kPoison) sequence.state = kSpoilt;
     slot(sequence, position) = sequence.state;
   }
 
@@ -107,19 +166,28 @@ void ScriptedBackend::submit(const Batch& batch) {
     Sequence& sequence = sequences_[static_cast<std::size_t>(row.sequence)];
     const auto length = static_cast<std::size_t>(row.position) + 1;
     std::uint64_t attended = sequence.sampling.seed;
-    bool poisoned = false;
     for (std::size_t position = 0; position < length; ++position) {
       attended = mix(attended, slot(sequence, position));
-      poisoned = poisoned || sequence.tokens[position] == kPoison;
     }
-    sequence.tokens[length] = poisoned ? 0 : token_of(attended);
-    sampled.push_back(poisoned ? kNonFiniteLogits : sequence.tokens[length]);
+    attended = with_penalties(attended, sequence.sampling, {sequence.tokens.data(), length});
+    sampled.push_back(slot(sequence, length - 1) == kSpoilt
+                          ? kNonFiniteLogits
+                          : token_of(attended, sequence.biases, sequence.mask));
+    sequence.tokens[length] = std::max(sampled.back(), 0);
   }
 }
 
 std::span<const TokenId> ScriptedBackend::collect() {
   checks_.collect();
+  if (on_collect) on_collect();
   return results_[counts_.collected++ % results_.size()];
+}
+
+Logprobs ScriptedBackend::logprobs(std::size_t output) const {
+  checks_.logprobs(output);
+  const TokenId token = results_[(counts_.collected - 1) % results_.size()].at(output);
+  const auto logprob = static_cast<float>(-token);
+  return {.chosen = logprob, .count = 1, .top = {{token, logprob}}};
 }
 
 }  // namespace thinbit::test

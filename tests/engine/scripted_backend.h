@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace thinbit::test {
 /// A back end whose "model" is a hash. Its cache holds a digest of each prefix, reached through the
 /// page table, so a stale entry, a lost page or a wrong token changes what it samples. A
 /// recurrent one also keeps a digest for each sequence of the tokens that it has taken in.
+///
+/// It samples the first allowed token from the digest on, so a constraint can dictate any reply. A
+/// positive bias forces its token, and a negative one bans it.
 class ScriptedBackend final : public Backend {
  public:
   static constexpr std::size_t kVocabulary = 1000;
@@ -26,6 +30,8 @@ class ScriptedBackend final : public Backend {
     std::size_t token_uploads = 0;
     std::size_t page_uploads = 0;
     std::size_t sampling_uploads = 0;
+    std::size_t mask_uploads = 0;
+    std::size_t page_copies = 0;
     std::size_t saves = 0;
     std::size_t restores = 0;
     std::size_t rows = 0;
@@ -35,7 +41,11 @@ class ScriptedBackend final : public Backend {
 
   ScriptedBackend(const Capacity& capacity, bool asynchronous, bool recurrent);
 
+  /// Called by each collect, if set: it may wait, as a slow device would, or throw.
+  std::function<void()> on_collect;
+
   /// The `count` tokens that follow a request's prompt, worked out with no cache or scheduler.
+  /// They are put to its constraint, if it has one.
   static std::vector<TokenId> continuation(const Request& request, std::size_t count);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
@@ -50,8 +60,15 @@ class ScriptedBackend final : public Backend {
   void set_pages(std::size_t sequence, std::size_t first,
                  std::span<const std::int32_t> pages) override;
   void set_sampling(std::size_t sequence, const Sampling& sampling) override;
+  void set_biases(std::size_t sequence, std::span<const LogitBias> biases) override;
+  void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) override;
+  void copy_page(std::size_t from, std::size_t to) override;
   void submit(const Batch& batch) override;
   std::span<const TokenId> collect() override;
+  /// Token t alone, with the log probability -t.
+  [[nodiscard]] Logprobs logprobs(std::size_t output) const override;
+  void save_snapshot(std::size_t sequence, std::size_t slot) override;
+  void load_snapshot(std::size_t sequence, std::size_t slot) override;
   void save_state(std::size_t sequence, std::span<std::byte> state) override;
   void restore_state(std::size_t sequence, std::size_t position,
                      std::span<const std::byte> state) override;
@@ -69,6 +86,8 @@ class ScriptedBackend final : public Backend {
     std::vector<TokenId> tokens;
     std::vector<std::int32_t> pages;
     Sampling sampling;
+    std::vector<LogitBias> biases;
+    std::vector<std::uint32_t> mask;
     std::uint64_t state = 0;
   };
 
@@ -79,6 +98,7 @@ class ScriptedBackend final : public Backend {
   bool recurrent_;
   std::vector<Sequence> sequences_;
   std::vector<std::uint64_t> cache_;
+  std::vector<std::uint64_t> snapshots_;
   std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
   std::vector<Row> last_rows_;
   Counts counts_;

@@ -2,9 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/engine.h"
@@ -15,6 +19,19 @@ struct Reply {
   std::vector<TokenId> tokens;
   std::optional<Finish> finish;
   std::size_t reused = 0;
+  std::size_t matched = 0;
+  std::vector<Logprobs> logprobs;
+  std::string error;
+
+  void add(const Event& event) {
+    EXPECT_FALSE(finish) << "an event came after the finish";
+    if (event.token) tokens.push_back(*event.token);
+    if (event.logprobs) logprobs.push_back(*event.logprobs);
+    finish = event.finish;
+    reused = event.reused;
+    matched = event.matched;
+    error = event.error;
+  }
 };
 
 /// Steps an engine and sorts its events by request.
@@ -23,13 +40,7 @@ class Transcript {
   explicit Transcript(Engine& engine) : engine_(&engine) {}
 
   void step() {
-    for (const Event& event : engine_->step()) {
-      Reply& reply = replies_[event.request];
-      EXPECT_FALSE(reply.finish) << "an event came after the finish";
-      if (event.token) reply.tokens.push_back(*event.token);
-      reply.finish = event.finish;
-      reply.reused = event.reused;
-    }
+    for (const Event& event : engine_->step()) replies_[event.request].add(event);
   }
 
   void drain() {
@@ -59,6 +70,40 @@ inline std::vector<TokenId> counting(std::size_t count, TokenId first = 0) {
 inline std::vector<TokenId> joined(std::vector<TokenId> first, const std::vector<TokenId>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+/// A constraint that asks `rule` which tokens may follow the reply so far.
+class RuleConstraint final : public TokenConstraint {
+ public:
+  using Rule = std::function<bool(const std::vector<TokenId>& reply, TokenId next)>;
+
+  /// The first `free` tokens are exempt.
+  explicit RuleConstraint(Rule rule, std::size_t free = 0) : rule_(std::move(rule)), free_(free) {}
+
+  bool fill_mask(std::span<std::uint32_t> mask) override {
+    if (free_tokens() > 0) return false;
+    for (std::size_t token = 0; token < 32 * mask.size(); ++token) {
+      if (rule_(reply_, static_cast<TokenId>(token))) mask[token / 32] |= 1U << (token % 32);
+    }
+    return true;
+  }
+  void accept(TokenId token) override { reply_.push_back(token); }
+  [[nodiscard]] std::size_t free_tokens() const noexcept override {
+    return free_ - std::min(free_, reply_.size());
+  }
+
+ private:
+  Rule rule_;
+  std::size_t free_;
+  std::vector<TokenId> reply_;
+};
+
+/// Each token must be the last one's successor, modulo 5, so a mask that comes late shows.
+inline std::shared_ptr<TokenConstraint> counting_in_fives(std::size_t free = 0) {
+  const auto rule = [](const std::vector<TokenId>& reply, TokenId next) {
+    return next % 5 == (reply.empty() ? 0 : (reply.back() + 1) % 5);
+  };
+  return std::make_shared<RuleConstraint>(rule, free);
 }
 
 }  // namespace thinbit::test

@@ -1,0 +1,103 @@
+#include "engine/batch_planner.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace thinbit {
+namespace {
+
+/// The rows of its prompt that a job could use in one batch. A snapshot ends a chunk.
+std::size_t wanted_rows(const Job& job) {
+  if (job.backlog() <= 1) return 0;
+  return job.stops.empty() ? job.backlog() : job.stops.back() - job.computed;
+}
+
+/// With nothing but paced replies to write, one batch of all is cheaper than two halves in turn.
+bool should_wait(const Jobs& running) {
+  return std::ranges::any_of(running, &Job::held_back) &&
+         std::ranges::all_of(running,
+                             [](const Job& job) { return job.paced && job.backlog() <= 1; });
+}
+
+}  // namespace
+
+BatchPlanner::BatchPlanner(const Capacity& capacity)
+    : max_rows_(capacity.rows), max_outputs_(capacity.outputs) {
+  if (max_outputs_ == 0) fail("a batch with no outputs cannot generate");
+  sampling_.reserve(max_outputs_);
+  rows_.reserve(max_rows_);
+}
+
+std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t flight) {
+  if (should_wait(running)) return std::nullopt;
+  flight_ = flight;
+  sampling_.clear();
+  rows_.clear();
+
+  // Replies come first, so that no prompt can stall them. A prompt's last token is like theirs.
+  std::size_t room = max_rows_;
+  for (Job& job : running) {
+    if (job.backlog() > 1 || job.computed == job.positions) continue;
+    if (job.computed >= job.request.prompt.size()) room = std::max(max_rows_ / 4, kLeastMixedRows);
+    if (!job.held_back() && sampling_.size() < max_outputs_) sampling_.push_back(&job);
+  }
+  share_out(running, std::min(room, max_rows_ - sampling_.size()));
+
+  // Outputs end the batch, so only one prompt's rows can run on into them. The others keep their
+  // last token for the next batch.
+  Job* finishing = nullptr;
+  for (Job& job : running) {
+    std::size_t& count = job.in_flight[flight].rows;
+    if (count > 0 && count == job.backlog()) {
+      --count;
+      if (finishing == nullptr && sampling_.size() < max_outputs_) {
+        finishing = &job;
+        continue;
+      }
+    }
+    append(job, count);
+  }
+  if (finishing != nullptr) {
+    append(*finishing, finishing->in_flight[flight].rows);
+    sampling_.insert(sampling_.begin(), finishing);
+  }
+  for (std::size_t output = 0; Job* job : sampling_) {
+    append(*job, 1);
+    ++job->in_flight[flight].rows;
+    job->in_flight[flight].output = output++;
+  }
+  if (rows_.empty()) return std::nullopt;
+  return Batch{.rows = rows_, .outputs = sampling_.size(), .sample = !sampling_.empty()};
+}
+
+/// Up to half of the room goes to prompts that fit in it whole, so that they need not wait for a
+/// long one. The rest goes to the oldest.
+void BatchPlanner::share_out(Jobs& running, std::size_t room) {
+  std::size_t express = room / 2;
+  for (Job& job : running) {
+    if (job.backlog() > express) continue;
+    const std::size_t count = job.in_flight[flight_].rows = wanted_rows(job);
+    express -= count;
+    room -= count;
+  }
+  for (Job& job : running) {
+    std::size_t& count = job.in_flight[flight_].rows;
+    if (count > 0) continue;
+    const std::size_t wanted = wanted_rows(job);
+    count = std::min(wanted, room);
+    // With no prompt behind it to fill the next batch, a short tail would waste a whole pass.
+    if (&job == &running.back() && wanted > room && wanted - room < room / 4) count = room / 2;
+    room -= count;
+  }
+}
+
+void BatchPlanner::append(Job& job, std::size_t count) {
+  for (; count > 0; --count) {
+    rows_.push_back({.sequence = static_cast<std::int32_t>(job.sequence),
+                     .position = static_cast<std::int32_t>(job.computed++)});
+  }
+}
+
+}  // namespace thinbit

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "base/portable.h"
+#include "engine/prefix_cache.h"
+#include "engine/request.h"
+
+namespace thinbit {
+
+/// A request on its way through the engine.
+struct Job {
+  /// Its part in one batch.
+  struct Share {
+    std::size_t rows = 0;
+    std::optional<std::size_t> output;  ///< which of the batch's outputs is its next token
+  };
+
+  RequestId id = 0;
+  Request request;
+  std::vector<TokenId> tokens;  ///< the prompt, and as much of the reply as the host has seen
+  std::size_t positions = 0;    ///< how many it computes if nothing ends it early
+  bool started = false;         ///< stays set if it is pre-empted
+  std::size_t reused = 0;       ///< when it first started, as is `matched`
+  std::size_t matched = 0;
+  RequestId leader = 0;  ///< an older job whose prompt it has waited for
+
+  // The rest holds while it runs.
+  std::size_t sequence = 0;
+  PageTable pages;
+  std::size_t computed = 0;        ///< positions that have been planned; may be ahead of `tokens`
+  std::vector<std::size_t> stops;  ///< where snapshots are yet to be taken, the nearest last
+  std::array<Share, kMaxBatchesInFlight> in_flight;  ///< by the batch's number, modulo their count
+  /// Whether its constraint must see each token before the next can be sampled.
+  bool paced = false;
+  std::optional<std::size_t> masked_output;  ///< the position for which its mask has been set
+
+  /// Known tokens that are yet to be planned: a prompt, or all that a pre-emption lost.
+  [[nodiscard]] std::size_t backlog() const {
+    return tokens.size() - std::min(computed, tokens.size());
+  }
+  /// The position of the next row that samples.
+  [[nodiscard]] std::size_t next_output() const { return std::max(computed, tokens.size() - 1); }
+  [[nodiscard]] bool awaits_token() const { return computed >= tokens.size(); }
+  [[nodiscard]] bool held_back() const { return paced && awaits_token(); }
+  [[nodiscard]] std::size_t pages_needed() const {
+    return ceil_div(std::min(next_output() + 1, positions), kPageTokens);
+  }
+  [[nodiscard]] std::size_t most_pages() const { return ceil_div(positions, kPageTokens); }
+};
+
+/// The oldest first.
+using Jobs = std::list<Job>;
+
+}  // namespace thinbit

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "engine/scripted_backend.h"
+#include "engine/transcript.h"
+
+namespace thinbit::test {
+
+inline Capacity small(std::size_t sequences, std::size_t context, std::size_t snapshots = 4) {
+  Capacity capacity = full_capacity(sequences, context, 8);
+  capacity.snapshots = snapshots;
+  return capacity;
+}
+
+inline std::vector<TokenId> expected(const Request& request, std::size_t count) {
+  return ScriptedBackend::continuation(request, count);
+}
+
+/// An engine over the scripted back end.
+struct ScriptedRig {
+  explicit ScriptedRig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
+                       bool recurrent = false)
+      : backend(capacity, asynchronous, recurrent),
+        engine(backend, capacity, ScriptedBackend::kVocabulary,
+               recurrent ? ScriptedBackend::kStateBytes : 0) {}
+
+  /// How much of the prompt was reused, for a reply of 3 that must be right and cost only the rest.
+  std::size_t reused_by(Request request) {
+    request.max_tokens = 3;
+    const std::size_t rows = backend.counts().rows;
+    const Reply reply = transcript.complete(request);
+    EXPECT_EQ(reply.tokens, expected(request, 3));
+    EXPECT_EQ(backend.counts().rows - rows, request.prompt.size() - reply.reused + 2);
+    return reply.reused;
+  }
+
+  ScriptedBackend backend;
+  Engine engine;
+  Transcript transcript{engine};
+};
+
+}  // namespace thinbit::test

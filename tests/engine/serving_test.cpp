@@ -1,0 +1,392 @@
+// What a server asks of the engine: the prefix cache, crowds, and other threads.
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <random>
+#include <semaphore>
+#include <stdexcept>
+
+#include "engine/engine_thread.h"
+#include "engine/scripted_rig.h"
+#include "support/expect_error.h"
+
+namespace thinbit::test {
+namespace {
+
+using Rig = ScriptedRig;
+using Tokens = std::vector<TokenId>;
+
+TEST(PrefixCache, ReusesToTheTokenButNeverTheLastAndSaysWhereAPromptDiverged) {
+  Rig rig(small(1, 1024));
+  EXPECT_EQ(rig.reused_by({.prompt = counting(150)}), 0U);
+  EXPECT_EQ(rig.reused_by({.prompt = counting(150)}), 149U);
+  EXPECT_EQ(rig.reused_by({.prompt = joined(counting(70), counting(90, 500))}), 70U);
+  EXPECT_EQ(rig.reused_by({.prompt = counting(129)}), 128U);
+  EXPECT_EQ(rig.reused_by({.prompt = counting(70), .max_reuse = 5}), 5U);
+  EXPECT_EQ(rig.reused_by({.prompt = counting(70, 64)}), 0U) << "a page's place is part of it";
+  EXPECT_EQ(rig.reused_by({.prompt = joined(counting(70), counting(95, 500))}), 160U);
+  EXPECT_EQ(rig.transcript.complete({.prompt = counting(140), .max_tokens = 1}).matched, 140U);
+}
+
+TEST(PrefixCache, ATurnContinuesItsLastPageInPlaceAndAFullCacheIsRewoundInPlace) {
+  Rig rig(small(1, 128));
+  Request turn{.prompt = counting(70)};
+  rig.reused_by(turn);
+  turn.prompt = joined(joined(turn.prompt, expected(turn, 3)), {5, 6});
+  EXPECT_EQ(rig.reused_by(turn), 72U);
+  EXPECT_EQ(rig.reused_by({.prompt = counting(68)}), 67U);
+  EXPECT_EQ(rig.backend.counts().page_copies, 0U);
+}
+
+TEST(PrefixCache, EvictsTheEndOfTheConversationUnusedForLongest) {
+  Rig rig(small(1, 384));
+  const Request first{.prompt = counting(126)};
+  const Request second{.prompt = counting(126, 200)};
+  rig.reused_by(first);
+  rig.reused_by(second);
+  rig.reused_by({.prompt = joined(first.prompt, expected(first, 3))});
+  rig.reused_by({.prompt = counting(126, 400)});
+  EXPECT_EQ(rig.engine.counters().pages_cached, 6U);
+  EXPECT_EQ(rig.reused_by(second), 64U);
+  EXPECT_EQ(rig.reused_by({.prompt = joined(first.prompt, expected(first, 3))}), 128U);
+}
+
+TEST(PrefixCache, ChoicesShareOneComputationOfTheirPromptAndItsPages) {
+  for (const bool recurrent : {false, true}) {
+    Rig rig(small(4, 256), true, recurrent);
+    std::map<RequestId, Request> choices;
+    for (std::uint64_t seed = 0; seed < 4; ++seed) {
+      const Request request{.prompt = counting(200), .max_tokens = 20, .sampling = {.seed = seed}};
+      choices[rig.engine.submit(request)] = request;
+    }
+    while (rig.engine.counters().waiting > 0) rig.transcript.step();
+    EXPECT_EQ(rig.engine.counters().running, 4U);
+    EXPECT_EQ(rig.engine.counters().pages_in_use, 3U + 4);
+    rig.transcript.drain();
+    EXPECT_EQ(rig.backend.counts().rows, 199U + (4 * 20));
+    for (const auto& [id, request] : choices) {
+      EXPECT_EQ(rig.transcript[id].tokens, expected(request, 20));
+    }
+  }
+}
+
+TEST(Snapshots, AReplyIsContinuedFromItsEndTokenAndNowhereBefore) {
+  Rig rig(small(1, 256), true, true);
+  Request first{.prompt = counting(10)};
+  const Tokens answer = expected(first, 4);
+  first.end_tokens = {answer.back()};
+  rig.transcript.complete(first);
+  EXPECT_EQ(rig.reused_by({.prompt = joined(joined(first.prompt, answer), {7, 8})}), 14U);
+  const Reply edited = rig.transcript.complete(
+      {.prompt = joined(joined(first.prompt, expected(first, 3)), {7, 8}), .max_tokens = 1});
+  EXPECT_EQ(edited.reused, 0U);
+  EXPECT_EQ(edited.matched, 13U);
+}
+
+TEST(Snapshots, AreTakenAtTheFirstAndTheLastBoundariesAndEvictedByAge) {
+  Rig rig(small(1, 1024, 3), true, true);
+  const auto resumes_at = [&](std::size_t length) {
+    return rig.reused_by({.prompt = joined(counting(length), {900}), .snapshot_at_end = false});
+  };
+  rig.reused_by(
+      {.prompt = counting(60), .boundaries = {40, 10, 20, 30, 99}, .snapshot_at_end = false});
+  EXPECT_EQ(rig.backend.counts().saves, 3U);
+  EXPECT_EQ(resumes_at(35), 10U);
+  EXPECT_EQ(resumes_at(60), 59U);
+  EXPECT_EQ(resumes_at(58), 40U);
+  rig.reused_by({.prompt = counting(5, 500)});
+  EXPECT_EQ(resumes_at(35), 0U);
+  EXPECT_EQ(resumes_at(60), 59U);
+}
+
+TEST(Snapshots, OneIsTakenWherePromptsPart) {
+  Rig rig(small(1, 1024), true, true);
+  for (const auto& [next, reused] : {std::pair{500, 0U}, {600, 0U}, {700, 100U}}) {
+    EXPECT_EQ(rig.reused_by({.prompt = joined(counting(100), counting(30, next))}), reused);
+  }
+}
+
+TEST(Snapshots, OneOutlivesThePageThatItsPromptIsRewoundIn) {
+  Rig rig(small(1, 64, 1), true, true);
+  for (const std::size_t reused : {0U, 20U, 20U}) {
+    EXPECT_EQ(rig.reused_by({.prompt = counting(30), .boundaries = {20}, .snapshot_at_end = false}),
+              reused);
+  }
+}
+
+TEST(Snapshots, NonFiniteLogitsDropThem) {
+  Rig rig(small(1, 256), true, true);
+  rig.transcript.complete({.prompt = {1, 2, ScriptedBackend::kPoison}, .boundaries = {2}});
+  EXPECT_EQ(rig.engine.counters().snapshots, 0U);
+  EXPECT_EQ(rig.reused_by({.prompt = {1, 2, 3}}), 0U);
+}
+
+TEST(Snapshots, AnAgentsTurnsCostOnlyTheirNewTokens) {
+  Rig rig(small(1, 2048, 8), true, true);
+  const Tokens opening{901, 902};  // of the reasoning, which the template later drops
+  const auto turn = [&](const Tokens& history) {
+    return Request{.prompt = joined(history, opening), .boundaries = {history.size()}};
+  };
+  const Tokens asked = counting(300);
+  EXPECT_EQ(rig.reused_by(turn(asked)), 0U);
+
+  // A tool's result follows the reasoning and the call as they were written.
+  const Tokens called = joined(turn(asked).prompt, expected(turn(asked), 3));
+  const Tokens with_result = joined(called, counting(80, 400));
+  EXPECT_EQ(rig.reused_by(turn(with_result)), called.size() - 1);
+  EXPECT_EQ(rig.reused_by(turn(counting(40, 700))), 0U) << "the request for a title";
+  EXPECT_EQ(rig.reused_by(turn(with_result)), with_result.size()) << "a regeneration";
+  // The user's next message makes the template drop all reasoning.
+  EXPECT_EQ(rig.reused_by(turn(joined(asked, counting(120, 400)))), asked.size());
+}
+
+/// More requests than sequences, rows, pages or snapshots, with every feature, arriving and being
+/// cancelled at random.
+class Crowd {
+ public:
+  Crowd(std::uint32_t seed, bool recurrent)
+      : random_(seed), capacity_(random_capacity()), rig_(capacity_, seed % 5 != 0, recurrent) {}
+
+  void run() {
+    while (requests_.size() < 30) {
+      const RequestId id = submit();
+      for (std::size_t steps = below(30); steps > 0; --steps) step();
+      if (below(5) == 0) rig_.engine.cancel(id - below(4));
+    }
+    while (rig_.engine.busy()) step();
+    EXPECT_EQ(rig_.engine.counters().pages_in_use, 0U);
+    for (const auto& [id, request] : requests_) check(request, rig_.transcript[id]);
+  }
+
+  [[nodiscard]] const Rig& rig() const { return rig_; }
+
+ private:
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+
+  Capacity random_capacity() {
+    const std::size_t rows = 1 + below(1 + below(200));
+    return {.sequences = 1 + below(8),
+            .context = 256,
+            .pages = 4 + below(1 + below(24)),
+            .rows = rows,
+            .outputs = 1 + below(std::min<std::size_t>(rows, 8)),
+            .snapshots = below(8)};
+  }
+
+  RequestId submit() {
+    Tokens prompt = conversations_[below(conversations_.size())];
+    prompt.resize(std::min(prompt.size(), below(230)));
+    if (prompt.empty() || below(4) != 0) {
+      prompt = joined(prompt, counting(1 + below(26), static_cast<TokenId>(below(2))));
+    }
+    if (below(40) == 0) prompt[below(prompt.size())] = ScriptedBackend::kPoison;
+    Request request{.prompt = prompt,
+                    .max_tokens = 1 + below(120),
+                    .sampling = {.repeat_penalty = below(4) == 0 ? 2.0F : 1.0F, .seed = below(3)},
+                    .end_tokens = counting(8),
+                    .boundaries = {below(80), below(256)}};
+    request.sampling.logprobs = below(3) == 0;
+    if (below(8) == 0) request.logit_bias = {{expected(request, 1).front(), -1}};
+    conversations_[below(conversations_.size())] = joined(prompt, expected(request, 20));
+    Request copy = request;  // whose constraint is left fresh for the solo run
+    if (below(10) == 0) {
+      const std::size_t free = below(60);
+      request.constraint = counting_in_fives(free);
+      copy.constraint = counting_in_fives(free);
+    }
+    return requests_.emplace(rig_.engine.submit(request), copy).first->first;
+  }
+
+  void step() {
+    rig_.transcript.step();
+    const Counters now = rig_.engine.counters();
+    ASSERT_EQ(now.pages_free + now.pages_cached + now.pages_in_use, capacity_.pages);
+  }
+
+  static void check(const Request& request, const Reply& reply) {
+    ASSERT_TRUE(reply.finish);
+    if (std::ranges::count(request.prompt, ScriptedBackend::kPoison) > 0) {
+      EXPECT_TRUE(reply.tokens.empty());
+      return;
+    }
+    ASSERT_EQ(reply.error, "");
+    ASSERT_EQ(reply.tokens, expected(request, reply.tokens.size()));
+    EXPECT_EQ(reply.finish == Finish::kEndToken,
+              std::ranges::any_of(reply.tokens, [](TokenId token) { return token < 8; }));
+    EXPECT_TRUE(reply.finish != Finish::kLength || reply.tokens.size() == request.max_tokens);
+    ASSERT_EQ(reply.logprobs.size(), request.sampling.logprobs ? reply.tokens.size() : 0);
+    for (std::size_t i = 0; i < reply.logprobs.size(); ++i) {
+      ASSERT_EQ(reply.logprobs[i].top[0].token, reply.tokens[i]);
+    }
+  }
+
+  std::mt19937 random_;
+  Capacity capacity_;
+  Rig rig_;
+  std::array<Tokens, 3> conversations_;
+  std::map<RequestId, Request> requests_;
+};
+
+TEST(Stress, EveryRequestInACrowdGetsItsSoloAnswerAndNoPageLeaks) {
+  for (const bool recurrent : {false, true}) {
+    std::uint64_t preemptions = 0;
+    std::uint64_t reused = 0;
+    std::size_t copies = 0;
+    for (std::uint32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(fmt::format("seed {}, recurrent {}", seed, recurrent));
+      Crowd crowd(seed, recurrent);
+      crowd.run();
+      preemptions += crowd.rig().engine.counters().preemptions;
+      reused += crowd.rig().engine.counters().reused_tokens;
+      copies += crowd.rig().backend.counts().page_copies;
+    }
+    EXPECT_GT(preemptions, 20U);
+    EXPECT_GT(reused, 5000U);
+    EXPECT_GT(copies, 50U);
+  }
+}
+
+/// Gathers the events of one submission, for another thread to wait on.
+class Mailbox {
+ public:
+  EngineThread::Sink sink() {
+    return [this](std::size_t choice, const Event& event) {
+      const std::scoped_lock lock(mutex_);
+      replies_[choice].add(event);
+      changed_.notify_all();
+    };
+  }
+
+  Reply wait(std::size_t choice = 0) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return replies_[choice].finish.has_value(); });
+    return replies_[choice];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::size_t, Reply> replies_;
+};
+
+class Threads : public testing::Test {
+ protected:
+  void start(std::size_t max_waiting) {
+    const auto on_stop = [this](const std::optional<std::string>& error) {
+      stopped_.set_value(error);
+    };
+    front_.emplace(std::move(rig_.engine), EngineThread::Options{max_waiting, on_stop});
+  }
+
+  /// Makes the first batch wait for `gate_`, and then calls `after` for each.
+  void stall_device(const std::function<void()>& after = [] {}) {
+    rig_.backend.on_collect = [this, after] {
+      gate_.acquire();
+      gate_.release();
+      after();
+    };
+  }
+
+  const Request request_{.prompt = counting(20), .max_tokens = 30};
+  Rig rig_{small(2, 256)};
+  std::binary_semaphore gate_{0};
+  std::promise<std::optional<std::string>> stopped_;
+  std::array<Mailbox, 2> mail_;
+  std::optional<EngineThread> front_;
+};
+
+TEST_F(Threads, ManyClientsSubmitAndCancelAtOnce) {
+  start(100);
+  const auto client = [&](std::uint64_t seed) {
+    for (std::size_t round = 0; round < 50; ++round) {
+      const Request request{
+          .prompt = counting(1 + (3 * round)), .max_tokens = 20, .sampling = {.seed = seed}};
+      Mailbox mail;
+      const RequestId first = front_->submit({request, request}, mail.sink());
+      if (round % 3 == 0) front_->cancel(first + 1);
+      EXPECT_EQ(mail.wait(0).tokens, expected(request, 20));
+      const Tokens second = mail.wait(1).tokens;
+      EXPECT_EQ(second, expected(request, round % 3 == 0 ? second.size() : 20));
+    }
+  };
+  std::vector<std::jthread> clients(4);
+  for (std::size_t seed = 0; seed < clients.size(); ++seed) {
+    clients[seed] = std::jthread(client, seed);
+  }
+  clients.clear();
+  const Counters counters = front_->counters();
+  EXPECT_EQ(counters.running + counters.waiting + counters.pages_in_use, 0U);
+}
+
+TEST_F(Threads, TheQueueIsBoundedAndADrainFinishesWhatItHolds) {
+  stall_device();
+  start(1);
+  const auto submit = [&](std::size_t choices, Mailbox& mail) {
+    return front_->submit(std::vector(choices, request_), mail.sink());
+  };
+  EXPECT_ERROR(submit(4, mail_[0]), "1 to 3 choices");
+  EXPECT_ERROR(front_->submit({request_, {}}, mail_[0].sink()), "empty");
+  submit(2, mail_[0]);
+  EXPECT_THROW(submit(2, mail_[1]), QueueFull);
+  submit(1, mail_[1]);
+  EXPECT_THROW(submit(1, mail_[1]), QueueFull);
+  EXPECT_EQ(front_->counters().waiting + front_->counters().running, 3U);
+  front_->drain();
+  EXPECT_THROW(submit(1, mail_[1]), EngineStopped);
+  gate_.release();
+  EXPECT_EQ(stopped_.get_future().get(), std::nullopt);
+  EXPECT_EQ(mail_[0].wait(1).tokens, expected(request_, 30));
+  EXPECT_EQ(mail_[1].wait().tokens, expected(request_, 30));
+}
+
+TEST_F(Threads, ADeviceErrorFailsEveryRequestAndIsReported) {
+  stall_device([] { fail("the GPU fell off the bus"); });
+  start(8);
+  front_->submit(std::vector(3, request_), mail_[0].sink());
+  front_->submit({request_}, mail_[1].sink());
+  gate_.release();
+  EXPECT_EQ(stopped_.get_future().get(), "the GPU fell off the bus");
+  for (const Reply& reply : {mail_[0].wait(0), mail_[0].wait(2), mail_[1].wait()}) {
+    EXPECT_EQ(reply.finish, Finish::kFatal);
+    EXPECT_EQ(reply.error, front_->fatal_error());
+  }
+  EXPECT_THROW(front_->submit({request_}, mail_[1].sink()), EngineStopped);
+}
+
+TEST_F(Threads, ASinkThatThrowsCancelsItsOwnRequestBeforeTheNextToken) {
+  start(8);
+  front_->submit({request_}, [sink = mail_[0].sink()](std::size_t choice, const Event& event) {
+    sink(choice, event);
+    throw std::runtime_error("the client has gone");
+  });
+  front_->submit({request_}, mail_[1].sink());
+  EXPECT_EQ(mail_[0].wait().finish, Finish::kCancelled);
+  EXPECT_EQ(mail_[0].wait().tokens.size(), 1U);
+  EXPECT_EQ(mail_[1].wait().tokens, expected(request_, 30));
+}
+
+TEST_F(Threads, DestructionCancelsWhatIsUnfinished) {
+  // Each batch waits until submit is refused, which shows that the destructor has begun.
+  std::atomic<EngineThread*> front = nullptr;
+  rig_.backend.on_collect = [&] {
+    for (;; std::this_thread::yield()) {
+      try {
+        front.load()->submit({request_, request_}, {});
+      } catch (const EngineStopped&) {
+        return;
+      } catch (const QueueFull&) {
+        continue;
+      }
+    }
+  };
+  start(0);
+  front = &*front_;
+  front_->submit({request_}, mail_[0].sink());
+  front_.reset();
+  EXPECT_EQ(mail_[0].wait().finish, Finish::kCancelled);
+}
+
+}  // namespace
+}  // namespace thinbit::test
