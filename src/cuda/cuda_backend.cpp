@@ -101,6 +101,14 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.sampling.get() + sequence, {&sampling, 1});
   }
 
+  // Not on the GPU yet.
+  void set_biases(std::size_t, std::span<const LogitBias>) override { fail("no GPU biases yet"); }
+  void set_mask(std::size_t, std::span<const std::uint32_t>) override { fail("no GPU masks yet"); }
+  void copy_page(std::size_t, std::size_t) override { fail("no GPU page copies yet"); }
+  Logprobs logprobs(std::size_t) const override { fail("no GPU log probabilities yet"); }
+  void save_snapshot(std::size_t, std::size_t) override { fail("no GPU snapshots yet"); }
+  void load_snapshot(std::size_t, std::size_t) override { fail("no GPU snapshots yet"); }
+
   void submit(const Batch& batch) override {
     checks_.submit(batch);
     Flight& flight = flights_[submitted_++ % kMaxBatchesInFlight];
