@@ -7,14 +7,18 @@
 #include <vector>
 
 #include "base/token.h"
+#include "base/token_constraint.h"
 #include "text/conversation.h"
 #include "text/reply_parser.h"
 #include "text/tokenizer.h"
 
 namespace thinbit {
 
-class TokenConstraint;
 struct ReplyRules;
+
+inline constexpr std::size_t kMaxMessages = 16'384;
+inline constexpr std::size_t kMaxTools = 1024;
+inline constexpr std::size_t kMaxToolSchemaBytes = std::size_t{2} << 20;  ///< all together
 
 /// A conversation that is ready for the engine. Each reply to it needs a parser and a constraint of
 /// its own; both may outlive this and the ChatModel.
@@ -22,8 +26,9 @@ struct PreparedChat {
   std::string text;
   std::vector<TokenId> tokens;
   std::string left_out;  ///< bytes that the vocabulary cannot write; see describe_left_out
-  /// Lengths of prefixes of `tokens`, ascending and a few at most, at which a recurrent model should
-  /// keep its state. They are message boundaries, and the next turn's prompt starts with the last.
+  /// Lengths of prefixes of `tokens`, ascending and a few at most, at which a recurrent model
+  /// should keep its state. They are message boundaries, and the next turn's prompt starts with the
+  /// last.
   std::vector<std::size_t> snapshots;
 
   [[nodiscard]] ReplyParser make_parser() const;
