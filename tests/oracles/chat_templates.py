@@ -1,9 +1,13 @@
 """Records what jinja2, set up by transformers, makes of the templates under tests/template/.
 
 Run from the source root, with transformers and jinja2 installed. It rewrites expected.json.
+
+Given a folder of published templates (*.jinja), it writes an expected.json there instead, which
+template_tests reads if THINBIT_TEMPLATES names that folder. Some templates hold today's date.
 """
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +66,38 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
         ],
         "variables": {"tools": [{"type": "function", "function": FORECAST}]},
     },
+    "agent": {
+        "messages": [
+            say("system", "Use tools.\n"),
+            say("user", "Rain?"),
+            say("assistant", "Where?", reasoning_content="No place is named."),
+            say("user", "In Oslo."),
+            say(
+                "assistant",
+                "Let me look.",
+                reasoning_content="\nA forecast will tell.\n",
+                tool_calls=[
+                    forecast_call(
+                        "call00001",
+                        place='  "Oslo"\n<N>',
+                        days=[],
+                        hourly=True,
+                        since=None,
+                        area={"radius": 2.5, "å": [1e21, -0.0]},
+                    )
+                ],
+            ),
+            say("tool", 'It is "dry".\n', tool_call_id="call00001", name="forecast"),
+        ],
+        "variables": {
+            "tools": [{"type": "function", "function": FORECAST}] * 2,
+            "enable_thinking": True,
+        },
+    },
+    "late system": {
+        "messages": [say("user", "Hello"), say("system", "Be brief."), say("user", "Well?")],
+        "variables": {"reasoning_effort": "low"},
+    },
     "parts": {
         "messages": [say("user", [{"type": "text", "text": "One"}]), say("user", "Two")],
         "variables": {},
@@ -85,19 +121,25 @@ def render(source: str, conversation: str) -> str | None:
     return text
 
 
-def main() -> None:
-    snippets = (FOLDER / "snippets.txt").read_text(encoding="utf-8").strip().split("\n\n")[1:]
-    templates = {
+def render_all(folder: Path) -> dict[str, dict[str, str | None]]:
+    return {
         path.name: {name: render(path.read_text(encoding="utf-8"), name) for name in CONVERSATIONS}
-        for path in sorted(FOLDER.glob("templates/*.jinja"))
+        for path in sorted(folder.glob("*.jinja"))
     }
-    expected = {
-        "conversations": CONVERSATIONS,
-        "templates": templates,
-        "snippets": {source: render(source, "question") for source in snippets},
-    }
+
+
+def main() -> None:
+    expected: dict[str, object] = {"conversations": CONVERSATIONS}
+    if len(sys.argv) > 1:
+        folder = Path(sys.argv[1])
+        expected["templates"] = render_all(folder)
+    else:
+        folder = FOLDER
+        snippets = (folder / "snippets.txt").read_text(encoding="utf-8").strip().split("\n\n")[1:]
+        expected["templates"] = render_all(folder / "templates")
+        expected["snippets"] = {source: render(source, "question") for source in snippets}
     text = json.dumps(expected, ensure_ascii=False, indent=1)
-    (FOLDER / "expected.json").write_text(text + "\n", encoding="utf-8")
+    (folder / "expected.json").write_text(text + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -45,16 +47,28 @@ TEST(TemplateOracle, SnippetsMatchJinja2) {
   }
 }
 
-TEST(TemplateOracle, ConversationsMatchJinja2) {
-  const Json expected = read_expected();
+void expect_templates_as_jinja2(const std::filesystem::path& folder, const Json& expected) {
   ASSERT_FALSE(expected.at("templates").empty());
   for (const auto& file : expected.at("templates").items()) {
+    const std::string source = read_text_file(folder / file.key(), 1 << 20);
     for (const auto& prompt : file.value().items()) {
       SCOPED_TRACE(file.key() + " on " + prompt.key());
-      expect_as_jinja2(read_template(file.key()), expected.at("conversations").at(prompt.key()),
-                       prompt.value());
+      expect_as_jinja2(source, expected.at("conversations").at(prompt.key()), prompt.value());
     }
   }
+}
+
+TEST(TemplateOracle, ConversationsMatchJinja2) {
+  expect_templates_as_jinja2("tests/template/templates", read_expected());
+}
+
+TEST(TemplateOracle, PublishedTemplatesMatchJinja2) {
+  const char* const given = std::getenv("THINBIT_TEMPLATES");
+  if (given == nullptr) GTEST_SKIP() << "THINBIT_TEMPLATES names no folder of templates";
+  const std::filesystem::path folder = given;
+  std::ifstream answers(folder / "expected.json");
+  ASSERT_TRUE(answers) << "first run: python tests/oracles/chat_templates.py " << folder;
+  expect_templates_as_jinja2(folder, Json::parse(answers));
 }
 
 TEST(TemplateProperty, MutatedTemplateRendersOrGivesAnErrorWithALine) {
