@@ -1,0 +1,1 @@
+thinbit_test(chat thinbit_text test_support)
