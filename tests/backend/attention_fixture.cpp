@@ -51,6 +51,11 @@ void AttentionFixture::scatter_pages() {
   }
 }
 
+void AttentionFixture::copy_page(std::int32_t from, std::int32_t to) {
+  backend_->copy_page(static_cast<std::size_t>(from), static_cast<std::size_t>(to));
+  for (Layer& layer : layers_) layer.reference.copy_page(from, to);
+}
+
 void AttentionFixture::check(const std::vector<Row>& rows) {
   if (HasFailure()) return;  // one wrong cache entry spoils all that follows
   for (const Layer& layer : layers_) {

@@ -29,6 +29,7 @@ class AttentionFixture : public BackendTest {
   void set_pages(std::size_t sequence, Pages pages);
   /// Shares out all the pages at random.
   void scatter_pages();
+  void copy_page(std::int32_t from, std::int32_t to);
 
   /// Runs one batch, and compares its results with the reference: in a large batch, one random head
   /// of each row.

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "backend/attention_fixture.h"
+#include "support/expect_error.h"
 
 namespace thinbit::test {
 namespace {
@@ -37,6 +38,22 @@ TEST_P(Attending, AFullBatchStraddlesAPageBoundary) {
   set_pages(0, {1, 0});
   fill(0, 61);
   check(consecutive_rows(64, 0, 61));
+}
+
+TEST_P(Attending, SequencesShareAPageAndPartWaysInACopyOfTheNext) {
+  for (const KvTypes types : {KvTypes{}, KvTypes{KvType::kQ8, KvType::kQ4}}) {
+    start(std::span(kShapes).subspan(3, 4),
+          {.sequences = 2, .context = 128, .pages = 4, .kv_types = types});
+    set_pages(0, {2, 0});
+    fill(0, 127);
+    copy_page(0, 3);
+    set_pages(1, {2, 3});
+    check({{1, 127}});
+    check({{1, 70}});
+    check({{1, 71}, {0, 127}});
+  }
+  EXPECT_ERROR(copy_page(1, 4), "page 4");
+  EXPECT_ERROR(copy_page(1, 1), "onto itself");
 }
 
 TEST_P(Attending, SequencesShareABatchInAnyOrder) {

@@ -43,7 +43,7 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 /// Runs nets of several shapes in one model, beside a reference for each net and sequence.
 class DeltaNets : public BackendTest {
  protected:
-  void start(std::span<const NetShape> shapes, std::size_t sequences) {
+  void start(std::span<const NetShape> shapes, std::size_t sequences, std::size_t snapshots = 0) {
     ModelBuilder builder(32);
     nets_.clear();
     for (const NetShape& shape : shapes) {
@@ -54,7 +54,8 @@ class DeltaNets : public BackendTest {
                  .context = 1024,
                  .pages = sequences * 16,
                  .rows = 300,
-                 .outputs = sequences};
+                 .outputs = sequences,
+                 .snapshots = snapshots};
     backend_ = make_backend(model_, capacity_);
     map_pages_in_order(*backend_, capacity_);
     lengths_.assign(sequences, 0);
@@ -329,6 +330,23 @@ TEST_P(DeltaNets, ASavedStateContinuesInAnotherSequenceAndAnotherBackEnd) {
   lengths_.assign(3, 0);
   resume(2);
   check({{2, 9}});
+}
+
+TEST_P(DeltaNets, SnapshotsKeepTheirOwnBitsAndContinueInAnySequence) {
+  start(std::span(kShapes).subspan(1, 3), 2, 2);
+  EXPECT_EQ(backend_->memory_use().state, 4 * model_.state_bytes());
+  check({{0, 3}, {1, 40}});
+  EXPECT_ERROR(backend_->load_snapshot(0, 1), "slot 1 is empty");
+  EXPECT_ERROR(backend_->save_snapshot(0, 2), "slot 2 does not exist");
+  const std::array saved{save(0), save(1)};
+  const std::vector<Reference> references = references_;
+  for (const std::size_t index : {0, 1}) backend_->save_snapshot(index, index);
+  check({{0, 5}, {1, 1}});
+  for (const std::size_t index : {0, 1}) backend_->load_snapshot(index, 1 - index);
+  EXPECT_TRUE(save(0) == saved[1] && save(1) == saved[0]);
+  references_ = {references[1], references[0]};
+  lengths_ = {40, 3};
+  check({{0, 1}, {1, 1}});
 }
 
 TEST_P(DeltaNets, SavingAndRestoringTakeTheirTurnAmongBatchesInFlight) {

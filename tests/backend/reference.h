@@ -39,6 +39,7 @@ class ReferenceAttention {
       : step_(std::move(step)), types_(types) {}
 
   void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input);
+  void copy_page(std::int32_t from, std::int32_t to) { pages_[to] = pages_[from]; }
   /// With `only_head`, which saves time, the other heads need just be finite.
   [[nodiscard]] Estimates attend(std::span<const std::int32_t> pages, std::size_t position,
                                  const Floats& input,

@@ -5,9 +5,12 @@
 #include <cmath>
 #include <limits>
 #include <set>
+#include <utility>
 
 #include "backend/harness.h"
+#include "base/token_constraint.h"
 #include "support/backends.h"
+#include "support/expect_error.h"
 
 namespace thinbit::test {
 namespace {
@@ -229,6 +232,147 @@ TEST_P(Sampler, TheLastTokenOfAnOddVocabularyCanWinAndPaddingCannot) {
     EXPECT_EQ(check({{.temperature = 1}, {.temperature = 1, .top_k = 40}}, 0, logits),
               Tokens(2, last));
   }
+}
+
+constexpr float kMasked = -std::numeric_limits<float>::infinity();
+
+/// Biases, masks and log probabilities.
+class GuidedSampler : public Sampler {
+ protected:
+  struct Guide {
+    Sampling sampling;
+    std::vector<LogitBias> biases;
+    TokenSet allowed;  ///< empty for no mask
+  };
+
+  void set(std::size_t sequence, const Guide& guide, std::size_t vocabulary) {
+    std::vector<std::uint32_t> mask(guide.allowed.empty() ? 0 : mask_words(vocabulary));
+    for (const TokenId token : guide.allowed) mask[token / 32] |= 1U << (token % 32);
+    backend_->set_sampling(sequence, guide.sampling);
+    backend_->set_biases(sequence, guide.biases);
+    backend_->set_mask(sequence, mask);
+  }
+
+  /// Draws once for each guide, in one batch, and compares with the reference.
+  Tokens check_guides(const std::vector<Guide>& guides, const Floats& logits) {
+    std::vector<Row> rows;
+    for (const Guide& guide : guides) {
+      const std::size_t sequence = kSequences - 1 - rows.size();
+      set(sequence, guide, logits.size());
+      rows.push_back({static_cast<std::int32_t>(sequence), kPosition});
+    }
+    write_guarded(*backend_, {}, std::vector(rows.size(), logits));
+    const Tokens tokens = run(*backend_, {.rows = rows, .outputs = rows.size(), .sample = true});
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      SCOPED_TRACE(fmt::format("row {}, vocabulary {}", i, logits.size()));
+      const Floats left = read_row(*backend_, 0, i, logits.size());
+      check_logits(guides[i], histories_.at(kSequences - 1 - i), logits, left);
+      // The reference takes no infinities.
+      Floats finite = left;
+      std::ranges::replace(finite, kMasked, -1e30F);
+      const Tokens want = reference_sample(guides[i].sampling, kPosition, finite);
+      EXPECT_EQ(std::ranges::count(want, tokens.at(i)), 1) << "got " << tokens[i];
+      if (guides[i].sampling.logprobs && !HasFailure()) {
+        check_logprobs(backend_->logprobs(i), tokens[i], left);
+      }
+    }
+    return tokens;
+  }
+
+  static constexpr std::int32_t kPosition = 100;
+
+ private:
+  static void check_logits(const Guide& guide, const Tokens& history, Floats logits, Floats left) {
+    for (const auto& [token, bias] : guide.biases) logits[token] += bias;
+    Estimates want = reference_penalties(guide.sampling, {history.data(), kPosition + 1}, logits);
+    for (std::size_t token = 0; token < left.size() && !guide.allowed.empty(); ++token) {
+      if (guide.allowed.contains(static_cast<TokenId>(token))) continue;
+      ASSERT_EQ(std::exchange(left[token], 0), kMasked) << "token " << token;
+      want[token] = {};
+    }
+    EXPECT_TRUE(matches(left, want)) << "in the logits after sampling";
+  }
+
+  static void check_logprobs(const Logprobs& got, TokenId chosen, const Floats& logits) {
+    const double best = std::ranges::max(logits);
+    double total = 0;
+    std::vector<std::pair<float, TokenId>> ranked;
+    for (TokenId token = 0; const float logit : logits) {
+      total += std::exp(logit - best);
+      if (logit != kMasked) ranked.emplace_back(-logit, token);
+      ++token;
+    }
+    const int count = std::min(static_cast<int>(ranked.size()), kTopLogprobs);
+    std::partial_sort(ranked.begin(), ranked.begin() + count, ranked.end());
+    const auto logprob = [&](TokenId token) { return logits[token] - best - std::log(total); };
+    EXPECT_NEAR(got.chosen, logprob(chosen), 1e-3);
+    ASSERT_EQ(got.count, count);
+    for (int i = 0; i < count; ++i) {
+      ASSERT_EQ(got.top[i].token, ranked[i].second) << "in place " << i;
+      ASSERT_NEAR(got.top[i].logprob, logprob(ranked[i].second), 1e-3) << "in place " << i;
+    }
+  }
+};
+THINBIT_TEST_ON_EVERY_BACKEND(GuidedSampler);
+
+TEST_P(GuidedSampler, EachRowHasItsOwnBiasesMaskAndLogprobs) {
+  for (const TokenId vocabulary : {7, 33, 9001}) {
+    start(vocabulary);
+    const TokenId last = vocabulary - 1;
+    TokenSet many{last};
+    std::vector<LogitBias> most;
+    for (TokenId token = 0; token < vocabulary; token += 8) {
+      many.insert(token);
+      if (most.size() < kMaxLogitBiases) most.push_back({last - token, random_.normal(1, 4)[0]});
+    }
+    const Sampling hot{.temperature = 5, .top_k = 40, .top_p = 0.9F, .seed = 1, .logprobs = true};
+    const Tokens tokens = check_guides(
+        {{.biases = {{last, 100}, {0, -100}}},
+         {.biases = {{3, 10'000}}, .allowed = {4}},
+         {{.temperature = 1, .logprobs = true}},
+         {hot, {}, {0, 5, last}},
+         {hot, most, many},
+         {{.temperature = 2, .min_p = 0.01F, .repeat_penalty = 2, .logprobs = true}, most, many},
+         {{.logprobs = true}, most}},
+        random_.normal(vocabulary, 3));
+    EXPECT_EQ(tokens[0], last);
+    EXPECT_EQ(tokens[1], 4);
+    check_guides({{}, {}}, random_.normal(vocabulary, 3));  // and both can be taken away
+  }
+}
+
+TEST_P(GuidedSampler, TheTopOfALargeVocabularyAndOfTies) {
+  start(151'669);
+  check_guides({{{.temperature = 1, .logprobs = true}}}, random_.normal(151'669, 3, -20));
+  start(5000);
+  check_guides({{{.temperature = 1, .logprobs = true}}}, Floats(5000, 2));
+}
+
+TEST_P(GuidedSampler, EachBatchInFlightHasTheMaskOfItsTimeAndItsOwnLogprobs) {
+  start(100);
+  for (const TokenId token : {11, 77}) {
+    set(2, {{.logprobs = true}, {}, {token}}, 100);
+    backend_->write(0, 0, Floats(100, 1));
+    const Row row{2, token};
+    backend_->submit({.rows = {&row, 1}, .outputs = 1, .sample = true});
+  }
+  for (const TokenId token : {11, 77}) {
+    EXPECT_EQ(backend_->collect()[0], token);
+    EXPECT_EQ(backend_->logprobs(0).top[0].token, token);
+  }
+}
+
+TEST_P(GuidedSampler, AMaskHidesNoNanAndBadArgumentsAreErrors) {
+  start(100);
+  set(0, {{.logprobs = true}, {}, {1}}, 100);
+  Floats logits(100, 1);
+  logits[50] = std::numeric_limits<float>::quiet_NaN();
+  backend_->write(0, 0, logits);
+  EXPECT_EQ(run(*backend_, {.rows = consecutive_rows(1), .outputs = 1, .sample = true}),
+            Tokens{kNonFiniteLogits});
+  EXPECT_ERROR(set(0, {.allowed = {1}}, 200), "4 words, not 7");
+  EXPECT_ERROR(set(0, {.biases = {{100, 1}}}, 100), "token 100");
+  EXPECT_ERROR(set(0, {.biases = std::vector<LogitBias>(1025)}, 100), "at most 1024");
 }
 
 TEST_P(Sampler, EverySettingOnAVocabularyOfOne) { check_every_setting(1, 1); }

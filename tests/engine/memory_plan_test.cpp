@@ -37,7 +37,7 @@ MemoryUse cost_of_27b(const Capacity& capacity) {
   return {.weights = 7'206'168'928,
           .kv_cache = capacity.pages * kPageTokens * kv_bytes_per_token(model, capacity.kv_types),
           .scratch = (floats * sizeof(float)) + (32 * kMiB),
-          .state = capacity.sequences * model.state_bytes()};
+          .state = (capacity.sequences + capacity.snapshots) * model.state_bytes()};
 }
 
 std::size_t total(const Capacity& capacity) { return cost_of_8b()(capacity).total(); }
@@ -114,6 +114,28 @@ TEST(MemoryPlan, TheBatchShrinksBeforeAContextIsRefusedOrCramped) {
   EXPECT_EQ(plan_memory(one_stream(65'536), 1000, tight, cost_of_8b()).context, 1024U);
   EXPECT_ERROR(plan_memory(one_stream(65'536), 1000, tight - 1, cost_of_8b()), "room for 960");
   EXPECT_EQ(plan_memory(one_stream(1024, 16), 1024, tight, cost_of_8b()).rows, 16U);
+}
+
+TEST(MemoryPlan, AServerGivesUpPagesThenContextThenSnapshots) {
+  Capacity wanted = full_capacity(4, 32'768, 2048);
+  wanted.snapshots = 16;
+  const auto plan = [&](std::size_t gibibytes) {
+    Capacity capacity = plan_shared_memory(wanted, 256, gibibytes * kGiB, cost_of_27b);
+    EXPECT_LE(cost_of_27b(capacity).total(), gibibytes * kGiB);
+    EXPECT_GE(capacity.pages * kPageTokens, capacity.context);
+    Capacity more = capacity;
+    ++more.pages;
+    EXPECT_TRUE(more.pages > wanted.pages || cost_of_27b(more).total() > gibibytes * kGiB);
+    return capacity;
+  };
+  EXPECT_EQ(plan(80).pages, wanted.pages);
+  EXPECT_LT(plan(16).pages, wanted.pages);
+  EXPECT_EQ(plan(16).context, wanted.context);
+  EXPECT_LT(plan(12).context, wanted.context);
+  EXPECT_EQ(plan(12).snapshots, 16U);
+  EXPECT_LT(plan(10).snapshots, 16U);
+  EXPECT_EQ(plan(10).rows, 2048U);
+  EXPECT_EQ(plan(9).snapshots, 5U);
 }
 
 TEST(MemoryPlan, ABatchIsNoLargerThanTheContextsCanUse) {
