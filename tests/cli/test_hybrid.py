@@ -59,7 +59,7 @@ def test_bench_repeats_tests_at_a_depth_and_in_streams(thinbit, hybrid, device):
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [line["test"] for line in lines] == names
     streams, nets, floats = 3, 3, 6 * 128 * 128 + 3 * 10 * 128
-    assert lines[0]["state_bytes"] == streams * nets * floats * 4
+    assert lines[0]["state_bytes"] == 2 * streams * nets * floats * 4  # each has a snapshot
     assert "of recurrent state" in result.stderr
 
 

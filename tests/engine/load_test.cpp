@@ -14,6 +14,7 @@ class BatchShapes : public ModelTest {
  protected:
   static constexpr std::int32_t kPrompt = 512;
   static constexpr std::int32_t kSequences = 8;
+  static constexpr double kTolerance = 0.06;
 
   /// The logits that follow the prompt of sequence 0, when it is computed in chunks of these sizes,
   /// and every batch has `company` rows of each other sequence in front.
@@ -56,7 +57,6 @@ double relative_error(const std::vector<float>& got, const std::vector<float>& w
 }
 
 TEST_P(BatchShapes, OnePromptHasTheSameLogitsInAnyCompanyAndTheSameBitsInTheSame) {
-  constexpr double kTolerance = 0.06;
   const std::vector<float> alone = last_logits({512}, 0);
   const std::vector<std::pair<std::vector<std::int32_t>, std::int32_t>> shapes{
       {{512}, 0}, {{512}, 1}, {{512}, 37}, {{508, 4}, 0}, {{511, 1}, 0}, {{511, 1}, 1}};
@@ -67,6 +67,21 @@ TEST_P(BatchShapes, OnePromptHasTheSameLogitsInAnyCompanyAndTheSameBitsInTheSame
     EXPECT_LE(relative_error(logits, alone), kTolerance) << "against one batch of its own";
     EXPECT_EQ(relative_error(last_logits(chunks, company), logits), 0) << "against a repeat";
   }
+}
+
+TEST_P(BatchShapes, OnePromptHasTheSameLogitsFromAWarmCacheAndTheSameBitsEachTime) {
+  Rig warm = rig(full_capacity(2, kPrompt, 1024));
+  const auto logits_reusing = [&](std::size_t reused) {
+    const Request request{.prompt = text(kPrompt, 0), .max_tokens = 1, .max_reuse = reused};
+    EXPECT_EQ(warm.transcript.complete(request).reused, reused);
+    std::vector<float> logits(model.vocabulary);
+    warm.backend->read(model.logits, 0, logits);
+    return logits;
+  };
+  const std::vector<float> cold = logits_reusing(0);
+  const std::vector<float> cached = logits_reusing(508);
+  EXPECT_LE(relative_error(cached, cold), kTolerance);
+  EXPECT_EQ(relative_error(logits_reusing(508), cached), 0);
 }
 
 TEST_P(BatchShapes, EightSlotsWithOnePromptEachFollowTheirOwnSeedFromAColdOrWarmCache) {

@@ -101,6 +101,20 @@ TEST(Snapshots, AreTakenAtTheFirstAndTheLastBoundariesAndEvictedByAge) {
   EXPECT_EQ(resumes_at(60), 59U);
 }
 
+TEST(Snapshots, AShortFollowUpHasItsFirstTokenFromTheSecondBatch) {
+  Capacity capacity = full_capacity(1, 1024, 256);
+  capacity.snapshots = 4;
+  Rig rig(capacity, true, true);
+  Request turn{.prompt = counting(800), .boundaries = {100, 795}};
+  rig.reused_by(turn);
+  turn.prompt = joined(joined(turn.prompt, expected(turn, 3)), counting(20));
+  turn.boundaries = {100, 795, 805, 818};
+  turn.max_tokens = 1;
+  const std::uint64_t batches = rig.engine.counters().batches;
+  EXPECT_EQ(rig.transcript.complete(turn).reused, 802U);
+  EXPECT_EQ(rig.engine.counters().batches - batches, 2U);
+}
+
 TEST(Snapshots, OneIsTakenWherePromptsPart) {
   Rig rig(small(1, 1024), true, true);
   for (const auto& [next, reused] : {std::pair{500, 0U}, {600, 0U}, {700, 100U}}) {
