@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/json.h"
+
+namespace thinbit::server {
+
+inline constexpr std::size_t kMaxRequestDepth = 128;
+inline constexpr std::size_t kMaxRequestValues = std::size_t{1} << 20;
+
+struct JsonNode;
+
+/// A place in a request's JSON, which may be empty: absent and null mean the same. A value that is
+/// missing, of the wrong type or out of range is an ApiError that names the place.
+class Field {
+ public:
+  /// Fails unless `text` is a JSON object within the limits above.
+  static Field parse(std::string_view text);
+
+  explicit operator bool() const;
+  [[nodiscard]] bool is_string() const;
+  [[nodiscard]] bool is_number() const;
+  [[nodiscard]] bool is_boolean() const;
+  [[nodiscard]] bool is_array() const;
+  [[nodiscard]] bool is_object() const;
+
+  /// Whatever is inside an empty place is empty too.
+  [[nodiscard]] Field operator[](std::string_view key) const;
+  /// This, or `other` if this is empty.
+  [[nodiscard]] Field otherwise(const Field& other) const { return *this ? *this : other; }
+  /// Of an array; none if the place is empty.
+  [[nodiscard]] std::vector<Field> items() const;
+  /// Likewise, of an object.
+  [[nodiscard]] std::vector<Field> members() const;
+  /// Of a member.
+  [[nodiscard]] const std::string& key() const;
+
+  [[nodiscard]] const std::string& string() const;
+  [[nodiscard]] std::string string_or(std::string_view fallback) const;
+  [[nodiscard]] bool boolean_or(bool fallback) const;
+  [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most) const;
+  [[nodiscard]] std::optional<float> real() const;
+  /// An object, with keys in their order and numbers as they were written; "" if empty.
+  [[nodiscard]] std::string object_text() const;
+  [[nodiscard]] Json json() const;
+
+  /// Fails with the name of the place followed by `complaint`: "must be a string".
+  [[noreturn]] void reject(std::string_view complaint) const;
+
+ private:
+  Field(std::shared_ptr<const JsonNode> node, std::string path);
+  [[nodiscard]] Field child(const JsonNode* node, std::string path) const;
+  void expect(bool is_right_type, std::string_view type) const;
+
+  std::shared_ptr<const JsonNode> node_;  // shares in the whole document
+  std::string path_;
+};
+
+[[nodiscard]] bool is_valid_json(std::string_view text);
+
+}  // namespace thinbit::server

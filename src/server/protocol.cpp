@@ -1,0 +1,257 @@
+#include "server/protocol.h"
+
+#include <algorithm>
+#include <ctime>
+#include <limits>
+#include <random>
+
+#include "base/parse_number.h"
+#include "engine/request.h"
+
+namespace thinbit::server {
+namespace {
+
+constexpr std::int64_t kMaxInt = std::numeric_limits<std::int32_t>::max();
+
+double per(double amount, double unit) { return unit > 0 ? amount / unit : 0; }
+
+std::optional<std::size_t> read_max_tokens(const Field& field) {
+  if (!field) return std::nullopt;
+  const std::int64_t count = field.integer(-1, std::numeric_limits<std::int64_t>::max());
+  if (count == 0) field.reject("must be at least 1, or -1 for no limit");
+  return count < 0 ? kUnlimited : static_cast<std::size_t>(count);
+}
+
+SamplingChoices read_sampling(const Field& body) {
+  SamplingChoices choices{
+      .temperature = body["temperature"].real(),
+      .top_p = body["top_p"].real(),
+      .min_p = body["min_p"].real(),
+      .repeat_penalty = body["repeat_penalty"].otherwise(body["repetition_penalty"]).real(),
+      .presence_penalty = body["presence_penalty"].real(),
+      .frequency_penalty = body["frequency_penalty"].real()};
+  if (const Field top_k = body["top_k"]) {
+    choices.top_k = std::max<std::int64_t>(0, top_k.integer(-1, kMaxInt));
+  }
+  if (const Field window = body["repeat_last_n"]) {
+    const std::int64_t count = window.integer(-1, kMaxInt);
+    choices.penalty_window = count < 0 ? kMaxInt : count;
+  }
+  for (const char* sampler : {"mirostat", "dynatemp_range", "dry_multiplier", "xtc_probability"}) {
+    refuse_if_set(body[sampler]);
+  }
+  if (body["typical_p"].real().value_or(1) < 1) body["typical_p"].reject("is not supported");
+  return choices;
+}
+
+/// llama-server bans a token with `false`.
+float read_bias(const Field& bias) {
+  if (bias.is_boolean() && !bias.boolean_or(true)) return -kMaxBias;
+  if (!bias) bias.reject("must be a number");
+  return *bias.real();
+}
+
+/// OpenAI's object, or llama-server's array of pairs.
+std::vector<LogitBias> read_logit_bias(const Field& field) {
+  std::vector<LogitBias> biases;
+  if (field.is_array()) {
+    for (const Field& item : field.items()) {
+      const std::vector<Field> pair = item.items();
+      if (pair.size() != 2) item.reject("must be a token id and a bias");
+      biases.push_back({static_cast<TokenId>(pair[0].integer(0, kMaxInt)), read_bias(pair[1])});
+    }
+    return biases;
+  }
+  for (const Field& member : field.members()) {
+    const std::optional<TokenId> token = parse_number<TokenId>(member.key());
+    if (!token) member.reject("is not named by a token id");
+    biases.push_back({*token, read_bias(member)});
+  }
+  return biases;
+}
+
+std::vector<std::string> read_stop(const Field& field) {
+  std::vector<std::string> stop;
+  for (const Field& item : field.is_string() ? std::vector{field} : field.items()) {
+    if (!item.string().empty()) stop.push_back(item.string());
+  }
+  return stop;
+}
+
+ChatSettings read_chat_settings(const Field& body) {
+  ChatSettings settings{.effort = read_effort(body["reasoning_effort"]),
+                        .template_kwargs = body["chat_template_kwargs"].object_text()};
+  if (const Field budget =
+          body["thinking_budget_tokens"].otherwise(body["reasoning_budget_tokens"])) {
+    const std::int64_t tokens = budget.integer(-1, kMaxInt);
+    settings.thinking_budget = tokens < 0 ? kMaxInt : tokens;
+  }
+  if (const Field format = body["reasoning_format"]) {
+    const std::string& name = format.string();
+    if (name != "none" && name != "auto" && name != "deepseek") {
+      format.reject("must be auto, deepseek or none");
+    }
+    settings.raw_reasoning = name == "none";
+  }
+  return settings;
+}
+
+Json describe_token(TokenId token, float logprob, const Tokenizer& tokenizer) {
+  const std::string_view bytes = tokenizer.bytes(token);
+  return Json::object(
+      {{"id", token}, {"token", bytes}, {"bytes", byte_values(bytes)}, {"logprob", logprob}});
+}
+
+}  // namespace
+
+double Usage::tokens_per_second() const {
+  return per(static_cast<double>(generated) - 1, last_token_seconds - first_token_seconds);
+}
+
+Json Usage::timings() const {
+  const auto computed = static_cast<double>(prompt - cached);
+  return Json::object({{"cache_n", cached},
+                       {"prompt_n", prompt - cached},
+                       {"prompt_ms", 1000 * first_token_seconds},
+                       {"prompt_per_token_ms", per(1000 * first_token_seconds, computed)},
+                       {"prompt_per_second", per(computed, first_token_seconds)},
+                       {"predicted_n", generated},
+                       {"predicted_ms", 1000 * (last_token_seconds - first_token_seconds)},
+                       {"predicted_per_token_ms", per(1000, tokens_per_second())},
+                       {"predicted_per_second", tokens_per_second()}});
+}
+
+Order read_common_fields(const Field& body) {
+  Order order{.stream = body["stream"].boolean_or(false),
+              .max_tokens = read_max_tokens(body["max_completion_tokens"]
+                                                .otherwise(body["max_output_tokens"])
+                                                .otherwise(body["max_tokens"])
+                                                .otherwise(body["n_predict"])),
+              .sampling = read_sampling(body),
+              .logit_bias = read_logit_bias(body["logit_bias"]),
+              .ignore_eos = body["ignore_eos"].boolean_or(false),
+              .use_cache = body["cache_prompt"].boolean_or(true)};
+  order.conversation.settings = read_chat_settings(body);
+  order.conversation.stop = read_stop(body["stop_sequences"].otherwise(body["stop"]));
+  if (const Field seed = body["seed"]) {
+    using Limits = std::numeric_limits<std::int64_t>;
+    const std::int64_t value = seed.integer(Limits::min(), Limits::max());
+    if (value != -1) order.seed = static_cast<std::uint64_t>(value);
+  }
+  refuse_if_set(body["grammar"], "use a JSON schema");
+  return order;
+}
+
+std::optional<ReasoningEffort> read_effort(const Field& field) {
+  if (!field) return std::nullopt;
+  return parse_reasoning_effort(field.string());
+}
+
+std::vector<TokenId> read_tokens(const Field& field) {
+  if (!field) field.reject("is required");
+  std::vector<TokenId> tokens;
+  for (const Field& item : field.items()) tokens.push_back(item.integer(0, kMaxInt));
+  return tokens;
+}
+
+std::string read_text(const Field& content) {
+  if (content.is_string()) return content.string();
+  if (content && !content.is_array()) content.reject("must be a string or an array of parts");
+  std::string text;
+  for (const Field& part : content.items()) {
+    const std::string type = part["type"].string();
+    if (type != "text" && !type.ends_with("_text") && type != "refusal") {
+      part.reject(fmt::format("has type '{:.40}', but this server takes only text", type));
+    }
+    append_text(text, part[type == "refusal" ? "refusal" : "text"].string());
+  }
+  return text;
+}
+
+std::string read_role(const Field& role) {
+  for (const char* known : {"system", "developer", "user", "assistant", "tool"}) {
+    if (role.string() == known) return known;
+  }
+  role.reject("must be system, developer, user, assistant or tool");
+}
+
+Tool read_tool(const Field& tool) {
+  if (tool["type"].string_or("function") != "function") tool["type"].reject("must be function");
+  const Field function = tool["function"].otherwise(tool);
+  return {.name = function["name"].string(),
+          .description = function["description"].string_or(""),
+          .parameters = function["parameters"].object_text(),
+          .strict = function["strict"].boolean_or(false)};
+}
+
+ToolChoice read_tool_choice(const Field& body) {
+  using Kind = ToolChoice::Kind;
+  const bool parallel = body["parallel_tool_calls"].boolean_or(true);
+  const Field choice = body["tool_choice"];
+  if (choice.is_object()) {
+    if (choice["type"].string() != "function") choice["type"].reject("must be function");
+    return {Kind::kNamed, choice["function"].otherwise(choice)["name"].string(), parallel};
+  }
+  const std::string name = choice.string_or("auto");
+  if (name == "auto") return {Kind::kAuto, "", parallel};
+  if (name == "none") return {Kind::kNone, "", parallel};
+  if (name == "required") return {Kind::kRequired, "", parallel};
+  choice.reject("must be auto, none, required or a function");
+}
+
+ResponseFormat read_response_format(const Field& format) {
+  using Kind = ResponseFormat::Kind;
+  const std::string type = format ? format["type"].string() : "text";
+  if (type == "text") return {};
+  if (type != "json_object" && type != "json_schema") {
+    format["type"].reject("must be text, json_object or json_schema");
+  }
+  const Field details = format["json_schema"].otherwise(format);
+  const Field schema = details["schema"];
+  if (schema) return {Kind::kJsonSchema, schema.object_text(), details["strict"].boolean_or(false)};
+  if (type == "json_schema") schema.reject("is required");
+  return {.kind = Kind::kJsonObject};
+}
+
+void refuse_if_set(const Field& field, std::string_view advice) {
+  const Json value = field.json();
+  for (const char* neutral : {"null", "false", "0", "0.0", "\"\"", "[]", "{}"}) {
+    if (value.text() == neutral) return;
+  }
+  field.reject(fmt::format("is not supported{}{}", advice.empty() ? "" : ": ", advice));
+}
+
+void append_text(std::string& text, std::string_view more) {
+  if (!text.empty() && !more.empty()) text += '\n';
+  text += more;
+}
+
+std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+std::int64_t unix_time() { return std::time(nullptr); }
+
+void write_event(std::string& out, const Json& data) {
+  out.append("data: ").append(data.text()).append("\n\n");
+}
+
+void write_event(std::string& out, std::string_view type, Json data) {
+  out.append("event: ").append(type).append("\n");
+  write_event(out, data.add("type", type));
+}
+
+Json describe_score(const ScoredToken& score, std::size_t top, const Tokenizer& tokenizer) {
+  Json others = Json::array();
+  for (const Logprobs::Entry& other : likeliest(score.logprobs, top)) {
+    others.push(describe_token(other.token, other.logprob, tokenizer));
+  }
+  return describe_token(score.token, score.logprobs.chosen, tokenizer).add("top_logprobs", others);
+}
+
+std::span<const Logprobs::Entry> likeliest(const Logprobs& logprobs, std::size_t top) {
+  return {logprobs.top, std::min(top, static_cast<std::size_t>(logprobs.count))};
+}
+
+}  // namespace thinbit::server
