@@ -22,7 +22,7 @@ find_package(nlohmann_json REQUIRED)
 include(cmake/Modules.cmake)
 
 # Each folder may use only those before it; cpu and cuda do not know each other.
-foreach(module base formats text model convert cpu cuda engine hub cli)
+foreach(module base formats text model convert cpu cuda engine hub server cli)
   add_subdirectory(src/${module})
 endforeach()
 

@@ -4,6 +4,7 @@ BUILD_PACKAGES=(
   g++ cmake ninja-build 'pkg-config|pkgconf' ca-certificates
   libfmt-dev nlohmann-json3-dev libcli11-dev libpcre2-dev libutf8proc-dev libedit-dev libssl-dev
   'libcurl4-openssl-dev|libcurl4-gnutls-dev'
+  'libboost-dev|libboost1.81-dev|libboost1.83-dev'
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev 'qemu-user|qemu-user-static')
 LINT_PACKAGES=(git clang-format-22 clang-tidy-22)

@@ -33,6 +33,7 @@ Command* parse_command_line(std::span<const NamedCommand> commands,
 
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_chat_command();
+std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_info_command();
 std::unique_ptr<Command> make_tokenize_command();
 std::unique_ptr<Command> make_logits_command();

@@ -8,15 +8,12 @@
 #include "base/parse_number.h"
 
 namespace thinbit::cli {
-namespace {
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
-
-}  // namespace
 
 std::int64_t parse_integer(std::string_view text, Range range) {
   const auto value = parse_number<std::int64_t>(trim(text));

@@ -18,9 +18,10 @@ int main(int argc, char** argv) {
   thinbit::ignore_write_signals();
   int status = kBadCommandLine;
   try {
-    const std::array<NamedCommand, 9> commands{{
+    const std::array<NamedCommand, 10> commands{{
         {"run", "Stream the answer to one prompt", make_run_command()},
         {"chat", "Hold a conversation", make_chat_command()},
+        {"serve", "Answer OpenAI and Anthropic clients over HTTP", make_serve_command()},
         {"info", "Describe a model", make_info_command()},
         {"tokenize", "Print the token ids of a text", make_tokenize_command()},
         {"logits", "Print the logits that follow some tokens", make_logits_command()},

@@ -42,6 +42,12 @@ void ModelSource::declare(Flags& flags) {
   flags.push_back(q2_layout_flag(q2_layout_));
 }
 
+std::string ModelSource::name() const {
+  if (!path_) return repository_.value_or("");
+  const std::filesystem::path path = std::filesystem::absolute(*path_).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
 LocalModel ModelSource::locate(int threads) const {
   LoadOptions options{
       .quant = quant_.value_or(""), .q2_layout = q2_layout_.value_or(""), .threads = threads};

@@ -29,6 +29,8 @@ class ModelSource {
 
   /// What was given to -m.
   [[nodiscard]] const std::optional<std::string>& path() const { return path_; }
+  /// What was given to -hf, or the last part of the path.
+  [[nodiscard]] std::string name() const;
 
  private:
   std::optional<std::string> path_;

@@ -36,6 +36,12 @@ void report(const Session& session, const Outcome& outcome) {
 }  // namespace
 
 void ReplyFlags::declare(Flags& flags) {
+  flags.push_back(text_flag("-sys,--system-prompt", "TEXT", system_prompt, "A system message"));
+  flags.push_back(switch_flag("--ignore-eos", ignore_eos, "Go on past end-of-generation tokens"));
+  declare_defaults(flags);
+}
+
+void ReplyFlags::declare_defaults(Flags& flags) {
   flags.push_back({"-n,--predict,--n-predict", "N", "Most tokens in a reply (default -1: no limit)",
                    [this](std::string_view text) {
                      const std::int64_t count =
@@ -45,10 +51,8 @@ void ReplyFlags::declare(Flags& flags) {
                    }});
   flags.push_back(count_flag("-c,--ctx-size", context, {0, kMaxContext},
                              "Context in tokens; 0 for all that the model was trained for"));
-  flags.push_back(text_flag("-sys,--system-prompt", "TEXT", system_prompt, "A system message"));
   flags.push_back(text_flag("--chat-template-file", "FILE", template_file,
                             "A Jinja template to use in place of the model's"));
-  flags.push_back(switch_flag("--ignore-eos", ignore_eos, "Go on past end-of-generation tokens"));
   sampling.declare(flags);
 }
 
@@ -65,10 +69,13 @@ Needs ReplyFlags::needs(const Model& model, std::size_t prompt, std::size_t room
   return {.context = std::min(prompt + room, limit)};
 }
 
+std::optional<std::string> ReplyFlags::template_source(const ModelFile& file) const {
+  return template_file ? read_text_file(*template_file, kMaxTemplateBytes) : file.chat_template();
+}
+
 std::optional<ChatTemplate> ReplyFlags::chat_template(const ModelFile& file,
                                                       const Tokenizer& tokenizer) const {
-  const std::optional<std::string> source =
-      template_file ? read_text_file(*template_file, kMaxTemplateBytes) : file.chat_template();
+  const std::optional<std::string> source = template_source(file);
   if (!source) return std::nullopt;
   return ChatTemplate(*source, std::string(tokenizer.bos_text()),
                       std::string(tokenizer.eos_text()));

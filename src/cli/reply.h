@@ -25,11 +25,14 @@ struct ReplyFlags {
   std::optional<std::string> template_file;
 
   void declare(Flags& flags);
+  /// Those that a server has too, as defaults for its requests.
+  void declare_defaults(Flags& flags);
 
   /// What -c asks for; without it, a `prompt` and `room` for replies, which may be kUnlimited,
   /// within the trained context. Fails if the prompt does not fit.
   [[nodiscard]] Needs needs(const Model& model, std::size_t prompt, std::size_t room) const;
   /// The one from --chat-template-file, else the model's own, if it has one.
+  [[nodiscard]] std::optional<std::string> template_source(const ModelFile& file) const;
   [[nodiscard]] std::optional<ChatTemplate> chat_template(const ModelFile& file,
                                                           const Tokenizer& tokenizer) const;
   /// The system message, if there is one.

@@ -19,6 +19,9 @@ class SamplingFlags {
 
   /// Unless a seed was given, each call draws a new one.
   [[nodiscard]] Sampling sampling() const;
+  [[nodiscard]] std::optional<std::uint64_t> seed() const {
+    return seed_ < 0 ? std::nullopt : std::optional<std::uint64_t>(seed_);
+  }
 
  private:
   Sampling defaults_;

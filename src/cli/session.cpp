@@ -44,6 +44,13 @@ double Session::bytes_per_token(std::size_t position, std::size_t count,
          (attended * static_cast<double>(kv_bytes_)) + static_cast<double>(state_bytes_);
 }
 
+std::optional<std::size_t> Session::spare_gpu_bytes() const {
+  const std::optional<int> card = device_.get().card;
+  if (!card) return std::nullopt;
+  const std::size_t budget = gpu_budget(*card, flags_.max_vram);
+  return budget - std::min(budget, weight_bytes_);
+}
+
 Capacity Session::plan(const Needs& needs, const Device& device) const {
   const auto with_room = [&](std::size_t room) {
     if (!needs.open_ended) return needs.context;
@@ -63,9 +70,9 @@ Capacity Session::plan(const Needs& needs, const Device& device) const {
   wanted = with_context(wanted, wanted.context);
   if (!device.card) return wanted;
 
-  const Capacity planned =
-      plan_memory(wanted, with_room(kLeastRoom), gpu_budget(*device.card, flags_.max_vram),
-                  [&](const Capacity& capacity) { return cuda::planned_memory(model_, capacity); });
+  const Capacity planned = (needs.shared ? plan_shared_memory : plan_memory)(
+      wanted, with_room(kLeastRoom), gpu_budget(*device.card, flags_.max_vram),
+      [&](const Capacity& capacity) { return cuda::planned_memory(model_, capacity); });
   if (planned.rows < wanted.rows) {
     note("GPU memory is short, so batches have {} tokens instead of {}", planned.rows, wanted.rows);
   }
@@ -73,7 +80,7 @@ Capacity Session::plan(const Needs& needs, const Device& device) const {
 }
 
 void Session::load(const Needs& needs) {
-  const Device device = device_.get();
+  const Device& device = device_.get();
   if (!device.why_cpu.empty()) note("using the CPU: {}", device.why_cpu);
   if (!device.card && flags_.max_vram) note("warning: --max-vram does not limit the CPU");
   if (!summary_.q2_layout.empty()) note("{}", summary_.q2_layout);

@@ -23,6 +23,7 @@ struct Needs {
   std::size_t pages = kUnlimited;  ///< if the sequences never all fill their contexts
   std::size_t outputs = 1;         ///< rows of one batch whose logits are of use
   std::size_t snapshots = 0;       ///< of a recurrent state, for the prefix cache
+  bool shared = false;             ///< if memory is short, pages give way before the context does
 };
 
 /// A model on its way to a device. Opening and loading are separate so that a command can read the
@@ -39,6 +40,9 @@ class Session {
   /// so many `streams` share each reading of the weights.
   [[nodiscard]] double bytes_per_token(std::size_t position, std::size_t count,
                                        std::size_t streams = 1) const;
+
+  /// Roughly what the GPU has left beside the weights; nothing if the CPU is used. Before load().
+  [[nodiscard]] std::optional<std::size_t> spare_gpu_bytes() const;
 
   /// Plans the memory, puts the weights on the device, and reports on it.
   void load(const Needs& needs);
@@ -57,7 +61,7 @@ class Session {
 
   SessionFlags flags_;
   BackendOptions options_;
-  std::future<Device> device_;
+  std::shared_future<Device> device_;
   LocalModel local_;
   Stopwatch since_located_;  // a download is no part of the load time
   ModelFile file_;

@@ -18,10 +18,11 @@ Json thinking_block(std::string_view text) {
 
 /// Arguments that were cut short are no object, and the protocol has no other place for them.
 Json tool_use_block(std::string_view name, std::string_view arguments) {
-  return Json::object({{"type", "tool_use"},
-                       {"id", random_id("toolu_")},
-                       {"name", name},
-                       {"input", is_valid_json(arguments) ? Json::raw(arguments) : Json::object()}});
+  return Json::object(
+      {{"type", "tool_use"},
+       {"id", random_id("toolu_")},
+       {"name", name},
+       {"input", is_valid_json(arguments) ? Json::raw(arguments) : Json::object()}});
 }
 
 const char* name_of(StopReason reason) {

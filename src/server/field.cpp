@@ -191,7 +191,8 @@ std::int64_t Field::integer(std::int64_t least, std::int64_t most) const {
   if (is_number()) {
     // Some clients write every number as a float.
     const std::string_view text = node_->text;
-    value = parse_number<std::int64_t>(text.substr(0, text.size() - (text.ends_with(".0") ? 2 : 0)));
+    value =
+        parse_number<std::int64_t>(text.substr(0, text.size() - (text.ends_with(".0") ? 2 : 0)));
   }
   if (value && *value >= least && *value <= most) return *value;
   reject(*this ? fmt::format("must be a whole number from {} to {}", least, most) : "is required");

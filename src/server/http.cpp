@@ -37,16 +37,10 @@ constexpr auto kHeartbeatInterval = 1s;
 /// Closing with unread input resets the connection, and the client may then lose the response.
 constexpr auto kLingerTime = 2s;
 constexpr auto kSweepInterval = 100ms;
-constexpr int kClientLeft = 499;
 
 template <class View>
 std::string to_string(View view) {
   return {view.data(), view.size()};
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
 }
 
 class Connection;
@@ -141,7 +135,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_disconnect(std::function<void()> callback) { on_disconnect_ = std::move(callback); }
 
  private:
-  enum class State : std::uint8_t { kReading, kHandling, kStreaming, kSending, kLingering, kClosed };
+  enum class State : std::uint8_t {
+    kReading,
+    kHandling,
+    kStreaming,
+    kSending,
+    kLingering,
+    kClosed
+  };
 
   [[nodiscard]] bool is_idle() const {
     return state_ == State::kReading && !parser_->got_some() && input_.size() == 0;
@@ -215,7 +216,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     if (parser_->content_length().value_or(0) > site_->options.max_body_bytes) return refuse_size();
     deadline_ = Clock::now() + site_->options.timeout;
-    if (lower_case(std::string(head_.header("expect").value_or(""))) == "100-continue") {
+    if (lower_case(head_.header("expect").value_or("")) == "100-continue") {
       unsent_ += "HTTP/1.1 100 Continue\r\n\r\n";
       flush();
     }
@@ -478,6 +479,12 @@ void HttpServer::post(std::function<void()> task) { impl_->post(std::move(task))
 
 void HttpServer::drain() {
   post([this] { impl_->drain(); });
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
 }
 
 bool is_ip_address(const std::string& text) {

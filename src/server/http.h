@@ -15,6 +15,9 @@
 
 namespace thinbit::server {
 
+/// The status that is counted for a request whose client left before the end of the response.
+inline constexpr int kClientLeft = 499;
+
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
@@ -71,7 +74,7 @@ class HttpHandler {
 
   /// Headers for every response to this request.
   virtual HttpHeaders common_headers(const HttpRequest& head) = 0;
-  /// A response was sent, or its client left, for which `status` is 499.
+  /// A response was sent, or its client left.
   virtual void completed(const HttpRequest& head, int status) = 0;
   /// The time for draining is over: open exchanges should be ended now.
   virtual void abandon() = 0;
@@ -115,6 +118,7 @@ class HttpServer {
   std::unique_ptr<Impl> impl_;
 };
 
+[[nodiscard]] std::string lower_case(std::string_view text);
 [[nodiscard]] bool is_ip_address(const std::string& text);
 
 }  // namespace thinbit::server

@@ -168,8 +168,8 @@ class ChatWriter final : public ChoicesWriter {
       }
       message.add("tool_calls", calls);
     }
-    return Json::object(
-        {{"message", message}, {"logprobs", logprobs_ ? describe_logprobs(choice.scores) : Json()}});
+    return Json::object({{"message", message},
+                         {"logprobs", logprobs_ ? describe_logprobs(choice.scores) : Json()}});
   }
 
   Tokenizer tokenizer_;
@@ -222,7 +222,8 @@ class TextWriter final : public ChoicesWriter {
     const std::string_view bytes = tokenizer_.bytes(token);
     if (!find_invalid_utf8(bytes)) return std::string(bytes);
     std::string name = "bytes:";
-    for (const char byte : bytes) name += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+    for (const char byte : bytes)
+      name += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
     return name;
   }
 
@@ -266,10 +267,11 @@ class TextWriter final : public ChoicesWriter {
 };
 
 Message read_message(const Field& field) {
-  Message message{.role = read_role(field["role"]),
-                  .content = read_text(field["content"]),
-                  .reasoning = field["reasoning_content"].otherwise(field["reasoning"]).string_or(""),
-                  .tool_call_id = field["tool_call_id"].string_or("")};
+  Message message{
+      .role = read_role(field["role"]),
+      .content = read_text(field["content"]),
+      .reasoning = field["reasoning_content"].otherwise(field["reasoning"]).string_or(""),
+      .tool_call_id = field["tool_call_id"].string_or("")};
   if (!field["content"] && message.role != "assistant") field["content"].reject("is required");
   for (const Field& call : field["tool_calls"].items()) {
     const Field arguments = call["function"]["arguments"];

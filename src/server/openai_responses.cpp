@@ -34,7 +34,8 @@ struct Item {
       return item.add("arguments", text);
     }
     item.add("content", text.empty() ? Json::array() : Json::array({part()}));
-    if (kind == Kind::kReasoning) return item.add("type", "reasoning").add("summary", Json::array());
+    if (kind == Kind::kReasoning)
+      return item.add("type", "reasoning").add("summary", Json::array());
     return item.add("type", "message").add("role", "assistant");
   }
 
@@ -252,8 +253,8 @@ Translation translate_response(const Field& body, const ModelView& model) {
       conversation.tools.push_back(read_tool(tool));
       tools.push(tool.json());
     } else if (order.warnings.empty()) {
-      order.warnings.push_back(fmt::format("only functions are offered to the model, not {:.42}",
-                                           Json(type).text()));
+      order.warnings.push_back(
+          fmt::format("only functions are offered to the model, not {:.42}", Json(type).text()));
     }
   }
 

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "base/parse_number.h"
-#include "engine/request.h"
+#include "engine/engine.h"
 
 namespace thinbit::server {
 namespace {
@@ -34,8 +34,8 @@ SamplingChoices read_sampling(const Field& body) {
     choices.top_k = std::max<std::int64_t>(0, top_k.integer(-1, kMaxInt));
   }
   if (const Field window = body["repeat_last_n"]) {
-    const std::int64_t count = window.integer(-1, kMaxInt);
-    choices.penalty_window = count < 0 ? kMaxInt : count;
+    const std::int64_t count = window.integer(-1, kMaxContext);
+    choices.penalty_window = count < 0 ? kMaxContext : count;
   }
   for (const char* sampler : {"mirostat", "dynatemp_range", "dry_multiplier", "xtc_probability"}) {
     refuse_if_set(body[sampler]);

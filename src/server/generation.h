@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "engine/engine_thread.h"
+#include "engine/stopwatch.h"
+#include "server/http.h"
+#include "server/job.h"
+#include "server/metrics.h"
+#include "server/workers.h"
+
+namespace thinbit::server {
+
+/// Takes one line, without its end.
+using Log = std::function<void(const std::string&)>;
+
+/// The client that a generation is for.
+struct Caller {
+  std::shared_ptr<HttpExchange> exchange;
+  Dialect dialect = Dialect::kOpenAi;
+  std::string_view route;
+  Stopwatch since_arrival;
+};
+
+HttpResponse error_response(const ApiError& error, Dialect dialect);
+
+/// Carries one job from the engine to its client. It lives on the server's thread.
+class Generation : public std::enable_shared_from_this<Generation> {
+ public:
+  struct Services {
+    EngineThread* engine;
+    HttpServer* http;
+    Workers* workers;
+    Log log;
+    Metrics metrics;
+    std::unordered_set<std::shared_ptr<Generation>> under_way;
+  };
+
+  Generation(Services& services, Job job, Caller caller);
+
+  /// Throws, having sent nothing, if the engine refuses the job.
+  void start();
+  /// Ends it, and tells the client why.
+  void fail(const ApiError& error);
+
+ private:
+  struct Letter {
+    std::size_t choice;
+    Event event;
+    double seconds;
+  };
+
+  struct Choice {
+    bool has_begun = false;
+    bool is_finished = false;
+  };
+
+  /// The only method that runs on the engine's thread.
+  void receive(std::size_t choice, const Event& event);
+  void read_mail();
+  void take(const Letter& letter);
+  void count_token(const Letter& letter);
+  void finish_choice(std::size_t choice, Finish finish, std::vector<ReplyDelta>& deltas);
+  void complete();
+  /// Returns false if it was over already.
+  bool close(std::string_view outcome);
+
+  Services* services_;
+  Job job_;
+  Caller caller_;
+  RequestId first_id_ = 0;
+  std::vector<Choice> choices_;
+  std::size_t unfinished_;
+  std::size_t matched_ = 0;
+  Result result_;
+  std::string events_;  // written, but not yet sent
+  bool is_over_ = false;
+
+  std::mutex mutex_;
+  std::vector<Letter> mailbox_;
+};
+
+}  // namespace thinbit::server

@@ -1,0 +1,104 @@
+#include "server/job.h"
+
+#include <random>
+#include <utility>
+
+namespace thinbit::server {
+namespace {
+
+class JobBuilder {
+ public:
+  JobBuilder(Order order, const ServedModel& model)
+      : order_(std::move(order)),
+        model_(&model),
+        seed_(order_.seed.value_or(model.seed.value_or(std::random_device()()))),
+        job_{.choices_per_prompt = order_.choices,
+             .stream = order_.stream,
+             .warnings = std::move(order_.warnings)} {}
+
+  Job build() && {
+    if (order_.raw_prompts.empty()) add_conversation();
+    for (RawPrompt& prompt : order_.raw_prompts) add_raw(std::move(prompt));
+    return std::move(job_);
+  }
+
+ private:
+  void add_conversation() {
+    PreparedChat chat = model_->prepare(order_.conversation);
+    note_text(std::move(chat.text), chat.left_out);
+    note_tokens(chat.tokens);
+    for (std::size_t choice = 0; choice < order_.choices; ++choice) {
+      Request& request = add_request(chat.tokens, choice);
+      request.boundaries = chat.snapshots;
+      request.constraint = chat.make_constraint();
+      job_.parsers.push_back(chat.make_parser());
+    }
+  }
+
+  void add_raw(RawPrompt prompt) {
+    const Tokenizer& tokenizer = model_->view.tokenizer;
+    if (auto* text = std::get_if<std::string>(&prompt)) {
+      const bool has_bos = tokenizer.bos() && text->starts_with(tokenizer.bos_text());
+      std::string left_out;
+      std::vector<TokenId> tokens =
+          tokenizer.encode(*text, {.add_bos = !has_bos, .parse_control = true}, &left_out);
+      note_text(std::move(*text), left_out);
+      prompt = std::move(tokens);
+    }
+    const auto& tokens = std::get<std::vector<TokenId>>(prompt);
+    note_tokens(tokens);
+    for (std::size_t choice = 0; choice < order_.choices; ++choice) {
+      // The last token is always computed, so a repeat of the prompt resumes just before it.
+      add_request(tokens, choice).boundaries = {tokens.size() - 1};
+      job_.parsers.emplace_back(tokenizer, order_.conversation.stop);
+    }
+  }
+
+  void note_text(std::string text, std::string_view left_out) {
+    job_.prompts.push_back(std::move(text));
+    if (!left_out.empty()) job_.warnings.push_back(describe_left_out(left_out));
+  }
+
+  void note_tokens(std::span<const TokenId> tokens) {
+    if (tokens.size() > model_->context) {
+      // Agents look for these words, or for the code, and then shorten their history.
+      throw ApiError(400,
+                     fmt::format("prompt is too long: {} tokens > {} maximum context length",
+                                 tokens.size(), model_->context),
+                     "context_length_exceeded");
+    }
+    check_prompt(tokens, model_->context, model_->vocabulary);
+    job_.prompt_tokens += tokens.size();
+  }
+
+  Request& add_request(const std::vector<TokenId>& prompt, std::size_t choice) {
+    Request& request = job_.requests.emplace_back();
+    request.prompt = prompt;
+    request.max_tokens = order_.max_tokens.value_or(model_->max_tokens);
+    request.sampling = order_.sampling.over(model_->sampling);
+    request.sampling.seed = seed_ + choice;
+    request.sampling.logprobs = order_.logprobs;
+    request.logit_bias = order_.logit_bias;
+    if (!order_.use_cache) request.max_reuse = 0;
+    if (!order_.ignore_eos) {
+      const std::span<const TokenId> end_tokens = model_->view.tokenizer.end_tokens();
+      request.end_tokens.assign(end_tokens.begin(), end_tokens.end());
+    }
+    return request;
+  }
+
+  Order order_;
+  const ServedModel* model_;
+  std::uint64_t seed_;
+  Job job_;
+};
+
+}  // namespace
+
+Job prepare_job(Translation translation, const ServedModel& model) {
+  Job job = JobBuilder(std::move(translation.order), model).build();
+  job.writer = std::move(translation.writer);
+  return job;
+}
+
+}  // namespace thinbit::server
