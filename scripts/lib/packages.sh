@@ -7,6 +7,10 @@ BUILD_PACKAGES=(
   'libboost-dev|libboost1.81-dev|libboost1.83-dev'
 )
 TEST_PACKAGES=(libgtest-dev libgmock-dev 'qemu-user|qemu-user-static')
+# Ubuntu has Chromium only as a snap, and 22.04 an older HAProxy. Without these, their tests skip.
+if grep --quiet --no-messages '^ID=debian' /etc/os-release; then
+  TEST_PACKAGES+=(haproxy chromium-headless-shell)
+fi
 LINT_PACKAGES=(git clang-format-22 clang-tidy-22)
 VENV=build/venv
 

@@ -1,31 +1,6 @@
 """A published chat model, downloaded as a user would."""
 
-import os
-import urllib.request
-
 import pytest
-
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def hub_answers():
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    try:
-        with urllib.request.urlopen(
-            f"{endpoint}/{REPOSITORY}/resolve/main/config.json", timeout=10
-        ):
-            return True
-    except OSError:
-        return False
-
-
-@pytest.fixture(scope="module")
-def real_model(thinbit):
-    result = thinbit.start("info", "-hf", REPOSITORY)
-    if result.returncode != 0 and (os.environ.get("HF_HUB_OFFLINE") or not hub_answers()):
-        pytest.skip(f"offline, so {REPOSITORY} cannot be downloaded: {result.stderr.strip()}")
-    assert result.returncode == 0, result.stderr
-    return REPOSITORY
 
 
 @pytest.mark.parametrize("quant", ["", ":q8_0"])

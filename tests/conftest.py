@@ -3,15 +3,18 @@
 import os
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "bench"))
 
 import synth_gguf  # noqa: E402
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Program:
@@ -101,3 +104,23 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("gpu")
     return request.param
+
+
+def hub_answers():
+    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    try:
+        with urllib.request.urlopen(
+            f"{endpoint}/{REPOSITORY}/resolve/main/config.json", timeout=10
+        ):
+            return True
+    except OSError:
+        return False
+
+
+@pytest.fixture(scope="session")
+def real_model(thinbit):
+    result = thinbit.start("info", "-hf", REPOSITORY)
+    if result.returncode != 0 and (os.environ.get("HF_HUB_OFFLINE") or not hub_answers()):
+        pytest.skip(f"offline, so {REPOSITORY} cannot be downloaded: {result.stderr.strip()}")
+    assert result.returncode == 0, result.stderr
+    return REPOSITORY
