@@ -235,11 +235,12 @@ TEST(MaskProperty, ForcedCallsParseToArgumentsThatFollowTheSchema) {
 TEST(Mask, AppliesToolChoiceAndFormatAfterReasoning) {
   const std::string good = "<tool_call>\n{\"name\": \"now\", \"arguments\": {}}\n</tool_call>";
   const std::string bad = "<tool_call>\n{\"name\": \"write\", \"arguments\": {}}\n</tool_call>";
+  const std::string two = good + "\n" + good;
   Conversation chat = with_tools();
   const auto verdicts = [&] {
     const PreparedChat prepared = prepare(kTaggedJson, chat);
     std::string letters;
-    for (const std::string& answer : Strings{"Text", "{}", good, good + "\n" + good, bad}) {
+    for (const std::string& answer : Strings{"Text", "{}", good, two, bad}) {
       letters += accepts(prepared, "<think>\nA {thought.\n</think>\n\n" + answer) ? 'y' : 'n';
       EXPECT_EQ(accepts(prepared, answer), letters.back() == 'y') << answer;
     }

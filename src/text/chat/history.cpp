@@ -22,8 +22,11 @@ std::vector<Message> serialise_calls(std::vector<Message> messages) {
   std::vector<Message> serial;
   for (std::size_t at = 0; at < messages.size();) {
     Message turn = std::move(messages[at++]);
+    if (turn.tool_calls.empty()) {
+      serial.push_back(std::move(turn));
+      continue;
+    }
     std::vector<ToolCall> calls = std::exchange(turn.tool_calls, {});
-    if (calls.empty()) serial.push_back(turn);
     std::size_t results_end = at;
     while (results_end < messages.size() && messages[results_end].role == "tool") ++results_end;
     for (ToolCall& call : calls) {

@@ -187,6 +187,7 @@ NodeId JsonRules::other_name(const std::vector<Property>& taken, NodeId next) {
 NodeId JsonRules::value(const Shape& shape, const std::vector<NodeId>& rules) {
   Grammar& g = *grammar_;
   std::vector<NodeId> ways;
+  ways.reserve(shape.alternatives.size());
   for (const ShapeId alternative : shape.alternatives) {
     ways.push_back(g.call(rules[alternative], kReturn));
   }

@@ -118,7 +118,7 @@ std::string unescape_step(std::string_view step) {
     unsigned byte = static_cast<unsigned char>(step[0]);
     std::size_t length = 1;
     if (step.starts_with("~0") || step.starts_with("~1")) {
-      byte = step[1] == '0' ? '~' : '/';
+      byte = static_cast<unsigned char>(step[1] == '0' ? '~' : '/');
       length = 2;
     } else if (byte == '%' && step.size() >= 3) {
       length = std::from_chars(step.data() + 1, step.data() + 3, byte, 16).ptr - step.data();
@@ -205,8 +205,8 @@ class Reader {
     };
     std::set<const Json*> seen;
     for (std::size_t i = 0; i < schemas.size(); ++i) {
-      spend(1);
       const Json& schema = *schemas[i];
+      spend(1 + (schema.size() / 8));
       if (is_false(schema)) types = 0;
       if (!schema.is_object() && !schema.is_boolean()) relax(schema.type_name(), " as a schema");
       if (!schema.is_object() || !seen.insert(&schema).second) continue;
@@ -377,6 +377,7 @@ class Reader {
     for (const Json* term : terms) {
       if (const Json* properties = get(*term, "properties", kObject)) {
         lists_properties = true;
+        spend(properties->size() * properties->size() / 256);  // each is found by a linear search
         for (const auto& member : members(*properties)) declare(member.first);
       }
       invites_others |= find(*term, "additionalProperties") != nullptr ||
