@@ -115,7 +115,7 @@ async def measure_streams(server: Server, streams: int, prompt: int, repeats: in
         start, end = min(a.sent for a in answers), max(a.pieces[-1][0] for a in answers)
         overall.append(generated / (end - start))
         # Tokens that bring no text of their own, such as parts of characters, go uncounted.
-        all_begun = max(stream[0] for stream in times if stream)
+        all_begun = max((stream[0] for stream in times if stream), default=start)
         decoding.append(sum(t > all_begun for stream in times for t in stream) / (end - all_begun))
     name = f"{streams} x ({prompt} + 128 tokens)"
     report(name, overall, "tokens/s", "from the first request to the last byte")

@@ -51,7 +51,9 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def run(self, script):
-        result = self.send("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)
+        result = self.send(
+            "Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in result, result
         return result["result"].get("value")
 

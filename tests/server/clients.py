@@ -12,7 +12,6 @@ import openai
 ROOT = Path(__file__).resolve().parents[2]
 # It opens the reasoning itself, writes calls as XML, and knows the efforts low, medium and xhigh.
 XML_TEMPLATE = ROOT / "tests/template/templates/tagged_xml.jinja"
-JSON_TEMPLATE = ROOT / "tests/template/templates/tagged_json.jinja"
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]

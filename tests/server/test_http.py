@@ -47,7 +47,10 @@ def test_a_foreign_origin_is_refused_unless_allowed(serve, model):
 
     asking = {"Origin": "https://app.example", "Access-Control-Request-Headers": "authorization"}
     preflight = Call(server, CHAT, headers=asking, method="OPTIONS").response
-    assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (200, "authorization")
+    assert (preflight.status, preflight.headers["Access-Control-Allow-Headers"]) == (
+        200,
+        "authorization",
+    )
     allowed = Call(server, "/tokenize", TEXT, {"Origin": "https://app.example"}).response
     assert allowed.headers["Access-Control-Allow-Origin"] == "https://app.example"
 
@@ -133,7 +136,9 @@ def test_a_request_that_breaks_http_is_refused(server, data, status):
 def test_pipelining_chunks_continue_head_and_http_1_0(server):
     first = b'POST /tokenize HTTP/1.1\r\nContent-Length: 15\r\n\r\n{"content":"A"}'
     last = HEAD + b'Transfer-Encoding: chunked\r\n\r\n5\r\n{"con\r\nA\r\ntent":"B"}\r\n0\r\n\r\n'
-    answers = exchange(server, first + b"HEAD /health HTTP/1.1\r\n\r\n" + last).split("HTTP/1.1 200")
+    answers = exchange(server, first + b"HEAD /health HTTP/1.1\r\n\r\n" + last).split(
+        "HTTP/1.1 200"
+    )
     bodies = [answer.partition("\r\n\r\n")[2] for answer in answers[1:]]
     assert bodies == ['{"tokens":[65]}', "", '{"tokens":[66]}']
 

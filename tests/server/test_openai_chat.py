@@ -22,6 +22,8 @@ from clients import (
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 TOOLS = [{"type": "function", "function": WEATHER}]
+# The SDK warns of /v1/completions itself.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @pytest.fixture(params=["whole", "streamed"])
@@ -170,13 +172,20 @@ def test_a_request_overrides_the_servers_thinking(scripted, chat):
     assert chat(server, reasoning_effort="none").choices[0].message.content == "Four."
     off = {"chat_template_kwargs": {"enable_thinking": False}}
     assert chat(server, extra_body=off).choices[0].message.content == "Four."
-    for asked, known in [(None, "low"), ("minimal", "low"), ("medium", "medium"), ("high", "xhigh")]:
+    for asked, known in [
+        (None, "low"),
+        ("minimal", "low"),
+        ("medium", "medium"),
+        ("high", "xhigh"),
+    ]:
         assert f"Effort: {known}" in prompt_of(server, HELLO, reasoning_effort=asked)
 
 
 def test_a_spent_thinking_budget_still_leaves_an_answer(scripted, chat):
     server = scripted([b"Hm", b"m.."], endless=True)
-    message = chat(server, max_tokens=40, extra_body={"thinking_budget_tokens": 16}).choices[0].message
+    message = (
+        chat(server, max_tokens=40, extra_body={"thinking_budget_tokens": 16}).choices[0].message
+    )
     assert message.reasoning_content == "Hmm.." * 8
     assert message.content.startswith("Hmm..")
 

@@ -89,7 +89,9 @@ def test_a_reply_is_markdown_with_its_reasoning_folded(page, scripted):
 
 def test_no_text_becomes_markup(page, scripted):
     text = "\n\n".join(MARKUP)
-    server = scripted(f"{text}\n</think>\n\n{text}\n\n![image](http://127.0.0.1/x)", "-a", MARKUP[1])
+    server = scripted(
+        f"{text}\n</think>\n\n{text}\n\n![image](http://127.0.0.1/x)", "-a", MARKUP[1]
+    )
     page.open(server.url)
     say(page, text)
     await_reply(page)
@@ -104,7 +106,12 @@ def test_no_text_becomes_markup(page, scripted):
 
 def test_deep_and_unclosed_markdown_keeps_its_text(page, server):
     page.open(server.url)
-    for text in ["> " * 5000 + "end", "- " * 5000 + "end", "**a " * 5000 + "end", "[" * 9999 + "end"]:
+    for text in [
+        "> " * 5000 + "end",
+        "- " * 5000 + "end",
+        "**a " * 5000 + "end",
+        "[" * 9999 + "end",
+    ]:
         shown = page.run(f"""import("./markdown.js").then(({{ renderMarkdown }}) => {{
             const box = document.createElement("div");
             renderMarkdown(box, {json.dumps(text)});

@@ -5,9 +5,10 @@ from typing import Literal
 
 import pydantic
 import pytest
-from clients import JSON_TEMPLATE, anthropic_client, openai_client
+from clients import ROOT, anthropic_client, openai_client
 from server_process import Server
 
+TEMPLATE = ROOT / "tests/server/chatml_tools.jinja"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 WEATHER = [{"role": "user", "content": "What is the weather in Paris?"}]
 CITY = {
@@ -16,7 +17,9 @@ CITY = {
     "required": ["city"],
     "additionalProperties": False,
 }
-FORECAST = "It is raining in Paris, at 17 degrees."
+FORECAST = "The temperature in Paris is 37 degrees."
+# Left to itself, so small a model goes on writing tags.
+BEGUN = {"role": "assistant", "content": "The temperature in Paris is"}
 
 
 class Capital(pydantic.BaseModel):
@@ -27,7 +30,7 @@ class Capital(pydantic.BaseModel):
 
 @pytest.fixture(scope="module")
 def server(thinbit, real_model):
-    flags = ["--offline", "--temp", 0, "-c", 2048, "-n", 60, "--chat-template-file", JSON_TEMPLATE]
+    flags = ["--offline", "--temp", 0, "-c", 2048, "-n", 60, "--chat-template-file", TEMPLATE]
     with Server(thinbit.path, "-hf", real_model + ":q8_0", *flags) as running:
         yield running
 
@@ -73,9 +76,9 @@ def test_a_tool_round_trip_through_openai(server):
     assert json.loads(call.function.arguments) == {"city": "Paris"}
 
     result = {"role": "tool", "tool_call_id": call.id, "content": FORECAST}
-    history = [*WEATHER, choice.message, result]
-    answer = completions.create(messages=history, tool_choice="none", max_tokens=24, **options)
-    assert "rain" in answer.choices[0].message.content
+    history = [*WEATHER, choice.message, result, BEGUN]
+    answer = completions.create(messages=history, tool_choice="none", max_tokens=6, **options)
+    assert "37 degrees" in answer.choices[0].message.content
 
 
 def test_a_tool_round_trip_through_anthropic(server):
@@ -84,14 +87,19 @@ def test_a_tool_round_trip_through_anthropic(server):
     forced = {"type": "tool", "name": "get_weather"}
     message = messages.create(messages=WEATHER, tool_choice=forced, max_tokens=60, **options)
     [use] = message.content
-    assert (use.name, use.input, message.stop_reason) == ("get_weather", {"city": "Paris"}, "tool_use")
+    assert (use.name, use.input, message.stop_reason) == (
+        "get_weather",
+        {"city": "Paris"},
+        "tool_use",
+    )
 
     result = {"type": "tool_result", "tool_use_id": use.id, "content": FORECAST}
     history = [
         *WEATHER,
         {"role": "assistant", "content": message.content},
         {"role": "user", "content": [result]},
+        BEGUN,
     ]
     none = {"type": "none"}
-    with messages.stream(messages=history, tool_choice=none, max_tokens=24, **options) as stream:
-        assert "rain" in stream.get_final_text()
+    with messages.stream(messages=history, tool_choice=none, max_tokens=6, **options) as stream:
+        assert "37 degrees" in stream.get_final_text()

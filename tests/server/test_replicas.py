@@ -34,7 +34,9 @@ def turns(topic, system, parts):
     """A conversation's requests. All conversations share their system message."""
     opening = f"Tell me about topic {topic}."
     messages = [{"role": "system", "content": "You help."}] if system else []
-    messages.append({"role": "user", "content": [{"type": "text", "text": opening}] if parts else opening})
+    messages.append(
+        {"role": "user", "content": [{"type": "text", "text": opening}] if parts else opening}
+    )
     for _ in range(3):
         yield list(messages)
         messages += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "More."}]

@@ -28,9 +28,9 @@ def user(text):
 
 
 def test_replies_do_not_depend_on_company_or_on_the_cache(serve, any_model):
-    server = serve("-m", any_model, "-np", 6, "--device", "cpu")
+    server = serve("-m", any_model, "-np", 6, "--snapshots", 64, "--device", "cpu")
     requests = [
-        SHORT | {"messages": [user(f"The code word is {word}. " * 4)], "max_tokens": 12, "seed": 5}
+        SHORT | {"messages": [user(f"The code word is {word}" * 4)], "max_tokens": 24, "seed": 5}
         for word in ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse"]
     ]
     cold = {"cache_prompt": False}
