@@ -73,6 +73,9 @@ Capacity Session::plan(const Needs& needs, const Device& device) const {
   const Capacity planned = (needs.shared ? plan_shared_memory : plan_memory)(
       wanted, with_room(kLeastRoom), gpu_budget(*device.card, flags_.max_vram),
       [&](const Capacity& capacity) { return cuda::planned_memory(model_, capacity); });
+  if (planned.base3) {
+    note("GPU memory is short, so ternary weights stay in base 3, which is slower");
+  }
   if (planned.rows < wanted.rows) {
     note("GPU memory is short, so batches have {} tokens instead of {}", planned.rows, wanted.rows);
   }

@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <numbers>
-#include <utility>
 
 #include "base/error.h"
 #include "cuda/kernels/attention_params.h"
 #include "cuda/operation.h"
+#include "cuda/row_runs.h"
 #include "cuda/workspace.h"
 
 namespace thinbit::cuda {
@@ -15,7 +14,7 @@ namespace {
 /// context.
 constexpr int kShortestFlashRun = 9;
 /// Bounds the scratch memory of split contexts.
-constexpr int kMaxSplitBlocks = 512;
+constexpr int kMaxSplitBlocks = 256;
 static_assert(kMaxSplitBlocks <= kArrivalCounters);
 
 int width_of(const Attention& attention) {
@@ -26,23 +25,6 @@ std::vector<double> turns_of(const Rope& rope) {
   std::vector<double> turns = rope.frequencies;
   for (double& each : turns) each /= 2 * std::numbers::pi;
   return turns;
-}
-
-/// Cuts the rows into runs for flash attention, and calls `others` for each range between those.
-template <class Flash, class Others>
-void for_each_run(std::span<const Row> rows, Flash flash, Others others) {
-  const int size = static_cast<int>(rows.size());
-  int served = 0;
-  for (int first = 0, end = 1; first < size; first = end++) {
-    while (end < size && rows[end].sequence == rows[first].sequence &&
-           rows[end].position > rows[end - 1].position)
-      ++end;
-    if (end - first < kShortestFlashRun) continue;
-    if (served < first) others(RowRun{served, first - served});
-    flash(RowRun{first, end - first});
-    served = end;
-  }
-  if (served < size) others(RowRun{served, size - served});
 }
 
 class AttentionOperation final : public Operation {
@@ -85,28 +67,22 @@ class AttentionOperation final : public Operation {
              .head_size = static_cast<int>(attention.head_size),
              .rotated_pairs = static_cast<int>(attention.rope.frequencies.size()),
              .magnitude = attention.rope.magnitude,
-             .adjacent_pairs = attention.rope.pairing == Rope::Pairing::kAdjacent};
+             .adjacent_pairs = attention.rope.pairing == Rope::Pairing::kAdjacent,
+             .gated = attention.gated};
   }
 
   void enqueue(const Pass& pass) const override {
     if (pass.one_row_per_sequence) return decode(pass, {0, pass.size()});
 
-    // Flash attention goes first, since decoding overwrites its queries in scratch memory.
-    const auto skip = [](RowRun /*run*/) {};
     bool has_runs = false;
-    for_each_run(pass.rows, [&](RowRun /*run*/) { has_runs = true; }, skip);
+    split_into_runs(
+        pass.rows, kShortestFlashRun, [&](RowRun /*run*/) { has_runs = true; },
+        [](RowRun /*rows*/) {});
     scatter(pass, has_runs);
-    std::array<RowRun, kMaxFlashRuns> runs{};
-    std::size_t count = 0;
-    for_each_run(
-        pass.rows,
-        [&](RowRun run) {
-          if (count == runs.size()) flash(pass, std::span(runs).first(std::exchange(count, 0)));
-          runs[count++] = run;
-        },
-        skip);
-    if (count > 0) flash(pass, std::span(runs).first(count));
-    for_each_run(pass.rows, skip, [&](RowRun rows) { decode(pass, rows); });
+    // Flash attention goes first, since decoding overwrites its queries in scratch memory.
+    launch_by_runs(
+        pass.rows, kShortestFlashRun, [&](std::span<const RowRun> runs) { flash(pass, runs); },
+        [&](RowRun rows) { decode(pass, rows); });
   }
 
  private:
@@ -152,7 +128,7 @@ class AttentionOperation final : public Operation {
   void decode(const Pass& pass, RowRun rows) const {
     // Splits enough to fill the card, if the context can get that long.
     const int teams = step_.kv_heads * ceil_div(group_, kTeamHeads);
-    const int blocks = std::min((rows.count == 1 ? 1 : 2) * multiprocessors(), kMaxSplitBlocks);
+    const int blocks = std::min(multiprocessors(), kMaxSplitBlocks);
     const int sweeps = ceil_div(step_.sequences.context, kSweepPositions);
     const int splits = std::clamp(std::min(blocks / (teams * rows.count), sweeps), 1, kMaxSplits);
     const int warp_partials = kDecodeWarps * std::min(group_, kTeamHeads) * partial_floats(width_);

@@ -15,25 +15,9 @@ namespace {
 
 using Operations = std::vector<std::unique_ptr<Operation>>;
 
-std::unique_ptr<Operation> make_operation(Workspace& /*workspace*/, const GatedDeltaNet& /*net*/) {
-  fail("the GPU cannot run a gated delta net: use --device cpu");
-}
-
-void refuse_unsupported(const Step& step) {
-  const auto* embedding = std::get_if<Embedding>(&step);
-  const auto* projection = std::get_if<Projection>(&step);
-  if ((embedding && embedding->inverse_rotation) || (projection && projection->rotation)) {
-    fail("the GPU cannot run a Hadamard rotation: use --device cpu");
-  }
-  if (const auto* attention = std::get_if<Attention>(&step); attention && attention->gated) {
-    fail("the GPU cannot run gated attention: use --device cpu");
-  }
-}
-
 Operations make_operations(Workspace& workspace, const std::vector<Step>& steps) {
   Operations operations;
   for (const Step& step : steps) {
-    refuse_unsupported(step);
     operations.push_back(
         std::visit([&](const auto& each) { return make_operation(workspace, each); }, step));
   }
@@ -73,9 +57,11 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] MemoryUse memory_use() const override {
-    const std::size_t weights = workspace_.weights.bytes();
-    return {weights, workspace_.kv_bytes,
-            gpu_.device.bytes_on_loan() - weights - workspace_.kv_bytes};
+    MemoryUse use{.weights = workspace_.weights.bytes(),
+                  .kv_cache = workspace_.kv_bytes,
+                  .state = workspace_.state_bytes};
+    use.scratch = gpu_.device.bytes_on_loan() - use.total();
+    return use;
   }
 
   [[nodiscard]] double peak_bandwidth() const override {
@@ -149,11 +135,18 @@ class CudaBackend final : public Backend {
 
   void save_state(std::size_t sequence, std::span<std::byte> state) override {
     checks_.save_state(sequence, state.size());
+    gpu_.context.make_current();
+    for (const auto& operation : body_)
+      state = state.subspan(operation->save_state(sequence, state));
   }
 
   void restore_state(std::size_t sequence, std::size_t position,
                      std::span<const std::byte> state) override {
     checks_.restore_state(sequence, position, state.size());
+    gpu_.context.make_current();
+    for (const auto& operation : body_) {
+      state = state.subspan(operation->restore_state(sequence, state));
+    }
   }
 
   void read(BufferId buffer, std::size_t row, std::span<float> values) override {

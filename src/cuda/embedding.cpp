@@ -1,3 +1,7 @@
+#include <optional>
+
+#include "base/error.h"
+#include "cuda/input_tiler.h"
 #include "cuda/kernels/embed_params.h"
 #include "cuda/layout_kernels.h"
 #include "cuda/workspace.h"
@@ -9,10 +13,23 @@ class EmbeddingOperation final : public Operation {
  public:
   EmbeddingOperation(Workspace& workspace, const Embedding& embedding)
       : workspace_(workspace),
-        table_(workspace.weights.add({.matrices = {embedding.table}})),
+        table_(workspace.weights.add(Stack::of(embedding.table, workspace.capacity.base3))),
         output_(workspace.buffers[embedding.output]),
         kernel_(layout_kernel<EmbedParams>(workspace.gpu.modules, "embed",
-                                           embedding.table.type->layout)) {}
+                                           workspace.weights[table_].layout)) {
+    if (const auto& rotation = embedding.inverse_rotation) {
+      if (embedding.table.columns % 4 != 0) {
+        fail("the GPU cannot rotate embeddings of width {}: use --device cpu",
+             embedding.table.columns);
+      }
+      unrotate_ = workspace.gpu.modules.kernel<UnrotateParams>("unrotate");
+      rotation_ = {.values = output_.row(0),
+                   .signs = workspace.signs_of(*rotation),
+                   .rotation_block = static_cast<int>(rotation->block),
+                   .pitch = output_.pitch,
+                   .columns = static_cast<int>(embedding.table.columns)};
+    }
+  }
 
   void enqueue(const Pass& pass) const override {
     const PackedMatrix& table = workspace_.weights[table_];
@@ -25,6 +42,14 @@ class EmbeddingOperation final : public Operation {
                                   .sequences = workspace_.sequences,
                                   .output = output_.row(0),
                                   .output_pitch = output_.pitch});
+    if (!rotation_) return;
+    const int threads = slab_threads(rotation_->rotation_block, 1024);
+    workspace_.gpu.stream.launch(unrotate_,
+                                 {.label = "unrotate",
+                                  .blocks = {ceil_div(table.columns, 8 * threads), pass.size()},
+                                  .threads = threads,
+                                  .shared_bytes = 8 * threads * static_cast<int>(sizeof(float))},
+                                 *rotation_);
   }
 
  private:
@@ -32,6 +57,8 @@ class EmbeddingOperation final : public Operation {
   WeightHandle table_;
   const Activations& output_;
   Kernel<EmbedParams> kernel_;
+  Kernel<UnrotateParams> unrotate_;
+  std::optional<UnrotateParams> rotation_;
 };
 
 }  // namespace

@@ -12,37 +12,40 @@ constexpr int kBarrierBytes = 16 * kGemmMaxStages;
 /// The most warps that leave room for two stages.
 GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const DeviceTraits& device) {
   const int input_bytes =
-      tile_tokens * gemm_token_bytes(gemm_input_kind(matrix.layout, device.has_wgmma()));
+      tile_tokens * tile_token_bytes(gemm_input_kind(matrix.layout, device.has_wgmma()));
   const int fewest_warps = device.has_wgmma() ? 4 : 1;
+  // Narrow tiles wait on each wgmma, and three small blocks hide that better than two large ones.
+  const bool small_blocks = device.has_wgmma() && tile_tokens <= 32;
   GemmPlan plan{.tile_tokens = tile_tokens, .token_tiles = ceil_div(tokens, tile_tokens)};
-  for (plan.warps = kGemmMaxWarps;; plan.warps /= 2) {
+  for (plan.warps = small_blocks ? fewest_warps : kGemmMaxWarps;; plan.warps /= 2) {
     plan.stage_bytes =
-        round_up(input_bytes + plan.warps * TileFormat(matrix.layout).pair_bytes(), 1024);
-    const auto stages_beside = [&](int blocks) {
-      return std::min(kGemmMaxStages,
-                      (device.shared_bytes_for_each(blocks) - kBarrierBytes) / plan.stage_bytes);
-    };
-    plan.stages = stages_beside(gemm_resident_blocks(tile_tokens));
-    if (plan.stages < 3) plan.stages = stages_beside(1);
+        round_up(input_bytes + (plan.warps * TileFormat(matrix.layout).pair_bytes()), 1024);
+    for (plan.resident = gemm_resident_blocks(tile_tokens) + (small_blocks ? 1 : 0);;
+         --plan.resident) {
+      const int room = device.shared_bytes_for_each(plan.resident) - kBarrierBytes;
+      plan.stages = std::min(kGemmMaxStages, room / plan.stage_bytes);
+      if (plan.stages >= 3 || plan.resident == 1) break;
+    }
     if (plan.stages >= 2 || plan.warps == fewest_warps) break;
   }
   plan.strip_groups = ceil_div(matrix.strips(), plan.warps);
   return plan;
 }
 
-/// Cycles that the busiest multiprocessor takes. A stage is bound by the tensor cores, by unpacking
-/// and scaling, or by L2 at 30 bytes a cycle; a block also pays to start, to store and to merge
-/// splits.
+/// Cycles that the busiest multiprocessor takes, at rates fitted on an H100. A stage is bound by
+/// the tensor cores, by unpacking and scaling, or by L2; fewer than seven warps leave gaps. Each
+/// wave of blocks also pays to start, to store and to merge splits.
 double estimate(const PackedMatrix& matrix, const GemmPlan& plan, const DeviceTraits& device) {
+  const int blocks =
+      ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
   const double tokens = plan.tile_tokens;
-  const double arithmetic =
-      plan.warps * (device.has_wgmma() ? std::max(2 * tokens, 70 + tokens) : 40 + 4 * tokens);
-  const double stage = std::max(arithmetic, plan.stage_bytes / 30.0);
-  const double merge = plan.splits > 1 ? 2000 + 20 * tokens * (plan.splits + 1) : 0;
-  const double block =
-      ceil_div(matrix.strip_pairs(), plan.splits) * stage + 2000 + 30 * tokens + merge;
-  return block *
-         ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
+  const double warp_stage =
+      device.has_wgmma() ? std::max(2.4 * tokens, 110 + tokens) : 50 + (7 * tokens);
+  const double stages =
+      std::max(std::max(blocks * plan.warps, 7) * warp_stage, blocks * plan.stage_bytes / 40.0);
+  const double merge = plan.splits > 1 ? 1500 + ((200 + (12 * tokens)) * plan.splits) : 0;
+  return (ceil_div(matrix.strip_pairs(), plan.splits) * stages) +
+         (ceil_div(blocks, plan.resident) * (2000 + (30 * tokens) + merge));
 }
 
 bool can_split(const PackedMatrix& matrix, const GemmPlan& plan) {

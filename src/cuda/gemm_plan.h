@@ -17,6 +17,7 @@ struct GemmPlan {
   int strip_groups = 0;
   int splits = 0;
   int warps = 0;
+  int resident = 0;  ///< blocks that share a multiprocessor
   int stages = 0;
   int stage_bytes = 0;
   int shared_bytes = 0;

@@ -6,12 +6,13 @@
 namespace thinbit::cuda {
 
 struct GemvPlan {
-  int tokens = 0;  ///< for one launch: fewer than were asked for if their inputs would not fit
+  bool tiled_input = false;  ///< whether a kernel of its own prepares the input
   int blocks = 0;
   GemvSchedule schedule;
 };
 
-/// How to multiply `matrix` by 1 to kGemvMaxTokens vectors. Fails if even one is too long.
-GemvPlan plan_gemv(const PackedMatrix& matrix, int tokens, const DeviceTraits& device);
+/// How to multiply `matrix` by 1 to kGemvMaxTokens vectors. Fails if they are too long.
+GemvPlan plan_gemv(const PackedMatrix& matrix, int tokens, bool rotated,
+                   const DeviceTraits& device);
 
 }  // namespace thinbit::cuda

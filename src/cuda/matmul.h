@@ -1,17 +1,15 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
-#include <optional>
 #include <string_view>
 
 #include "cuda/gemm_plan.h"
 #include "cuda/gemv_plan.h"
-#include "cuda/runtime/gpu.h"
+#include "cuda/input_tiler.h"
 
 namespace thinbit::cuda {
 
-/// output = epilogue(matrix * norm(input) + bias)
+/// output = epilogue(matrix * rotation(norm(input)) + bias)
 struct Product {
   std::string_view label;
   const PackedMatrix& matrix;
@@ -23,25 +21,18 @@ struct Product {
 /// Launches products of up to kGemvMaxTokens tokens with matrices of one shape.
 class Gemv {
  public:
-  Gemv(Gpu& gpu, const PackedMatrix& shape);
+  /// Only an integer layout can be `rotated`.
+  Gemv(Gpu& gpu, const PackedMatrix& shape, bool rotated);
 
-  void launch(Stream& stream, Product product) const;
+  /// Only a rotated product can bring a `thin` one along.
+  void launch(const Product& product, ProductScratch& scratch, const ThinProduct& thin) const;
 
  private:
+  Stream* stream_;
+  InputTiler tiler_;
   Kernel<GemvParams> single_token_;
   Kernel<GemvParams> multi_token_;
   std::array<GemvPlan, kGemvMaxTokens> plans_;  // by tokens - 1
-};
-
-/// The scratch memory of a Gemm, which remembers the form of the input that it holds. Products of
-/// one input can share one, and then convert it only as often as their forms differ.
-struct GemmScratch {
-  /// Enough for `matrix` and any number of tokens up to `max_tokens`, on any card.
-  static std::size_t bytes_for(const PackedMatrix& matrix, int max_tokens);
-
-  std::byte* memory;
-  unsigned* arrivals;  ///< kGemmMaxSplitTasks zeros
-  std::optional<std::pair<GemmInputKind, int>> held;
 };
 
 /// Launches products of any number of tokens with matrices of one layout.
@@ -49,12 +40,11 @@ class Gemm {
  public:
   Gemm(Gpu& gpu, const Layout& layout);
 
-  void launch(Stream& stream, const Product& product, GemmScratch& scratch) const;
+  void launch(const Product& product, ProductScratch& scratch) const;
 
  private:
-  const DeviceTraits* device_;
-  GemmInputKind input_kind_;
-  Kernel<GemmInputParams> convert_;
+  Gpu* gpu_;
+  InputTiler tiler_;
   std::array<Kernel<GemmParams>, 4> multiply_;  // for tiles of 16, 32, 64 and 128 tokens
 };
 

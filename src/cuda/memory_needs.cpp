@@ -57,15 +57,19 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   };
 
   WeightStore weights;
-  for_each_step<Embedding>(model,
-                           [&](const Embedding& step) { weights.add({.matrices = {step.table}}); });
+  for_each_step<Embedding>(
+      model, [&](const Embedding& step) { weights.add(Stack::of(step.table, capacity.base3)); });
   for_each_step<Projection>(model, [&](const Projection& step) {
-    for (const ProjectionPart& part : split_by_layout(step)) weights.add(part.stack);
+    for (const ProjectionPart& part : split_by_layout(step, capacity.base3))
+      weights.add(part.stack);
   });
   allocate(use.weights, weights.bytes());
   for_each_step<Attention>(
       model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
-  allocate(use.state, capacity.sequences * model.state_bytes());
+  for_each_step<GatedDeltaNet>(model, [&](const GatedDeltaNet& step) {
+    allocate(use.state, state_bytes(step, capacity));
+    use.scratch += 3 * step.convolution.size() * sizeof(float);  // each head has its own taps
+  });
   for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
     const auto [rows, pitch] = buffer_shape(model, buffer, capacity);
     allocate(use.scratch, rows * pitch * sizeof(float));

@@ -30,11 +30,21 @@ class Operation {
   /// Launches its kernels, and does nothing else: a graph may be recording. With one row for each
   /// sequence, the launches depend on nothing but the number of rows.
   virtual void enqueue(const Pass& pass) const = 0;
+
+  /// Copy any recurrent state to or from the start of `saved`, and return its size.
+  virtual std::size_t save_state(std::size_t /*sequence*/, std::span<std::byte> /*saved*/) {
+    return 0;
+  }
+  virtual std::size_t restore_state(std::size_t /*sequence*/,
+                                    std::span<const std::byte> /*saved*/) {
+    return 0;
+  }
 };
 
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Embedding& embedding);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Projection& projection);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDeltaNet& net);
 
 // What operations will take from the card, which is known without one.
 
@@ -42,5 +52,6 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention&
 std::size_t scratch_bytes(const Projection& projection, std::size_t rows);
 std::size_t scratch_bytes(const Attention& attention, std::size_t rows);
 std::size_t cache_bytes(const Attention& attention, const Capacity& capacity);
+std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity);
 
 }  // namespace thinbit::cuda

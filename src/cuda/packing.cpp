@@ -41,6 +41,31 @@ void pack_field(CodeField field, const RowPair& rows, int g, int first_bit, std:
   if (field.bits == 8) pack_field<8>(rows, g, first_bit, out);
 }
 
+void pack_base3(const RowPair& rows, int g, std::byte* out) {
+  for (int q = 0; q < 4; ++q) {
+    const auto codes_of = [&](int index) {
+      const int operand = index % kBlockOperands;
+      std::uint32_t codes = 0;
+      std::memcpy(&codes,
+                  &rows[operand % 2]->codes[operand_column(q, index / kBlockOperands, operand)], 4);
+      return codes;
+    };
+    for (int word = 0; word < Base3Field::kWords; ++word) {
+      std::uint32_t numbers = 0;  // one in each byte, of at most 242
+      for (int digit = 0; digit < Base3Field::kDigits; ++digit) {
+        numbers = (3 * numbers) + codes_of((Base3Field::kDigits * word) + digit);
+      }
+      for (int byte = 0; byte < 4; ++byte) {
+        out[Base3Field::word_at((4 * g) + q, word) + byte] =
+            static_cast<std::byte>(ceil_div(256 * (numbers >> (8 * byte) & 0xff), 243U));
+      }
+    }
+    const std::uint32_t last = codes_of(Base3Field::kWords * Base3Field::kDigits);
+    out[Base3Field::last_at((4 * g) + q)] =
+        static_cast<std::byte>(last | last >> 6 | last >> 12 | last >> 18);
+  }
+}
+
 template <class T, std::size_t kSize>
 void pack_scales(std::array<T, kSize> Slice::* array, int count, const RowPair& rows, int g,
                  std::byte* out) {
@@ -54,7 +79,11 @@ void pack_scales(std::array<T, kSize> Slice::* array, int count, const RowPair& 
 
 void pack_rows(const Layout& layout, const TileFormat& format, const RowPair& rows, int g,
                std::byte* tile) {
-  pack_field(format.low, rows, g, 0, tile);
+  if (layout.base3) {
+    pack_base3(rows, g, tile);
+  } else {
+    pack_field(format.low, rows, g, 0, tile);
+  }
   pack_field(format.high, rows, g, format.low.bits, tile + format.low.bytes());
   pack_scales(&Slice::scales, format.scale_groups, rows, g, tile + format.scales_at);
   if (layout.has_minimum) {
@@ -118,7 +147,7 @@ PackedMatrix Stack::shape() const {
   for (const Matrix& matrix : matrices) {
     rows += interleaved ? round_up<std::size_t>(matrix.rows, kTileRows) : matrix.rows;
   }
-  return {.layout = matrices.front().type->layout,
+  return {.layout = base3 ? layouts::base3 : matrices.front().type->layout,
           .rows = static_cast<int>(rows),
           .columns = static_cast<int>(matrices.front().columns)};
 }
@@ -137,7 +166,7 @@ Stack::Source Stack::source_of(std::size_t packed_row) const {
 }
 
 bool Stack::same_weights(const Stack& other) const {
-  return interleaved == other.interleaved &&
+  return interleaved == other.interleaved && base3 == other.base3 &&
          std::ranges::equal(matrices, other.matrices, [](const Matrix& a, const Matrix& b) {
            return a.bytes.data() == b.bytes.data() && a.type == b.type && a.rows == b.rows &&
                   a.columns == b.columns;

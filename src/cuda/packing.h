@@ -14,6 +14,12 @@ struct Stack {
   std::vector<Matrix> matrices;
   /// Instead of following each other, two matrices of one shape alternate tile by tile.
   bool interleaved = false;
+  bool base3 = false;  ///< for types that hold only ternary codes
+
+  /// Just `matrix`, in base 3 if that is wanted and its type allows it.
+  static Stack of(const Matrix& matrix, bool base3_wanted) {
+    return {.matrices = {matrix}, .base3 = base3_wanted && matrix.type->only_ternary};
+  }
 
   /// Without its tiles.
   [[nodiscard]] PackedMatrix shape() const;

@@ -2,27 +2,28 @@
 
 namespace thinbit::cuda {
 
-std::vector<ProjectionPart> split_by_layout(const Projection& projection) {
-  const std::vector<Matrix>& matrices = projection.matrices;
-  if (projection.epilogue == Epilogue::kSwiGlu) {
-    const Matrix& gate = matrices[0];
-    const Matrix& up = matrices[1];
-    if (gate.type->layout == up.type->layout) {
-      return {{{.matrices = matrices, .interleaved = true}, FusedEpilogue::kSwiGlu}};
-    }
-    return {{{.matrices = {gate}}, FusedEpilogue::kStore},
-            {{.matrices = {up}}, FusedEpilogue::kGate, 0, gate.rows}};
-  }
+std::vector<ProjectionPart> split_by_layout(const Projection& projection, bool base3) {
   const auto epilogue =
       projection.epilogue == Epilogue::kAdd ? FusedEpilogue::kAdd : FusedEpilogue::kStore;
   std::vector<ProjectionPart> parts;
   std::size_t row = 0;
-  for (const Matrix& matrix : matrices) {
-    if (parts.empty() || parts.back().stack.shape().layout != matrix.type->layout) {
-      parts.push_back({{}, epilogue, row, row});
+  for (std::size_t index = 0; index < projection.matrices.size(); ++index) {
+    const Matrix& matrix = projection.matrices[index];
+    const ProjectionPart part{Stack::of(matrix, base3), epilogue, row, row,
+                              index < projection.rotated_matrices};
+    if (!parts.empty() && parts.back().rotated == part.rotated &&
+        parts.back().stack.shape().layout == part.stack.shape().layout) {
+      parts.back().stack.matrices.push_back(matrix);
+    } else {
+      parts.push_back(part);
     }
-    parts.back().stack.matrices.push_back(matrix);
     row += matrix.rows;
+  }
+  if (projection.epilogue == Epilogue::kSwiGlu) {
+    ProjectionPart& last = parts.back();
+    last.stack.interleaved = parts.size() == 1;
+    last.epilogue = last.stack.interleaved ? FusedEpilogue::kSwiGlu : FusedEpilogue::kGate;
+    last.first_output = 0;
   }
   return parts;
 }

@@ -15,6 +15,7 @@ struct ProjectionPart {
   FusedEpilogue epilogue;
   std::size_t first_output = 0;
   std::size_t first_bias = 0;
+  bool rotated = false;
 
   /// Values that it writes for each token.
   [[nodiscard]] int outputs() const;
@@ -22,7 +23,7 @@ struct ProjectionPart {
   [[nodiscard]] std::vector<float> packed_bias(std::span<const float> bias) const;
 };
 
-/// Neighbouring matrices of one layout stay together.
-std::vector<ProjectionPart> split_by_layout(const Projection& projection);
+/// Neighbouring matrices of one layout and one input stay together.
+std::vector<ProjectionPart> split_by_layout(const Projection& projection, bool base3);
 
 }  // namespace thinbit::cuda

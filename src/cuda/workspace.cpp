@@ -23,13 +23,27 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
                 .context = static_cast<int>(capacity.context),
                 .page_count = static_cast<int>(capacity.pages)},
       scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
-      arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")) {
+      arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
+      meetings(gpu.zeros<unsigned long long>(
+          std::size_t{kGemvMaxTokens} * kStripRows * gpu.context.traits().multiprocessors,
+          "partial sums")) {
   fault[0] = 0;
   for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {
     const BufferShape shape = buffer_shape(model, buffer, capacity);
     buffers.push_back({gpu.device.take<float>(shape.rows * shape.pitch, "activations"),
                        static_cast<int>(shape.pitch), buffer == model.logits});
   }
+}
+
+Buffer<float> Workspace::copy_in_fours(std::vector<float> values, std::string_view purpose) {
+  values.resize(round_up<std::size_t>(values.size(), 4));
+  return gpu.copy_of<float>(values, purpose);
+}
+
+const float* Workspace::signs_of(const Rotation& rotation) {
+  const auto [entry, is_new] = signs.try_emplace(rotation.signs);
+  if (is_new) entry->second = copy_in_fours(*rotation.signs, "a rotation");
+  return entry->second.get();
 }
 
 }  // namespace thinbit::cuda

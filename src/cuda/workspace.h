@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "cuda/kernels/sequence_tables.h"
@@ -29,6 +32,11 @@ struct Activations {
 struct Workspace {
   Workspace(Gpu& card, const Model& model, const Capacity& limits);
 
+  /// With zeros up to a multiple of four values, as kernels load them.
+  Buffer<float> copy_in_fours(std::vector<float> values, std::string_view purpose);
+  /// Uploaded once for all the steps that share them.
+  const float* signs_of(const Rotation& rotation);
+
   Gpu& gpu;
   Capacity capacity;
   WeightStore weights;
@@ -43,8 +51,11 @@ struct Workspace {
 
   /// For one operation at a time, to use as it likes.
   Buffer<std::byte> scratch;
-  Buffer<unsigned> arrivals;  ///< for last_to_arrive, which leaves them zero
+  Buffer<unsigned> arrivals;            ///< for last_to_arrive, which leaves them zero
+  Buffer<unsigned long long> meetings;  ///< see GemvParams
   std::size_t kv_bytes = 0;
+  std::size_t state_bytes = 0;
+  std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;
 };
 
 }  // namespace thinbit::cuda

@@ -30,10 +30,12 @@ constexpr std::size_t kColumns = 768;
 constexpr std::size_t kMatrixRows = 203;  // a multiple of no tile
 /// Each of these may have a kernel of its own.
 constexpr std::array<std::size_t, 8> kBatchSizes{1, 2, 3, 5, 8, 16, 40, 200};
+// The two-bit layout of the base-3 types is checked with PQ2_0.
 constexpr Capacity kOneBatch{.context = kBatchSizes.back(),
                              .pages = ceil_div(kBatchSizes.back(), kPageTokens),
                              .rows = kBatchSizes.back(),
-                             .outputs = 1};
+                             .outputs = 1,
+                             .base3 = true};
 
 using Makers = std::array<const BackendMaker*, 2>;  // the tested one, then the reference
 

@@ -37,6 +37,7 @@ struct Layout {
   bool has_minimum = false;
   bool two_level = false;
   bool table = false;
+  bool base3 = false;  ///< on a GPU, two-bit codes that are never 3 may be held five to a byte
 
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_integer() const {
     return kind == CodeKind::kInteger;
@@ -53,10 +54,10 @@ struct Layout {
     return static_cast<int>(word >> (code % 4 * 8) & 0xff) - zero;
   }
   /// Int8 activations that share a scale. Real models have outliers that coarsen their whole block:
-  /// on SmolLM2, blocks of 32 cost twice the KL divergence of 16. Layouts with larger groups are
-  /// bound by arithmetic rather than by memory, and keep the 32 of Q8_1.
+  /// on SmolLM2, blocks of 32 cost twice the KL divergence of 16. Layouts with larger groups or
+  /// with two levels are short of arithmetic, and keep the 32 of Q8_1 where they can.
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int activation_block() const {
-    return group <= 32 ? 16 : 32;
+    return group == 16 || (group == 32 && !two_level) ? 16 : 32;
   }
   friend constexpr bool operator==(const Layout&, const Layout&) = default;
 };

@@ -23,6 +23,8 @@ struct Capacity {
   std::size_t outputs = 64;  ///< of those, rows that get logits; at most `rows`
   KvTypes kv_types;
   std::size_t snapshots = 0;  ///< slots for copies of a recurrent state, if the model has one
+  /// On a GPU, PTQ1_0 and TQ1_0 weights stay in base 3: 18% smaller than in two bits, and slower.
+  bool base3 = false;
 };
 
 struct MemoryUse {

@@ -126,6 +126,10 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
          !planner.fits(with_context(capacity, comfortable))) {
     --capacity.snapshots;
   }
+  if (!planner.fits(with_context(capacity, comfortable))) {
+    capacity.base3 = true;
+    if (cost(capacity).weights >= cost(wanted).weights) capacity.base3 = false;
+  }
   while (capacity.rows > least_rows && !planner.fits(with_context(capacity, comfortable))) {
     capacity.rows = std::max(capacity.rows / 2, least_rows);
   }

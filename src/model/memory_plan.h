@@ -28,8 +28,8 @@ inline constexpr std::size_t kLeastPlannedRows = 256;
 
 /// The most of `wanted` that costs no more than `budget` bytes. First the context gives way, down
 /// to kComfortableRoom above `least_context`; then the snapshots, down to one more than the
-/// sequences; then the batch; then the rest of that room. If that is not enough, it fails, saying
-/// what would fit.
+/// sequences; then ternary weights stay in base 3; then the batch gives way; then the rest of that
+/// room. If that is not enough, it fails, saying what would fit.
 Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
                      const MemoryCost& cost);
 

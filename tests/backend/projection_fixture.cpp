@@ -74,7 +74,8 @@ Backend& ProjectionFixture::backend() {
     const Capacity capacity{.context = max_rows_,
                             .pages = ceil_div(max_rows_, kPageTokens),
                             .rows = max_rows_,
-                            .outputs = max_outputs_};
+                            .outputs = max_outputs_,
+                            .base3 = base3_};
     backend_ = make_backend(builder_.model, capacity);
     map_pages_in_order(*backend_, capacity);
   }

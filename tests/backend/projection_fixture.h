@@ -42,6 +42,7 @@ class ProjectionFixture : public BackendTest {
   ModelBuilder builder_;
   std::size_t max_rows_ = Capacity{}.rows;
   std::size_t max_outputs_ = 8;
+  bool base3_ = false;
   MakeInput exact_ = [this](std::size_t columns) { return builder_.random.exact_in_int8(columns); };
   MakeInput normal_ = [this](std::size_t columns) { return builder_.random.normal(columns); };
 

@@ -183,6 +183,15 @@ TEST_P(Projections, LargeOutputs) {
   check({1, 2, 9}, exact_);
 }
 
+// On most cards, blocks share strips of these.
+TEST_P(Projections, LargeHeightsJustPastAStripForEachProcessor) {
+  for (const Epilogue epilogue : kEpilogues) {
+    const std::size_t rows = epilogue == Epilogue::kSwiGlu ? 2203 : 4403;
+    add(tensor_type("q1_0"), rows, 6272, {epilogue, true, true});
+  }
+  check({1, 3, 1}, exact_);
+}
+
 TEST_P(Projections, LargeInBothDirections) {
   add(tensor_type("q1_0"), 4500, 2048, {Epilogue::kAdd});
   add(tensor_type("q4_k"), 1100, 4096, {.norm = true});
@@ -274,6 +283,17 @@ TEST_P(Rotations, LargeWidthsOfPublishedModels) {
   check({1, 2, 4, 8, 9, 130}, normal_);
 }
 
+TEST_P(Rotations, TernaryWeightsInBase3) {
+  base3_ = true;
+  for (const Epilogue epilogue : kEpilogues) {
+    add(tensor_type("ptq1_0"), 45, 2176, {epilogue, true, true});
+    add(tensor_type("tq1_0"), 21, 1024, {epilogue, false, false, 512});
+  }
+  add({matrix("ptq1_0", 33, 256), matrix("pq2_0", 7, 256), matrix("tq1_0", 9, 256)});
+  add({matrix("ptq1_0", 33, 256), matrix("pq2_0", 33, 256)}, {Epilogue::kSwiGlu});
+  check({1, 2, 8, 9, 17, 33, 130}, exact_);
+}
+
 class Embeddings : public BackendTest {};
 THINBIT_TEST_ON_EVERY_BACKEND(Embeddings);
 
@@ -297,11 +317,13 @@ TEST_P(Embeddings, EveryTypeGivesTheRowsOfItsTableWithAndWithoutARotation) {
   for (std::size_t block = 1; block <= kMaxRotationBlock; block *= 2) {
     add_rotated(tensor_type("q2_0"), block, std::max<std::size_t>(2 * block, 384));
   }
-  const auto backend = make_backend(builder.model, kCapacity);
-  map_pages_in_order(*backend, kCapacity);
-  backend->set_tokens(0, 10, tokens);
 
   for (const std::size_t rows : {1, 3, 8, 70}) {
+    Capacity capacity = kCapacity;
+    capacity.base3 = rows % 2 == 0;
+    const auto backend = make_backend(builder.model, capacity);
+    map_pages_in_order(*backend, capacity);
+    backend->set_tokens(0, 10, tokens);
     for (const Step& step : builder.model.body) {
       const auto& embedding = std::get<Embedding>(step);
       poison(*backend, {embedding.output, 0, kCapacity.rows}, rows, embedding.table.columns);

@@ -60,13 +60,15 @@ TEST(Cards, AnOldCardOrADriverTooOldForThePtxIsExplained) {
 }
 
 void expect_sound(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
-  const auto [share, blocks, schedule] = plan_gemv(matrix, tokens, device);
-  EXPECT_TRUE(share >= 1 && share <= tokens);
+  const auto [tiled, blocks, schedule] = plan_gemv(matrix, tokens, /*rotated=*/false, device);
+  EXPECT_EQ(tiled, tokens > 1 && matrix.layout.is_integer());
+  EXPECT_TRUE(schedule.strip_parts == 1 || matrix.strips() >= blocks);
+  EXPECT_TRUE(schedule.stages_in_flight >= 1 && schedule.stages_in_flight <= schedule.stages);
   EXPECT_TRUE(blocks >= 1 && blocks <= device.multiprocessors);
   EXPECT_TRUE(schedule.warps >= 1 && schedule.warps <= kGemvMaxWarps);
   EXPECT_TRUE(schedule.stages >= 1 && schedule.stages <= kGemvMaxStages);
   EXPECT_LE(schedule.shared_bytes, device.shared_bytes_per_block);
-  EXPECT_EQ(schedule.shared_bytes - schedule.ring_at,
+  EXPECT_GE(schedule.shared_bytes - schedule.ring_at,
             schedule.stages * schedule.warps * TileFormat(matrix.layout).pair_bytes());
 }
 
@@ -85,15 +87,29 @@ TEST(GemvPlan, FitsEveryCardLayoutAndWidth) {
   }
 }
 
-TEST(GemvPlan, LeavesRoomForTheNextKernelWhereTheyOverlap) {
-  const PackedMatrix matrix{.layout = layouts::b2g64, .rows = 24576, .columns = 4096};
-  EXPECT_LT(2 * plan_gemv(matrix, 1, h100()).schedule.shared_bytes, 228 * 1024);
-  EXPECT_GT(2 * plan_gemv(matrix, 1, rtx_3060()).schedule.shared_bytes, 100 * 1024);
+TEST(GemvPlan, LeavesRoomForTheNextKernelButNotForASecondBlockOfItsOwn) {
+  const auto bytes = [](int rows, int columns, const DeviceTraits& device) {
+    const PackedMatrix matrix{.layout = layouts::b2g64, .rows = rows, .columns = columns};
+    return plan_gemv(matrix, 1, /*rotated=*/false, device).schedule.shared_bytes + 1024;
+  };
+  EXPECT_LE(bytes(24576, 4096, h100()) + bytes(4096, 12288, h100()), 228 * 1024);
+  EXPECT_GT(2 * bytes(24576, 4096, h100()), 228 * 1024);
+  EXPECT_GT(2 * bytes(4096, 12288, rtx_3060()), 100 * 1024);
+}
+
+TEST(GemvPlan, SharesStripsOnlyWhereWholeOnesDivideBadly) {
+  const auto parts = [](int rows) {
+    const PackedMatrix matrix{.layout = layouts::b1g128, .rows = rows, .columns = 17408};
+    return plan_gemv(matrix, 1, /*rotated=*/false, h100()).schedule.strip_parts;
+  };
+  EXPECT_GT(parts(5120), 1);
+  EXPECT_EQ(parts(2 * 132 * kStripRows), 1);
 }
 
 TEST(GemvPlan, RefusesAWidthThatCannotFit) {
-  EXPECT_ERROR(plan_gemv({.layout = layouts::b4g32, .rows = 64, .columns = 1 << 20}, 1, rtx_3060()),
-               "1048576 columns", "RTX 3060");
+  EXPECT_ERROR(
+      plan_gemv({.layout = layouts::b4g32, .rows = 64, .columns = 1 << 20}, 1, false, rtx_3060()),
+      "1048576 columns", "RTX 3060");
 }
 
 void expect_sound_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
@@ -142,6 +158,8 @@ TEST(TileFormat, CostsLittleMoreThanTheFile) {
     const double limit = type->name.ends_with("tq1_0") ? 1.26 : type->name == "q2_k" ? 1.24 : 1.06;
     EXPECT_LE(growth, limit) << type->name;
   }
+  EXPECT_EQ(TileFormat(layouts::base3).bytes,
+            kTileRows * tensor_type("ptq1_0").row_bytes(kTileColumns));
 }
 
 }  // namespace

@@ -95,6 +95,17 @@ TEST(MemoryPlan, AHybridsContextIsSizedWithItsRecurrentState) {
                "1.41 GB of recurrent state", "no context fits");
 }
 
+TEST(MemoryPlan, WeightsStayInBase3OnlyWhereTwoBitsWouldNotFit) {
+  const auto in_ptq1_0 = [](const Capacity& capacity) {
+    MemoryUse use = cost_of_27b(capacity);
+    if (capacity.base3) use.weights = use.weights / 34 * 28;
+    return use;
+  };
+  EXPECT_FALSE(plan_memory(one_stream(16'384), 16'384, 12 * kGiB, in_ptq1_0).base3);
+  EXPECT_TRUE(plan_memory(one_stream(16'384), 16'384, 7'373 * kMiB, in_ptq1_0).base3);
+  EXPECT_FALSE(plan_memory(one_stream(16'384), 256, 7'500 * kMiB, cost_of_27b).base3);
+}
+
 TEST(MemoryPlan, SaysWhenNoContextWouldHelp) {
   const Capacity wanted = one_stream(4096);
   EXPECT_ERROR(plan_memory(wanted, 256, 8 * kGiB, cost_of_8b(kQ8Weights)), "weights alone",

@@ -185,7 +185,7 @@ TEST_P(Logits, SafetensorsConvertedToGguf) {
       logit_case.hugging_face().write(dir.path());
       convert::write(convert::make_plan(ModelFile(dir.path()), tensor_type("f16")), dir / "m.gguf");
       expect_close(logit_case.name, compute(dir / "m.gguf"), expected_logits(logit_case.name),
-                   kFloatTolerance);
+                   float_tolerance(logit_case));
     }
   }
 }

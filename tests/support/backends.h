@@ -54,6 +54,8 @@ class BackendTest : public ::testing::TestWithParam<BackendKind> {
     if (GetParam() != BackendKind::kCuda) return;
     const std::string problem = cuda::probe().problem;
     if (!problem.empty()) GTEST_SKIP() << problem;
+    // Otherwise every back end would start it anew, which takes longer than most tests.
+    static const auto context = cuda::hold_context(usable_card());
   }
 
   static std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity) {

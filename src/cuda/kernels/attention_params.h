@@ -52,6 +52,21 @@ struct AttentionStep {
   int rotated_pairs;
   float magnitude;
   bool adjacent_pairs;
+  bool gated;
+
+  /// Where a head starts in the input, counting through queries, keys and values.
+  [[nodiscard]] THINBIT_HOST_DEVICE const float* input_head(int row, int index) const {
+    const int gates_before = gated ? (index < heads ? index : heads) : 0;
+    return input + static_cast<std::ptrdiff_t>(row) * input_pitch +
+           (index + gates_before) * head_size;
+  }
+  /// Null if there is none.
+  [[nodiscard]] THINBIT_HOST_DEVICE const float* gate(int row, int head) const {
+    return gated ? input_head(row, head) + head_size : nullptr;
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE float* output_head(int row, int head) const {
+    return output + static_cast<std::ptrdiff_t>(row) * output_pitch + head * head_size;
+  }
 };
 
 inline constexpr int kScatterWarps = 8;
@@ -89,7 +104,6 @@ struct DecodeAttentionParams {
 };
 
 inline constexpr int kFlashWarps = 4;
-inline constexpr int kMaxFlashRuns = 32;
 
 /// The (row, query head) pairs of one KV head that a block serves. Registers set the limit.
 THINBIT_HOST_DEVICE constexpr int flash_queries(int width) {
@@ -99,19 +113,13 @@ THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
   return 2 * width * (flash_queries(width) + 2 * kPagePositions);
 }
 
-/// Neighbouring rows of one sequence, with rising positions.
-struct RowRun {
-  int first;
-  int count;
-};
-
 /// The grid is (KV heads, tiles of queries in all the runs).
 struct FlashAttentionParams {
   static constexpr const char* kModule = "flash_attention";
 
   AttentionStep step;
   const std::uint16_t* queries;
-  RowRun runs[kMaxFlashRuns];
+  RowRun runs[kMaxLaunchRuns];
 };
 
 }  // namespace thinbit::cuda

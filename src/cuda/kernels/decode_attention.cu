@@ -23,7 +23,7 @@ struct MergedHead {
     top = lane_max(own_top);
     const float own_weight = fast_exp2(own_top - top);
     total = lane_sum(own_weight * own_total);
-#pragma unroll 8
+#pragma unroll 16
     for (int part = 0; part < count; ++part) {
       const float weight = __shfl_sync(kAllLanes, own_weight, part);
 #pragma unroll
@@ -39,11 +39,19 @@ struct MergedHead {
     if (lane_index() < 2) partial[kWidth + lane_index()] = lane_index() == 0 ? top : total;
   }
 
-  __device__ void store_output(float* output, int head_size) const {
+  __device__ void store_output(const AttentionStep& step, int row, int head) const {
+    float factors[kLaneDimensions];
+    const float* gate = step.gate(row, head);
+#pragma unroll
+    for (int i = 0; i < kLaneDimensions; ++i) {
+      const int dimension = min(32 * i + lane_index(), step.head_size - 1);
+      factors[i] = __fdividef(gate != nullptr ? sigmoid(gate[dimension]) : 1, total);
+    }
 #pragma unroll
     for (int i = 0; i < kLaneDimensions; ++i) {
       const int dimension = 32 * i + lane_index();
-      if (dimension < head_size) output[dimension] = __fdividef(values[i], total);
+      if (dimension < step.head_size)
+        step.output_head(row, head)[dimension] = values[i] * factors[i];
     }
   }
 
@@ -62,7 +70,6 @@ __device__ void attend(const DecodeAttentionParams& p) {
   __shared__ __align__(16) __half own_kv[2][kWidth];
   extern __shared__ float warp_partials[];  // [warp][head]
 
-  start_successor();
   const AttentionStep& step = p.step;
   const int warp = warp_index();
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
@@ -72,7 +79,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const int split = static_cast<int>(blockIdx.y);
   const int length = row.position + 1;
   const int split_positions = max(
-      kMinSplitPositions, round_up(ceil_div(length, static_cast<int>(gridDim.y)), kSweepPositions));
+      kMinSplitPositions, round_up(ceil_div(length, static_cast<int>(gridDim.y)), kWarpPositions));
   const int splits = ceil_div(length, split_positions);
   if (split >= splits) return;
   const int end = min(length, (split + 1) * split_positions);
@@ -116,6 +123,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
     }
   }
   wait_for_predecessor();
+  start_successor();
   __syncthreads();
 
   WarpAttention<kWidth, kQuantized> attention;
@@ -136,34 +144,33 @@ __device__ void attend(const DecodeAttentionParams& p) {
 
   // From here a warp finishes one head.
   const int head = first_head + warp;
-  float* output = step.output + static_cast<std::ptrdiff_t>(row_index) * step.output_pitch +
-                  head * step.head_size;
   float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
   if (warp < heads) {
     const MergedHead<kWidth> merged(warp_partials + warp * kPartial, kDecodeWarps,
                                     heads * kPartial);
-    if (splits == 1) return merged.store_output(output, step.head_size);
+    if (splits == 1) return merged.store_output(step, row_index, head);
     merged.store_partial(split_partials + split * kPartial);
   }
   if (splits > 1 &&
       last_block_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, splits) &&
       warp < heads) {
-    MergedHead<kWidth>(split_partials, splits, kPartial).store_output(output, step.head_size);
+    MergedHead<kWidth>(split_partials, splits, kPartial).store_output(step, row_index, head);
   }
 }
 
 }  // namespace
 
-// With 112 registers a block fits beside a single-token GEMV, so the two overlap.
+// With 136 registers a block fits beside a single-token GEMV, so the two overlap, and not beside
+// another of its own.
 #define THINBIT_DECODE_KERNEL(name, width, quantized, registers) \
   extern "C" __global__ void __maxnreg__(registers)              \
       name(const __grid_constant__ DecodeAttentionParams p) {    \
     attend<width, quantized>(p);                                 \
   }
-THINBIT_DECODE_KERNEL(decode_attention_64, 64, false, 112)
-THINBIT_DECODE_KERNEL(decode_attention_128, 128, false, 112)
+THINBIT_DECODE_KERNEL(decode_attention_64, 64, false, 136)
+THINBIT_DECODE_KERNEL(decode_attention_128, 128, false, 136)
 THINBIT_DECODE_KERNEL(decode_attention_256, 256, false, 255)
-THINBIT_DECODE_KERNEL(decode_attention_quantized_64, 64, true, 112)
+THINBIT_DECODE_KERNEL(decode_attention_quantized_64, 64, true, 136)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_128, 128, true, 168)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_256, 256, true, 255)
 

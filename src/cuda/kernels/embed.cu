@@ -1,45 +1,31 @@
 // Looks each token up in a packed matrix, so that a tied head needs no second copy of it.
 #include "cuda/kernels/embed_params.h"
-#include "cuda/kernels/ptx.cuh"
+#include "cuda/kernels/float_tile.cuh"
+#include "cuda/kernels/hadamard.cuh"
+#include "cuda/kernels/integer_tile.cuh"
 
 namespace thinbit::cuda {
 namespace {
 
 template <Layout L>
 __device__ float weight_at(const std::byte* tile, int row, int column) {
-  constexpr TileFormat kFormat(L);
-  const int lane = 4 * (row % 8) + column % 16 / 4;
-  const int block = column / kBlockColumns;
-  const int operand = row / 8 + 2 * (column % kBlockColumns / 16);
-  const int element = column % 4;
-
+  const TilePlace place = place_of(row, column);
   if constexpr (!L.is_integer()) {
-    const std::byte* value =
-        tile + (TileFormat::float_index(lane, block, operand) + element) * (L.bits / 8);
-    if constexpr (L.kind == CodeKind::kHalf) return __half2float(load_as<__half>(value));
-    if constexpr (L.kind == CodeKind::kFloat) return load_as<float>(value);
-    return __uint_as_float(unsigned{load_as<std::uint16_t>(value)} << 16);
+    const float4 four = widen<L>(float_weights<L>(tile, place));
+    const float2 two = column % 4 < 2 ? float2{four.x, four.y} : float2{four.z, four.w};
+    return column % 2 == 0 ? two.x : two.y;
   } else {
-    const auto bits_of = [&](CodeField field, int field_at) {
-      const int at = field_at + field.word_at(lane, field.word(block, operand)) + element;
-      const int shift = field.operand_shift(operand) + field.block_shift(block);
-      return load_as<std::uint8_t>(tile + at) >> shift & ((1 << field.bits) - 1);
-    };
-    int code = bits_of(kFormat.low, 0);
-    if constexpr (kFormat.high.bits > 0) {
-      code |= bits_of(kFormat.high, kFormat.low.bytes()) << kFormat.low.bits;
+    const IntegerTile<L> lane(tile, place.lane);
+    unsigned codes = 0;
+#pragma unroll
+    for (int i = 0; i < kTileBlocks * kBlockOperands; ++i) {
+      if (i == kBlockOperands * place.block + place.operand)
+        codes = lane.operand(i / kBlockOperands, i % kBlockOperands, 0);
     }
-    const int group = column / L.group;
-    const int index = TileFormat::scale_index(row, L.two_level ? 0 : group, kFormat.scale_groups);
-    const int sub_index = TileFormat::scale_index(row, group, kFormat.groups);
-    const auto factor = [&]<class SubScale>(int halves_at, int bytes_at, SubScale) {
-      const float outer = __half2float(load_as<__half>(tile + halves_at + 2 * index));
-      return L.two_level ? outer * load_as<SubScale>(tile + bytes_at + sub_index) : outer;
-    };
-    const float scaled = factor(kFormat.scales_at, kFormat.sub_scales_at, std::int8_t{}) *
-                         static_cast<float>(L.stride * code - L.zero);
-    if constexpr (!L.has_minimum) return scaled;
-    return scaled + factor(kFormat.minima_at, kFormat.sub_minima_at, std::uint8_t{});
+    const auto level =
+        static_cast<float>(L.stride * static_cast<int>(codes >> column % 4 * 8 & 0xff) - L.zero);
+    const auto [scale, minimum] = lane.scales(column);
+    return row < 8 ? fmaf(scale.x, level, minimum.x) : fmaf(scale.y, level, minimum.y);
   }
 }
 
@@ -65,6 +51,19 @@ __device__ void embed(const EmbedParams& p) {
   extern "C" __global__ void embed_##name(const __grid_constant__ EmbedParams p) { \
     embed<layouts::name>(p);                                                       \
   }
-THINBIT_LAYOUTS(THINBIT_EMBED_KERNEL)
+THINBIT_GPU_LAYOUTS(THINBIT_EMBED_KERNEL)
+
+extern "C" __global__ void unrotate(const __grid_constant__ UnrotateParams p) {
+  extern __shared__ __align__(16) float exchange[];
+  const int first = static_cast<int>(blockIdx.x * 8 * blockDim.x);
+  const int block = static_cast<int>(threadIdx.x / 4);
+  const int columns = p.columns - first;
+  float* slab = p.values + static_cast<std::size_t>(blockIdx.y) * p.pitch + first;
+  start_successor();
+  const BlockValues signs = load_block<false>(p.signs + first, block, columns);
+  wait_for_predecessor();
+  const BlockValues raw = load_block<false>(slab, block, columns);
+  store_block(slab, block, columns, hadamard(raw, p.rotation_block, exchange, columns) * signs);
+}
 
 }  // namespace thinbit::cuda

@@ -15,4 +15,15 @@ struct EmbedParams {
   int output_pitch;
 };
 
+/// values = signs * H(values). The grid is (slabs, rows), with a thread for 8 columns of a slab.
+struct UnrotateParams {
+  static constexpr const char* kModule = "embed";
+
+  float* values;
+  const float* signs;
+  int rotation_block;
+  int pitch;
+  int columns;  ///< a multiple of 4
+};
+
 }  // namespace thinbit::cuda

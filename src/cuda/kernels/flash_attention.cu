@@ -115,9 +115,10 @@ __device__ __forceinline__ void attend(const FlashAttentionParams& p) {
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
     const int query = query_of(i);
-    float* output = step.output + static_cast<std::ptrdiff_t>(tile.row(query)) * step.output_pitch +
-                    tile.head(query) * step.head_size;
-    softmax.store(i / 2, i % 2, output, tile.has(query) ? step.head_size : 0);
+    const int row = tile.row(query);
+    const int head = tile.head(query);
+    softmax.store(i / 2, i % 2, step.gate(row, head), step.output_head(row, head),
+                  tile.has(query) ? step.head_size : 0);
   }
 }
 

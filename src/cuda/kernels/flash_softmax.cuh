@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cuda/kernels/attention_params.h"
-#include "cuda/kernels/ptx.cuh"
+#include "cuda/kernels/float_math.cuh"
 
 namespace thinbit::cuda {
 
@@ -105,17 +105,27 @@ class FlashSoftmax {
     }
   }
 
-  /// Writes the first `size` dimensions of query 16 * tile + 8 * half + g. Called by the whole
-  /// warp.
-  __device__ void store(int tile, int half, float* output, int size) const {
+  /// Writes the first `size` dimensions of query 16 * tile + 8 * half + g, through the `gate` if
+  /// that is not null. Called by the whole warp.
+  __device__ void store(int tile, int half, const float* gate, float* output, int size) {
     const float inverse = __fdividef(1, lane_sum<1, 4>(total_[tile][half]));
+    const auto for_each_pair = [&](auto visit) {
 #pragma unroll
-    for (int eight = 0; eight < kWidth / 8; ++eight) {
-      const int dimension = 8 * eight + 2 * (lane_index() % 4);
-      const float* two = output_[tile][eight] + 2 * half;
-      if (dimension < size)
-        *reinterpret_cast<float2*>(output + dimension) = {two[0] * inverse, two[1] * inverse};
+      for (int eight = 0; eight < kWidth / 8; ++eight) {
+        const int dimension = 8 * eight + 2 * (lane_index() % 4);
+        if (dimension < size) visit(dimension, output_[tile][eight] + 2 * half);
+      }
+    };
+    if (gate != nullptr) {
+      for_each_pair([&](int dimension, float* two) {
+        const auto [first, second] = load_as<float2>(gate + dimension);
+        two[0] *= sigmoid(first);
+        two[1] *= sigmoid(second);
+      });
     }
+    for_each_pair([&](int dimension, const float* two) {
+      *reinterpret_cast<float2*>(output + dimension) = {two[0] * inverse, two[1] * inverse};
+    });
   }
 
  private:

@@ -7,24 +7,34 @@
 
 namespace thinbit::cuda {
 
-/// An operand's four weights from a tile of a float layout, as tf32: exact for the 16-bit kinds.
+/// The four weights of an operand, in a tile of a float layout.
 template <Layout L>
-__device__ __forceinline__ uint4 float_operand(const std::byte* tile, int lane, int block,
-                                               int operand) {
-  const std::byte* values = tile + TileFormat::float_index(lane, block, operand) * (L.bits / 8);
+__device__ __forceinline__ const std::byte* float_weights(const std::byte* tile, TilePlace place) {
+  return tile + TileFormat::float_index(place.lane, place.block, place.operand) * (L.bits / 8);
+}
+
+template <Layout L>
+__device__ __forceinline__ float4 widen(const std::byte* weights) {
   if constexpr (L.kind == CodeKind::kFloat) {
-    const auto four = load_as<float4>(values);
-    return {to_tf32(four.x), to_tf32(four.y), to_tf32(four.z), to_tf32(four.w)};
+    return load_as<float4>(weights);
   } else if constexpr (L.kind == CodeKind::kBFloat16) {
-    const auto four = load_as<uint2>(values);
-    return {four.x << 16, four.x & 0xffff0000U, four.y << 16, four.y & 0xffff0000U};
+    const auto four = load_as<uint2>(weights);
+    return bit_cast<float4>(
+        uint4{four.x << 16, four.x & 0xffff0000U, four.y << 16, four.y & 0xffff0000U});
   } else {
-    const auto four = load_as<ushort4>(values);
-    const auto widen = [](unsigned short bits) {
-      return __float_as_uint(__half2float(__ushort_as_half(bits)));
-    };
-    return {widen(four.x), widen(four.y), widen(four.z), widen(four.w)};
+    const auto four = load_as<uint2>(weights);
+    const float2 low = __half22float2(bit_cast<__half2>(four.x));
+    const float2 high = __half22float2(bit_cast<__half2>(four.y));
+    return {low.x, low.y, high.x, high.y};
   }
+}
+
+/// As tf32, which is exact for the 16-bit kinds.
+template <Layout L>
+__device__ __forceinline__ uint4 tf32_operand(const std::byte* tile, TilePlace place) {
+  const float4 four = widen<L>(float_weights<L>(tile, place));
+  if constexpr (L.kind != CodeKind::kFloat) return bit_cast<uint4>(four);
+  return {to_tf32(four.x), to_tf32(four.y), to_tf32(four.z), to_tf32(four.w)};
 }
 
 }  // namespace thinbit::cuda

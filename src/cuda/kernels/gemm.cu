@@ -30,18 +30,18 @@ struct Share {
 __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int input_bytes,
                                         int pair_bytes) {
   const Share share(p);
-  const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int index, int bytes) {
-    return tiles + (row * p.strip_pairs + share.first_pair + index) * bytes;
+  const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int bytes) {
+    return tiles + (row * p.strip_pairs + share.first_pair) * bytes;
   };
   const std::uint64_t weight_policy = cache_policy(/*read_once=*/gridDim.x == 1);
   const std::uint64_t input_policy = cache_policy(/*read_once=*/false);
   const int strips = min(p.warps, p.strips - share.first_strip);
+  const std::byte* weights = at(p.tiles, share.first_strip, pair_bytes);
+  const std::byte* input = at(p.input_tiles, blockIdx.x, input_bytes);
   const auto copy_weights = [&](const Stage& stage, int index) {
-    for (int strip = 0; strip < strips; ++strip) {
-      stage.copy(input_bytes + strip * pair_bytes,
-                 at(p.tiles, share.first_strip + strip, index, pair_bytes), pair_bytes,
-                 weight_policy);
-    }
+    stage.expect(input_bytes + strips * pair_bytes);
+    stage.copy(input_bytes, weights + index * pair_bytes, pair_bytes, weight_policy, strips,
+               p.strip_pairs * pair_bytes);
   };
 
   // The first lap's weights need not wait for the input.
@@ -51,8 +51,8 @@ __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int
   wait_for_predecessor();
   for (int index = 0; index < share.pairs; ++index) {
     const Stage stage = ring.reserve();
-    stage.copy(0, at(p.input_tiles, blockIdx.x, index, input_bytes), input_bytes, input_policy);
     if (index >= p.stages) copy_weights(stage, index);
+    stage.copy(0, input + index * input_bytes, input_bytes, input_policy);
     stage.commit();
   }
   StageRing::finish_producing();
@@ -130,7 +130,7 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
 template <Layout L, int kTokens>
 __device__ __forceinline__ void gemm(const GemmParams& p) {
   extern __shared__ __align__(1024) std::byte shared[];
-  constexpr int kInputBytes = kTokens * gemm_token_bytes(gemm_input_kind(L, kWgmma));
+  constexpr int kInputBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
   constexpr int kPairBytes = TileFormat(L).pair_bytes();
   const int warp = warp_index();
   start_successor();
@@ -178,11 +178,11 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   }
 #define THINBIT_GEMM_KERNELS(name, ...) \
   THINBIT_GEMM_KERNEL(16, name) THINBIT_GEMM_KERNEL(32, name) THINBIT_GEMM_KERNEL(64, name)
-THINBIT_LAYOUTS(THINBIT_GEMM_KERNELS)
+THINBIT_GPU_LAYOUTS(THINBIT_GEMM_KERNELS)
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define THINBIT_WIDE_GEMM_KERNEL(name, ...) THINBIT_GEMM_KERNEL(128, name)
-THINBIT_LAYOUTS(THINBIT_WIDE_GEMM_KERNEL)
+THINBIT_GPU_LAYOUTS(THINBIT_WIDE_GEMM_KERNEL)
 #endif
 
 }  // namespace thinbit::cuda

@@ -85,6 +85,30 @@ __device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::by
   }
 }
 
+/// The minima's share is a product too, of a tile's minima with the sums of its units.
+template <Layout L, int kTokens>
+__device__ __forceinline__ void add_minima(StripSums<kTokens>& sums, const std::byte* input,
+                                           const IntegerTile<L> (&tiles)[kStripTiles]) {
+  constexpr bool kEightUnits = L.activation_block() == 16;
+  const int unit = lane_index() % 4;
+  uint4 minima[kStripTiles];
+#pragma unroll
+  for (int t = 0; t < kStripTiles; ++t) {
+    const float2 near = tiles[t].scales(unit * L.activation_block()).minimum;
+    const float2 far = kEightUnits ? tiles[t].scales(16 * (unit + 4)).minimum : float2{};
+    minima[t] = {to_tf32(near.x), to_tf32(near.y), to_tf32(far.x), to_tf32(far.y)};
+  }
+  const float2* units = reinterpret_cast<const float2*>(input + kTokens * kTileColumns) +
+                        unit * kTokens + lane_index() / 4;
+#pragma unroll
+  for (int eight = 0; eight < kTokens / 8; ++eight) {
+    const uint2 unit_sums{to_tf32(units[8 * eight].y),
+                          kEightUnits ? to_tf32(units[4 * kTokens + 8 * eight].y) : 0};
+    mma_tf32(sums[0][eight], minima[0], unit_sums);
+    mma_tf32(sums[1][eight], minima[1], unit_sums);
+  }
+}
+
 /// Portable, for integer layouts. Scaling each unit's product costs more than the mma that made it,
 /// so the accumulator starts as the bits of kIntegerBias: it is then a float, with no conversion,
 /// and one multiply-add takes the bias off as it applies the step.
@@ -92,7 +116,6 @@ template <Layout L, int kTokens>
 __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::byte* input,
                                          const std::byte* pair) {
   constexpr int kUnits = kBlockColumns / L.activation_block();
-  constexpr int kGroupUnits = L.group / L.activation_block();
   const int lane = lane_index();
   const IntegerTile<L> tiles[kStripTiles] = {{pair, lane}, {pair + TileFormat(L).bytes, lane}};
   const std::byte* units = input + kTokens * kTileColumns + 16 * (lane % 4);
@@ -105,37 +128,30 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
 #pragma unroll
     for (int eight = 0; eight < kTokens / 8; ++eight) {
       const auto activations = load_as<uint2>(codes + 8 * kTileColumns * eight);
-      float2 group_sums{};
 #pragma unroll
       for (int u = 0; u < kUnits; ++u) {
         const int unit = kUnits * block + u;
         const auto two_tokens = load_as<float4>(units + 8 * (unit * kTokens + 8 * eight));
         const float steps[2] = {two_tokens.x, two_tokens.z};
-        const bool opens_group = unit % kGroupUnits == 0;
-        group_sums = opens_group ? float2{two_tokens.y, two_tokens.w}
-                                 : float2{group_sums.x + two_tokens.y, group_sums.y + two_tokens.w};
+        const float biases[2] = {L.has_minimum ? -kIntegerBias * steps[0] : two_tokens.y,
+                                 L.has_minimum ? -kIntegerBias * steps[1] : two_tokens.w};
 #pragma unroll
         for (int t = 0; t < kStripTiles; ++t) {
           const int bias = __float_as_int(kIntegerBias);
           int products[4] = {bias, bias, bias, bias};
           mma_unit<true, kUnits>(products, weights[t], activations, u);
-          const auto [scale, minimum] = tiles[t].scales(unit * L.activation_block());
+          const float2 scale = tiles[t].scales(unit * L.activation_block()).scale;
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             float& sum = sums[t][eight][i];
-            const float product =
-                fmaf(__int_as_float(products[i]), steps[i % 2], -kIntegerBias * steps[i % 2]);
+            const float product = fmaf(__int_as_float(products[i]), steps[i % 2], biases[i % 2]);
             sum = fmaf(i < 2 ? scale.x : scale.y, product, sum);
-            if (L.has_minimum && (unit + 1) % kGroupUnits == 0) {
-              static_assert(!L.has_minimum || L.group <= kBlockColumns);
-              sum = fmaf(i < 2 ? minimum.x : minimum.y, i % 2 == 0 ? group_sums.x : group_sums.y,
-                         sum);
-            }
           }
         }
       }
     }
   }
+  if constexpr (L.has_minimum) add_minima<L, kTokens>(sums, input, tiles);
 }
 
 template <Layout L, int kTokens>

@@ -7,7 +7,9 @@
 #include "cuda/kernels/integer_tile.cuh"
 
 // A warp's running product of one strip with the input. Each class here has
-//   add(input, pair, index)  multiplies the strip's tile pair number `index`, and
+//   Slices  which hold a lane's part of 128 columns of the input in registers: start(first) and
+//           load(index, next) name the columns of a tile pair, and those that will follow,
+//   add(slices, pair)  which multiplies that by the strip's tile pair for those columns, and
 //   spill(out, token_pitch, tokens)  writes the sums to out[token][row of the strip].
 namespace thinbit::cuda {
 
@@ -21,43 +23,58 @@ class SingleTokenProduct {
   static constexpr int kTileBytes = TileFormat(L).bytes;
 
  public:
-  using Input = GemvInput<L, true>;
+  using Input = SingleTokenInput<L>;
 
-  __device__ void add(const Input& input, const std::byte* pair, int index) {
+  struct Slices {
+    __device__ explicit Slices(const Input& input)
+        : own_codes(shared_address(&input.tile(0).codes(0, lane_index() / 8))),
+          own_units(&input.tile(0).unit(0, kBlockUnits * (lane_index() % 4))) {}
+
+    __device__ void start(int /*first*/) {}
+
+    /// A lane supplies one of the mma's columns, so all but one of its operands stay zero.
+    __device__ void load(int index, int /*next*/) {
+      const int column = lane_index() / 4;
+      const int offset = index * tile_token_bytes(int8_kind(L));
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        if constexpr (kBlockUnits == 1) {
+          load_shared_if(column == 2 * block, codes[block], own_codes + offset);
+        } else {
+          load_shared_if(column == 2 * block, codes[block].x, own_codes + offset);
+          load_shared_if(column == 2 * block + 1, codes[block].y, own_codes + offset + 4);
+        }
+      }
+#pragma unroll
+      for (int u = 0; u < kBlockUnits; ++u) {
+        units[u] = own_units[offset / sizeof(float2) + u];
+        units[u].x *= Tile::block_factor(lane_index() % 4);
+      }
+    }
+
+    unsigned own_codes;
+    const float2* own_units;
+    uint2 codes[kTileBlocks] = {};
+    float2 units[kBlockUnits] = {};
+  };
+
+  __device__ void add(const Slices& slice, const std::byte* pair) {
     const int lane = lane_index();
-    const int column = lane / 4;
-    const int own_block = lane % 4;
-    const uint2 codes = input.codes(0, kTileBlocks * index + column / 2);
-    uint2 activations[kTileBlocks];
-#pragma unroll
-    for (int block = 0; block < kTileBlocks; ++block) {
-      activations[block] = {column == 2 * block ? codes.x : 0,
-                            column == 2 * block + kBlockUnits - 1 ? codes.y : 0};
-    }
-    float2 units[kBlockUnits];
-#pragma unroll
-    for (int u = 0; u < kBlockUnits; ++u) {
-      units[u] = input.unit(0, kBlockUnits * (kTileBlocks * index + own_block) + u);
-      units[u].x *= Tile::block_factor(own_block);
-    }
-
 #pragma unroll
     for (int t = 0; t < kStripTiles; ++t) {
       const Tile tile(pair + t * kTileBytes, lane);
       int products[4] = {};
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
-        mma_int8<false>(products, tile.operands(block), activations[block]);
+        mma_int8<false>(products, tile.operands(block), slice.codes[block]);
       }
 #pragma unroll
       for (int u = 0; u < kBlockUnits; ++u) {
-        const auto [scale, minimum] = tile.scales(kBlockColumns * own_block + 16 * u);
-        const auto [step, sum] = units[u];
+        const auto [scale, minimum] = tile.scales(kBlockColumns * (lane % 4) + 16 * u);
+        const auto [step, sum] = slice.units[u];
         float2& rows = sums_[t];
-        rows.x =
-            Tile::accumulate(rows.x, scale.x, minimum.x, step * __int2float_rn(products[u]), sum);
-        rows.y = Tile::accumulate(rows.y, scale.y, minimum.y,
-                                  step * __int2float_rn(products[2 + u]), sum);
+        rows.x = Tile::accumulate(rows.x, scale.x, minimum.x, products[u], step, sum);
+        rows.y = Tile::accumulate(rows.y, scale.y, minimum.y, products[2 + u], step, sum);
       }
     }
   }
@@ -109,32 +126,66 @@ class MultiTokenProduct : public TokenColumns {
   static constexpr int kTileBytes = TileFormat(L).bytes;
 
  public:
-  using Input = GemvInput<L, false>;
+  using Input = MultiTokenInput<L>;
 
-  __device__ void add(const Input& input, const std::byte* pair, int index) {
-    const int lane = lane_index();
-    const int token_pair = min(2 * (lane % 4), (input.tokens() - 1) & ~1);
-    const Tile tiles[kStripTiles] = {{pair, lane}, {pair + kTileBytes, lane}};
+  struct Slice {
+    __device__ void fetch(const Input& input, int index) {
+      const auto tile = input.tile(index);
+      const int token_pair = min(2 * (lane_index() % 4), (input.token_count() - 1) & ~1);
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        codes[block] = tile.codes(supplied_token(input.token_count()), block);
+      }
+#pragma unroll
+      for (int u = 0; u < kTileBlocks * kBlockUnits; ++u) {
+        units[u] = load_as<float4>(&tile.unit(token_pair, u));
+      }
+    }
+
+    uint2 codes[kTileBlocks] = {};
+    float4 units[kTileBlocks * kBlockUnits] = {};  // of two tokens
+  };
+
+  /// The next slice is on its way from L2 meanwhile, where there are registers for it.
+  struct Slices : Slice {
+    __device__ explicit Slices(const Input& source) : input(source) {}
+
+    __device__ void start(int first) {
+      if constexpr (kBlockUnits == 1) ahead.fetch(input, first);
+    }
+    __device__ void load(int index, int next) {
+      if constexpr (kBlockUnits == 1) {
+        static_cast<Slice&>(*this) = ahead;
+        ahead.fetch(input, next);
+      } else {
+        this->fetch(input, index);
+      }
+    }
+
+    const Input& input;
+    Slice ahead;
+  };
+
+  __device__ void add(const Slices& slice, const std::byte* pair) {
+    const Tile tiles[kStripTiles] = {{pair, lane_index()}, {pair + kTileBytes, lane_index()}};
 #pragma unroll
     for (int block = 0; block < kTileBlocks; ++block) {
-      const int input_block = kTileBlocks * index + block;
-      const uint2 codes = input.codes(supplied_token(input.tokens()), input_block);
 #pragma unroll
       for (int u = 0; u < kBlockUnits; ++u) {
-        const auto units = load_as<float4>(&input.unit(token_pair, kBlockUnits * input_block + u));
+        const float4 units = slice.units[kBlockUnits * block + u];
         const float factor = Tile::block_factor(block);
         const float steps[2] = {units.x * factor, units.z * factor};
         const float sums[2] = {units.y, units.w};
 #pragma unroll
         for (int t = 0; t < kStripTiles; ++t) {
           int products[4] = {};
-          mma_unit<false, kBlockUnits>(products, tiles[t].operands(block), codes, u);
+          mma_unit<false, kBlockUnits>(products, tiles[t].operands(block), slice.codes[block], u);
           const auto [scale, minimum] = tiles[t].scales(kBlockColumns * block + 16 * u);
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             sums_[t][i] = Tile::accumulate(sums_[t][i], i < 2 ? scale.x : scale.y,
-                                           i < 2 ? minimum.x : minimum.y,
-                                           steps[i % 2] * __int2float_rn(products[i]), sums[i % 2]);
+                                           i < 2 ? minimum.x : minimum.y, products[i], steps[i % 2],
+                                           sums[i % 2]);
           }
         }
       }
@@ -149,23 +200,34 @@ class FloatProduct : public TokenColumns {
   static constexpr int kTileBytes = TileFormat(L).bytes;
 
  public:
-  using Input = GemvInput<L, false>;
+  using Input = FloatInput;
 
-  __device__ void add(const Input& input, const std::byte* pair, int index) {
-    BlockValues blocks[kTileBlocks];
+  struct Slices {
+    __device__ explicit Slices(const Input& source) : input(source) {}
+
+    __device__ void start(int /*first*/) {}
+    __device__ void load(int index, int /*next*/) {
 #pragma unroll
-    for (int block = 0; block < kTileBlocks; ++block) {
-      blocks[block] = input.values(supplied_token(input.tokens()), kTileBlocks * index + block);
+      for (int block = 0; block < kTileBlocks; ++block) {
+        blocks[block] =
+            input.values(supplied_token(input.token_count()), kTileBlocks * index + block);
+      }
     }
+
+    const Input& input;
+    BlockValues blocks[kTileBlocks] = {};
+  };
+
+  __device__ void add(const Slices& slice, const std::byte* pair) {
 #pragma unroll
     for (int block = 0; block < kTileBlocks; ++block) {
-      const auto [near, far] = blocks[block];
+      const auto [near, far] = slice.blocks[block];
 #pragma unroll
       for (int t = 0; t < kStripTiles; ++t) {
         uint4 a[kBlockOperands];
 #pragma unroll
         for (int operand = 0; operand < kBlockOperands; ++operand) {
-          a[operand] = float_operand<L>(pair + t * kTileBytes, lane_index(), block, operand);
+          a[operand] = tf32_operand<L>(pair + t * kTileBytes, {lane_index(), block, operand});
         }
         // An mma of depth 8 takes one weight from each operand.
         mma_tf32(sums_[t], {a[0].x, a[1].x, a[2].x, a[3].x}, {to_tf32(near.x), to_tf32(far.x)});

@@ -8,7 +8,9 @@ namespace thinbit::cuda {
 struct ProjectionInput {
   const float* values;  ///< [token][pitch]
   const float* gain;    ///< null for no norm; padded to a multiple of 4
-  int pitch;            ///< a multiple of 4, so that loads of four stay inside a row
+  const float* signs;   ///< of a Hadamard rotation after the norm, padded alike; null for none
+  int rotation_block;
+  int pitch;  ///< a multiple of 4, so that loads of four stay inside a row
   int columns;
   float epsilon;
 };

@@ -202,6 +202,20 @@ __device__ __forceinline__ uint4 load_matrices(unsigned address) {
   return m;
 }
 
+/// Leaves `value` as it is in the lanes for which `wanted` is false, at no cost in instructions.
+__device__ __forceinline__ void load_shared_if(bool wanted, unsigned& value, unsigned address) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.shared.u32 %0, [%1]; }"
+               : "+r"(value)
+               : "r"(address), "r"(static_cast<int>(wanted))
+               : "memory");
+}
+__device__ __forceinline__ void load_shared_if(bool wanted, uint2& value, unsigned address) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.shared.v2.u32 {%0,%1}, [%2]; }"
+               : "+r"(value.x), "+r"(value.y)
+               : "r"(address), "r"(static_cast<int>(wanted))
+               : "memory");
+}
+
 /// Starts copying 16 bytes to shared memory, or zeros if they are not `present`.
 __device__ __forceinline__ void copy_async(void* target, const void* source, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),

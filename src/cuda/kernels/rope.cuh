@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstddef>
-
+#include "cuda/kernels/float_math.cuh"
 #include "cuda/kernels/kv_cache.cuh"
 
 namespace thinbit::cuda {
@@ -22,7 +21,7 @@ class HeadTransform {
     heads_before_ = role == HeadRole::kQuery ? 0 : p.heads + (rotates ? 0 : p.kv_heads);
     // Queries take the softmax's scale, and the change to base 2.
     const float scale =
-        role == HeadRole::kQuery ? 1.44269504F * rsqrtf(static_cast<float>(p.head_size)) : 1;
+        role == HeadRole::kQuery ? kLog2E * rsqrtf(static_cast<float>(p.head_size)) : 1;
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       const int2 at = dimensions(i);
@@ -43,8 +42,7 @@ class HeadTransform {
   /// dimensions, the padding as zeros.
   template <class Store>
   __device__ void apply(int row_index, int head_index, Store store) const {
-    const float* head = p_.input + static_cast<std::ptrdiff_t>(row_index) * p_.input_pitch +
-                        (heads_before_ + head_index) * p_.head_size;
+    const float* head = p_.input_head(row_index, heads_before_ + head_index);
     float2 values[kLanePairs];
     float squares = 0;
 #pragma unroll

@@ -13,6 +13,14 @@ namespace thinbit::cuda {
 /// Pads a batch to the size of its graph. Kernels compute nothing that matters for it.
 inline constexpr Row kIdleRow{INT32_MIN, 0};
 
+/// Neighbouring rows of a batch. As a chunk of a prompt, they are of one sequence, with rising
+/// positions.
+struct RowRun {
+  int first;
+  int count;
+};
+inline constexpr int kMaxLaunchRuns = 32;
+
 /// What changes from token to token. It lives on the device, so that one graph serves every token.
 struct SequenceTables {
   Row* rows;                  ///< the batch

@@ -32,43 +32,56 @@ struct Stage {
   std::byte* memory;
   unsigned filled;  ///< an mbarrier, with the one for "drained" 8 bytes on
 
-  /// Starts copying `bytes`, a multiple of 16: in bulk from sm_90, and before that by cp.async,
-  /// which does without the policy.
-  __device__ void copy(int offset, const std::byte* source, int bytes, std::uint64_t policy) const {
+  /// Announces all that will be copied into the stage.
+  __device__ void expect(int bytes) const {
     if constexpr (kBulkCopies) {
       if (lane_index() != 0) return;
       asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(filled), "r"(bytes)
                    : "memory");
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-          "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(memory + offset)),
-          "l"(source), "r"(bytes), "r"(filled), "l"(policy)
-          : "memory");
-    } else {
-      for (int at = 16 * lane_index(); at < bytes; at += 16 * 32)
-        copy_async(memory + offset + at, source + at, true);
+    }
+  }
+
+  /// Starts copying `count` runs of `bytes`, a multiple of 16, from `pitch` apart to side by side:
+  /// in bulk from sm_90, and before that by cp.async, which does without the policy.
+  __device__ void copy(int offset, const std::byte* source, int bytes, std::uint64_t policy,
+                       int count = 1, std::ptrdiff_t pitch = 0) const {
+    if (kBulkCopies && lane_index() != 0) return;
+#pragma unroll 1
+    for (std::byte* target = memory + offset; count > 0;
+         --count, target += bytes, source += pitch) {
+      if constexpr (kBulkCopies) {
+        asm volatile(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+            "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(target)),
+            "l"(source), "r"(bytes), "r"(filled), "l"(policy)
+            : "memory");
+      } else {
+        const int own = 16 * lane_index();
+#pragma unroll 8
+        for (int at = 0; at < bytes - 511; at += 512)
+          copy_async(target + own + at, source + own + at, true);
+        if (const int at = bytes / 512 * 512 + own; at < bytes)
+          copy_async(target + at, source + at, true);
+      }
     }
   }
 
   /// Consumers get the stage once the copies so far have landed.
   __device__ void commit() const {
     if constexpr (kBulkCopies) {
-      arrive(filled);
+      if (lane_index() == 0) arrive(filled);
     } else {
       asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled) : "memory");
     }
   }
 
-  /// A consumer warp has finished with the stage.
+  /// A consumer warp has finished with the stage. Its lanes' arrivals are one update.
   __device__ void release() const { arrive(filled + 8); }
 
  private:
   __device__ static void arrive(unsigned barrier) {
-    __syncwarp();
-    if (lane_index() == 0) {
-      asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
-                   : "memory");
-    }
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
+                 : "memory");
   }
 };
 
@@ -78,16 +91,16 @@ class StageRing {
  public:
   /// `barriers` has room for 16 bytes a stage.
   __device__ StageRing(std::byte* barriers, std::byte* memory, int stages, int stage_bytes)
-      : barriers_(shared_address(barriers)),
-        memory_(memory),
-        stages_(stages),
+      : first_{memory, shared_address(barriers)},
+        next_(first_),
+        end_(first_.filled + 16 * stages),
         stage_bytes_(stage_bytes) {}
 
   /// Called by the whole block, which it synchronises.
   __device__ void initialize(int consumer_warps) const {
-    if (static_cast<int>(threadIdx.x) < stages_) {
-      init_barrier(barriers_ + 16 * threadIdx.x, kBulkCopies ? 1 : 32);
-      init_barrier(barriers_ + 16 * threadIdx.x + 8, consumer_warps);
+    if (const unsigned filled = first_.filled + 16 * threadIdx.x; filled < end_) {
+      init_barrier(filled, kBulkCopies ? 1 : 32);
+      init_barrier(filled + 8, 32 * consumer_warps);
       if constexpr (kBulkCopies) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
     __syncthreads();
@@ -95,7 +108,10 @@ class StageRing {
 
   /// The producer's next stage, once the consumers have left it.
   __device__ Stage reserve() {
-    if (laps_ > 0) wait(current().filled + 8, (laps_ - 1) & 1);
+    // On the first lap this asks for the phase before a barrier's first, which counts as passed.
+    while (!has_passed(next_.filled + 8, parity_ ^ 1)) {
+      if constexpr (!kBulkCopies) __nanosleep(100);  // spinning would take issue slots
+    }
     return advance();
   }
 
@@ -106,7 +122,8 @@ class StageRing {
 
   /// A consumer's next stage, once it is filled.
   __device__ Stage acquire() {
-    wait(current().filled, laps_ & 1);
+    while (!has_passed(next_.filled, parity_)) {
+    }
     return advance();
   }
 
@@ -115,32 +132,31 @@ class StageRing {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
   }
 
-  __device__ static void wait(unsigned barrier, int parity) {
-    asm volatile("{ .reg .pred done; again: " THINBIT_POLL_BARRIER
-                 ".parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier),
-                 "r"(parity)
+  __device__ static bool has_passed(unsigned barrier, int parity) {
+    unsigned passed = 0;
+    asm volatile("{ .reg .pred done; " THINBIT_POLL_BARRIER
+                 ".parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(parity)
                  : "memory");
-  }
-
-  [[nodiscard]] __device__ Stage current() const {
-    return {memory_ + slot_ * stage_bytes_, barriers_ + 16 * slot_};
+    return passed != 0;
   }
 
   __device__ Stage advance() {
-    const Stage stage = current();
-    if (++slot_ == stages_) {
-      slot_ = 0;
-      ++laps_;
+    const Stage stage = next_;
+    next_ = {stage.memory + stage_bytes_, stage.filled + 16};
+    if (next_.filled == end_) {
+      next_ = first_;
+      parity_ ^= 1;
     }
     return stage;
   }
 
-  unsigned barriers_;
-  std::byte* memory_;
-  int stages_;
+  Stage first_;
+  Stage next_;
+  unsigned end_;  // of the barriers
   int stage_bytes_;
-  int slot_ = 0;
-  int laps_ = 0;
+  int parity_ = 0;
 };
 
 #undef THINBIT_POLL_BARRIER

@@ -14,6 +14,13 @@
 // A tile is in the order that the tensor cores want, and is read with conflict-free vector loads.
 // For each of its four blocks of 32 columns, lane 4g + q of a warp holds the four A operands of
 // mma.m16n8k32: operand r is the four weights from column 16(r / 2) + 4q of row g + 8(r % 2).
+namespace thinbit::layouts {
+inline constexpr Layout base3{.bits = 2, .group = 128, .zero = 1, .base3 = true};
+}  // namespace thinbit::layouts
+
+/// The layouts that have kernels: those of the tensor types, and one that saves memory.
+#define THINBIT_GPU_LAYOUTS(X) THINBIT_LAYOUTS(X) X(base3, )
+
 namespace thinbit::cuda {
 
 inline constexpr int kWarpLanes = 32;
@@ -30,6 +37,17 @@ THINBIT_HOST_DEVICE constexpr int operand_row(int lane, int operand) {
 }
 THINBIT_HOST_DEVICE constexpr int operand_column(int lane, int block, int operand) {
   return kBlockColumns * block + 16 * (operand / 2) + 4 * (lane % 4);
+}
+
+struct TilePlace {
+  int lane;
+  int block;
+  int operand;
+};
+/// The reverse: which operand holds a weight of a tile.
+THINBIT_HOST_DEVICE constexpr TilePlace place_of(int row, int column) {
+  return {4 * (row % 8) + column % 16 / 4, column / kBlockColumns,
+          row / 8 + 2 * (column % kBlockColumns / 16)};
 }
 
 /// 1, 2, 4 or 8 bits of every code in a tile. Each byte of a lane's 32-bit word belongs to one of
@@ -65,6 +83,21 @@ struct CodeField {
   }
 };
 
+/// Ternary codes in 13 bytes a lane, as in their files. Count a lane's operands through its blocks:
+/// the first 15 are three words, [word][lane], in which each byte holds five codes as the base-3
+/// digits of a fraction of 256, the first code in the highest. The last operand is four 2-bit codes
+/// in one more byte, [lane].
+struct Base3Field {
+  static constexpr int kWords = 3;
+  static constexpr int kDigits = 5;
+  static constexpr int kBytes = (4 * kWords + 1) * kWarpLanes;
+
+  THINBIT_HOST_DEVICE static constexpr int word_at(int lane, int word) {
+    return 4 * (word * kWarpLanes + lane);
+  }
+  THINBIT_HOST_DEVICE static constexpr int last_at(int lane) { return word_at(0, kWords) + lane; }
+};
+
 /// Where the parts of a tile are. Integer codes come first, as a low and (for 3, 5 and 6 bits) a
 /// high field; then fp16 scales and minima, then 8-bit sub-scales and sub-minima, as far as the
 /// layout has them. Each of those is indexed [row % 8][group][row / 8], so one load serves a lane's
@@ -92,7 +125,7 @@ struct TileFormat {
     scale_groups = layout.two_level ? 1 : groups;
     const int scale_bytes = kTileRows * scale_groups * 2;
     const int sub_scale_bytes = layout.two_level ? kTileRows * groups : 0;
-    scales_at = low.bytes() + high.bytes();
+    scales_at = layout.base3 ? Base3Field::kBytes : low.bytes() + high.bytes();
     minima_at = scales_at + scale_bytes;
     sub_scales_at = minima_at + (layout.has_minimum ? scale_bytes : 0);
     sub_minima_at = sub_scales_at + sub_scale_bytes;

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cuda/kernels/projection_io.cuh"
+#include "cuda/kernels/tiled_input_params.h"
+
+namespace thinbit::cuda {
+
+/// The Hadamard transform of each run of `size` columns, in a slab of which every thread of the
+/// block holds eight: its part of block threadIdx.x / 4. Runs within a chunk are transformed in
+/// registers. Longer ones pass through `exchange`, which has a float for each of the slab's
+/// `columns`. Called by the whole block.
+__device__ __forceinline__ BlockValues hadamard(BlockValues values, int size, float* exchange,
+                                                int columns) {
+  const auto in_each_four = [&](auto change) {
+    values = {change(values.near), change(values.far)};
+  };
+  const auto between_lanes = [&](int distance) {
+    const float sign = (lane_index() & distance) != 0 ? -1.0F : 1.0F;
+    const auto one = [&](float x) {
+      return fmaf(sign, x, __shfl_xor_sync(kAllLanes, x, distance));
+    };
+    in_each_four([&](float4 v) { return float4{one(v.x), one(v.y), one(v.z), one(v.w)}; });
+  };
+  if (size > 1)
+    in_each_four([](float4 v) { return float4{v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w}; });
+  if (size > 2)
+    in_each_four([](float4 v) { return float4{v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w}; });
+  if (size > 16) values = {values.near + values.far, values.near - values.far};
+#pragma unroll 1
+  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+    if (size > distance * (distance < 4 ? 4 : 8)) between_lanes(distance);
+  }
+
+  if (size > kChunkColumns) {
+    const int block = static_cast<int>(threadIdx.x / 4);
+    const int chunks = size / kChunkColumns;
+    const int own = block / 8 & (chunks - 1);
+    store_block(exchange, block, columns, values);
+    __syncthreads();
+    values = {};
+#pragma unroll 4
+    for (int other = 0; other < chunks; ++other) {
+      const BlockValues part = load_block<false>(exchange, block + 8 * (other - own), columns);
+      const float sign = __popc(own & other) % 2 != 0 ? -1.0F : 1.0F;
+      values = {values.near + part.near * sign, values.far + part.far * sign};
+    }
+    __syncthreads();
+  }
+  const float factor = rsqrtf(static_cast<float>(size));
+  return {values.near * factor, values.far * factor};
+}
+
+}  // namespace thinbit::cuda
