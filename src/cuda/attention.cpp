@@ -85,6 +85,11 @@ class AttentionOperation final : public Operation {
         [&](RowRun rows) { decode(pass, rows); });
   }
 
+  void copy_page(std::size_t from, std::size_t to) override {
+    const std::size_t bytes = kPageTokens * step_.kv_heads * step_.cache.position_bytes(width_);
+    stream().copy(cache_.get() + (to * bytes), cache_.get() + (from * bytes), bytes);
+  }
+
  private:
   [[nodiscard]] Stream& stream() const { return workspace_.gpu.stream; }
   [[nodiscard]] int multiprocessors() const {

@@ -42,7 +42,8 @@ class CudaBackend final : public Backend {
     for (std::size_t slot = 0; slot < kMaxBatchesInFlight; ++slot) {
       flights_.push_back(
           {Event(gpu_.context.driver()),
-           gpu_.pinned.take<TokenId>(padded_rows(capacity.outputs), "sampled tokens")});
+           gpu_.pinned.take<TokenId>(padded_rows(capacity.outputs), "sampled tokens"),
+           gpu_.pinned.take<Logprobs>(padded_rows(capacity.outputs), "log probabilities")});
     }
     rows_.reserve(padded_rows(capacity.rows));
     device_rows_.reserve(padded_rows(capacity.rows));
@@ -87,13 +88,23 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.sampling.get() + sequence, {&sampling, 1});
   }
 
-  // Not on the GPU yet.
-  void set_biases(std::size_t, std::span<const LogitBias>) override { fail("no GPU biases yet"); }
-  void set_mask(std::size_t, std::span<const std::uint32_t>) override { fail("no GPU masks yet"); }
-  void copy_page(std::size_t, std::size_t) override { fail("no GPU page copies yet"); }
-  Logprobs logprobs(std::size_t) const override { fail("no GPU log probabilities yet"); }
-  void save_snapshot(std::size_t, std::size_t) override { fail("no GPU snapshots yet"); }
-  void load_snapshot(std::size_t, std::size_t) override { fail("no GPU snapshots yet"); }
+  void set_biases(std::size_t sequence, std::span<const LogitBias> biases) override {
+    checks_.set_biases(sequence, biases);
+    gpu_.context.make_current();
+    sampler_.set_biases(sequence, biases);
+  }
+
+  void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) override {
+    checks_.set_mask(sequence, mask.size());
+    gpu_.context.make_current();
+    sampler_.set_mask(sequence, mask);
+  }
+
+  void copy_page(std::size_t from, std::size_t to) override {
+    checks_.copy_page(from, to);
+    gpu_.context.make_current();
+    for (const auto& operation : body_) operation->copy_page(from, to);
+  }
 
   void submit(const Batch& batch) override {
     checks_.submit(batch);
@@ -133,6 +144,21 @@ class CudaBackend final : public Backend {
     return std::span(sampled_).first(flight.samples);
   }
 
+  [[nodiscard]] Logprobs logprobs(std::size_t output) const override {
+    checks_.logprobs(output);
+    return flights_[(collected_ - 1) % kMaxBatchesInFlight].logprobs[output];
+  }
+
+  void save_snapshot(std::size_t sequence, std::size_t slot) override {
+    checks_.save_snapshot(sequence, slot);
+    copy_state(sequence, workspace_.capacity.sequences + slot);
+  }
+
+  void load_snapshot(std::size_t sequence, std::size_t slot) override {
+    checks_.load_snapshot(sequence, slot);
+    copy_state(workspace_.capacity.sequences + slot, sequence);
+  }
+
   void save_state(std::size_t sequence, std::span<std::byte> state) override {
     checks_.save_state(sequence, state.size());
     gpu_.context.make_current();
@@ -167,8 +193,9 @@ class CudaBackend final : public Backend {
   struct Flight {
     Event done;
     Buffer<TokenId> sampled;
+    Buffer<Logprobs> logprobs;
     std::size_t samples = 0;
-    std::array<Graph, kGraphBuckets> decode_graphs;  // they write to `sampled`
+    std::array<Graph, kGraphBuckets> decode_graphs;  // they write to those buffers
   };
 
   static Row first_row_of(std::size_t sequence) { return {static_cast<std::int32_t>(sequence), 0}; }
@@ -176,6 +203,11 @@ class CudaBackend final : public Backend {
   Stream& stream() {
     gpu_.context.make_current();
     return gpu_.stream;
+  }
+
+  void copy_state(std::size_t from, std::size_t to) {
+    gpu_.context.make_current();
+    for (const auto& operation : body_) operation->copy_state(from, to);
   }
 
   bool one_row_per_sequence(std::span<const Row> rows) {
@@ -203,7 +235,7 @@ class CudaBackend final : public Backend {
     const Pass last{.rows = batch.rows.last(batch.outputs),
                     .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
     for (const auto& operation : head_) operation->enqueue(last);
-    if (batch.sample) sampler_.enqueue(last, flight.sampled.get());
+    if (batch.sample) sampler_.enqueue(last, flight.sampled.get(), flight.logprobs.get());
   }
 
   bool use_graphs_;

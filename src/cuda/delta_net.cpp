@@ -69,10 +69,9 @@ class DeltaNetOperation final : public Operation {
     device_heads_ = gpu_.copy_of<DeltaHeadFacts>(heads_, "a delta net's constants");
     taps_ = gpu_.copy_of<float>(head_taps(net, heads_), "a convolution");
     gain_ = gpu_.copy_of<float>(net.output_norm.gain, "a norm");
-    const std::size_t sequences = workspace.capacity.sequences;
-    states_ =
-        gpu_.device.take<float>(sequences * sequence_floats(net), "a layer's recurrent state");
-    workspace.state_bytes += sequences * net.state_floats() * sizeof(float);  // copies are scratch
+    const std::size_t states = workspace.capacity.sequences + workspace.capacity.snapshots;
+    states_ = gpu_.device.take<float>(states * sequence_floats(net), "a layer's recurrent state");
+    workspace.state_bytes += states * net.state_floats() * sizeof(float);  // copies are scratch
 
     const Activations& input = workspace.buffers[net.input];
     const Activations& output = workspace.buffers[net.output];
@@ -104,6 +103,12 @@ class DeltaNetOperation final : public Operation {
           gpu_.stream.launch(decode_, grid("delta net", rows.count, 0),
                              {.step = step_, .first_row = rows.first});
         });
+  }
+
+  void copy_state(std::size_t from, std::size_t to) override {
+    const std::size_t floats = sequence_floats(net_);
+    gpu_.stream.copy(states_.get() + (to * floats), states_.get() + (from * floats),
+                     floats * sizeof(float));
   }
 
   std::size_t save_state(std::size_t sequence, std::span<std::byte> saved) override {
@@ -175,7 +180,7 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDelta
 }
 
 std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity) {
-  return capacity.sequences * sequence_floats(net) * sizeof(float);
+  return (capacity.sequences + capacity.snapshots) * sequence_floats(net) * sizeof(float);
 }
 
 }  // namespace thinbit::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/token_constraint.h"
 #include "cuda/cuda_backend.h"
 #include "cuda/graph_buckets.h"
 #include "cuda/operation.h"
@@ -77,6 +78,8 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   allocate(use.scratch, scratch_bytes(model, capacity));
   const std::size_t table_entries = capacity.context + 1 + ceil_div(capacity.context, kPageTokens);
   allocate(use.scratch, capacity.sequences * table_entries * sizeof(TokenId));
+  use.scratch += capacity.sequences * ((kMaxLogitBiases * sizeof(LogitBias)) +
+                                       (mask_words(model.vocabulary) * sizeof(std::uint32_t)));
   return use;
 }
 

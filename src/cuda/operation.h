@@ -31,6 +31,11 @@ class Operation {
   /// sequence, the launches depend on nothing but the number of rows.
   virtual void enqueue(const Pass& pass) const = 0;
 
+  /// Queues a copy within any KV cache.
+  virtual void copy_page(std::size_t /*from*/, std::size_t /*to*/) {}
+  /// The same among any recurrent states: those of the sequences, and then the snapshots.
+  virtual void copy_state(std::size_t /*from*/, std::size_t /*to*/) {}
+
   /// Copy any recurrent state to or from the start of `saved`, and return its size.
   virtual std::size_t save_state(std::size_t /*sequence*/, std::span<std::byte> /*saved*/) {
     return 0;

@@ -1,5 +1,6 @@
 #include "cuda/sampler.h"
 
+#include "base/token_constraint.h"
 #include "cuda/graph_buckets.h"
 
 namespace thinbit::cuda {
@@ -13,19 +14,42 @@ Sampler::Sampler(const Workspace& workspace, const Model& model)
           padded_rows(workspace.capacity.outputs) * ceil_div(vocabulary_, kRunLogits),
           "the sampler")),
       arrivals_(
-          workspace.gpu.zeros<unsigned>(padded_rows(workspace.capacity.outputs), "the sampler")) {}
+          workspace.gpu.zeros<unsigned>(padded_rows(workspace.capacity.outputs), "the sampler")),
+      guidance_(workspace.gpu.zeros<Guidance>(workspace.capacity.sequences, "the sampler")),
+      biases_(workspace.gpu.device.take<LogitBias>(workspace.capacity.sequences * kMaxLogitBiases,
+                                                   "logit biases")),
+      masks_(workspace.gpu.device.take<std::uint32_t>(
+          workspace.capacity.sequences * mask_words(model.vocabulary), "token masks")) {}
 
-void Sampler::enqueue(const Pass& pass, TokenId* sampled) const {
+void Sampler::set_biases(std::size_t sequence, std::span<const LogitBias> biases) {
+  Stream& stream = workspace_.gpu.stream;
+  const auto count = static_cast<std::int32_t>(biases.size());
+  stream.upload(biases_.get() + (sequence * kMaxLogitBiases), biases);
+  stream.upload(&guidance_[sequence].biases, {&count, 1});
+}
+
+void Sampler::set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) {
+  Stream& stream = workspace_.gpu.stream;
+  const std::int32_t masked = mask.empty() ? 0 : 1;
+  stream.upload(masks_.get() + (sequence * mask.size()), mask);
+  stream.upload(&guidance_[sequence].masked, {&masked, 1});
+}
+
+void Sampler::enqueue(const Pass& pass, TokenId* sampled, Logprobs* logprobs) const {
   workspace_.gpu.stream.launch(kernel_,
                                {.label = "sample",
                                 .blocks = {ceil_div(vocabulary_, kSampleBlockLogits), pass.size()},
                                 .threads = kSampleThreads,
                                 .bytes_read = sizeof(float) * vocabulary_ * pass.size()},
                                {.sequences = workspace_.sequences,
+                                .guidance = guidance_.get(),
+                                .biases = biases_.get(),
+                                .masks = masks_.get(),
                                 .logits = logits_.start_of(pass),
                                 .run_winners = run_winners_.get(),
                                 .arrivals = arrivals_.get(),
                                 .sampled = sampled,
+                                .logprobs = logprobs,
                                 .logit_pitch = logits_.pitch,
                                 .vocabulary = vocabulary_,
                                 .first_row = pass.first_row});

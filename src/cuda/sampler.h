@@ -10,8 +10,13 @@ class Sampler {
  public:
   Sampler(const Workspace& workspace, const Model& model);
 
-  /// The kernel writes a token for each row of the pass to `sampled`, in pinned memory.
-  void enqueue(const Pass& pass, TokenId* sampled) const;
+  // As those of Backend.
+  void set_biases(std::size_t sequence, std::span<const LogitBias> biases);
+  void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask);
+
+  /// The kernel writes a token for each row of the pass to `sampled`, and any log probabilities to
+  /// `logprobs`. Both are in pinned memory.
+  void enqueue(const Pass& pass, TokenId* sampled, Logprobs* logprobs) const;
 
  private:
   const Workspace& workspace_;
@@ -20,6 +25,9 @@ class Sampler {
   Kernel<SampleParams> kernel_;
   Buffer<unsigned long long> run_winners_;
   Buffer<unsigned> arrivals_;
+  Buffer<Guidance> guidance_;
+  Buffer<LogitBias> biases_;
+  Buffer<std::uint32_t> masks_;
 };
 
 }  // namespace thinbit::cuda

@@ -122,10 +122,12 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
   const std::size_t comfortable = std::min(least_context + kComfortableRoom, wanted.context);
   const std::size_t least_rows = std::max(kLeastPlannedRows, wanted.outputs);
   Capacity capacity = wanted;
-  while (capacity.snapshots > wanted.sequences + 1 &&
-         !planner.fits(with_context(capacity, comfortable))) {
-    --capacity.snapshots;
-  }
+  capacity.snapshots = largest(std::min(wanted.snapshots, wanted.sequences + 1),
+                               wanted.snapshots + 1, [&](std::size_t snapshots) {
+                                 Capacity tried = with_context(wanted, comfortable);
+                                 tried.snapshots = snapshots;
+                                 return planner.fits(tried);
+                               });
   if (!planner.fits(with_context(capacity, comfortable))) {
     capacity.base3 = true;
     if (cost(capacity).weights >= cost(wanted).weights) capacity.base3 = false;

@@ -1,10 +1,11 @@
 // Chooses the next token, as model/sampling.h defines it, without sorting.
 //
-// All blocks apply the penalties and find the best logit of each run of 128. The last block to
-// finish does the rest. Each filter is a floor on the logits, found by radix selection, and runs
-// whose best is under the floor are not read: with top-k, about k runs are.
+// All blocks apply the biases, penalties and mask, and find the best logit of each run of 128. The
+// last block to finish does the rest. Each filter is a floor on the logits, found by radix
+// selection, and runs whose best is under the floor are not read: with top-k, about k runs are.
 #include <cmath>
 
+#include "base/token_constraint.h"
 #include "cuda/kernels/ptx.cuh"
 #include "cuda/kernels/sample_params.h"
 
@@ -137,12 +138,17 @@ __device__ Key top_k_floor(const Candidates& candidates, int k, unsigned* bins) 
   });
 }
 
-__device__ Key top_p_floor(const Candidates& candidates, Key floor, float best, float share,
-                           unsigned* bins) {
+/// Of the tokens at or above `floor`, with the best weighing 1.
+__device__ float total_weight(const Candidates& candidates, Key floor, float best) {
   float total = 0;
   candidates.for_each_from(floor, [&](TokenId, float logit) { total += __expf(logit - best); });
+  return across_block(total, 0.0F, [](float a, float b) { return a + b; });
+}
+
+__device__ Key top_p_floor(const Candidates& candidates, Key floor, float best, float share,
+                           unsigned* bins) {
   constexpr float kWhole = 0x1p31F;
-  const float scale = kWhole / across_block(total, 0.0F, [](float a, float b) { return a + b; });
+  const float scale = kWhole / total_weight(candidates, floor, best);
   return select_floor(bins, max(1U, __float2uint_ru(share * kWhole)), [&](auto emit) {
     candidates.for_each_from(floor, [&](TokenId, float logit) {
       emit(key_of(logit), __float2uint_rn(scale * __expf(logit - best)));
@@ -176,6 +182,46 @@ __device__ TokenId choose(const Candidates& candidates, const Sampling& sampling
   return token_in(block_max(drawn));
 }
 
+/// The best rank under `limit` among the tokens at or above `floor`, or 0 if there is none.
+__device__ Rank best_under(const Candidates& candidates, Key floor, Rank limit) {
+  Rank best = 0;
+  candidates.for_each_from(floor, [&](TokenId token, float logit) {
+    if (const Rank rank = rank_of(logit, token); rank < limit) best = max(best, rank);
+  });
+  return block_max(best);
+}
+
+__device__ void write_logprobs(const Candidates& candidates, TokenId chosen, Logprobs* result,
+                               unsigned* bins) {
+  const Key unmasked = key_of(-INFINITY) + 1;
+  const Key floor = max(unmasked, top_k_floor(candidates, kTopLogprobs, bins));
+  Rank next = best_under(candidates, floor, kNonFinite);
+  const float best = value_of(key_in(next));
+  const float log_total = logf(total_weight(candidates, unmasked, best));
+  int count = 0;
+  for (; count < kTopLogprobs && next != 0; ++count) {
+    if (threadIdx.x == 0) {
+      result->top[count] = {token_in(next), value_of(key_in(next)) - best - log_total};
+    }
+    next = best_under(candidates, floor, next);
+  }
+  if (threadIdx.x == 0) {
+    result->chosen = candidates.logits[chosen] - best - log_total;
+    result->count = count;
+  }
+}
+
+/// Adds those of a sequence's biases that belong to this block's tokens.
+__device__ void add_biases(const LogitBias* biases, int count, float* logits) {
+  static_assert(kMaxLogitBiases <= kSampleThreads);
+  if (static_cast<int>(threadIdx.x) < count) {
+    const LogitBias own = biases[threadIdx.x];
+    if (own.token / kSampleBlockLogits == static_cast<int>(blockIdx.x))
+      logits[own.token] += own.bias;
+  }
+  __syncthreads();
+}
+
 /// Counts how often each of this block's tokens stands in the penalty window that ends at `row`.
 __device__ void count_recent(const SequenceTables& sequences, Row row, int window,
                              unsigned* counts) {
@@ -206,21 +252,31 @@ extern "C" __global__ void __launch_bounds__(kSampleThreads, 1)
   Rank* run_winners = p.run_winners + static_cast<std::ptrdiff_t>(output) * runs;
   const Candidates candidates{logits, run_winners, p.vocabulary, runs};
   const int run = static_cast<int>(blockIdx.x) * kWarps + warp_index();
+  const Guidance guidance = p.guidance[row.sequence];
+  const auto sequence = static_cast<std::size_t>(row.sequence);
+  const std::uint32_t* mask = p.masks + sequence * mask_words(p.vocabulary);
   wait_for_predecessor();
 
+  if (guidance.biases > 0)
+    add_biases(p.biases + sequence * kMaxLogitBiases, guidance.biases, logits);
   Rank winner = 0;
   candidates.for_four(run * kRunLogits + 4 * lane_index(), [&](TokenId token, float logit) {
     if (sampling.has_penalties()) {
       logit = sampling.penalize(logit, static_cast<int>(counts[token % kSampleBlockLogits]));
       logits[token] = logit;
     }
-    winner = max(winner, isfinite(logit) ? rank_of(logit, token) : kNonFinite);
+    const bool finite = isfinite(logit);
+    if (guidance.masked != 0 && !mask_allows(mask, token)) logits[token] = logit = -INFINITY;
+    winner = max(winner, finite ? rank_of(logit, token) : kNonFinite);
   });
   winner = lane_max(winner);
   if (lane_index() == 0 && run < runs) run_winners[run] = winner;
   if (!last_block_to_arrive(p.arrivals + output, static_cast<int>(gridDim.x))) return;
 
   const TokenId token = choose(candidates, sampling, row.position, counts);
+  if (sampling.logprobs && token != kNonFiniteLogits) {
+    write_logprobs(candidates, token, p.logprobs + output, counts);
+  }
   if (threadIdx.x == 0) {
     const Row next{row.sequence, row.position + 1};
     p.sequences.tokens[p.sequences.token_index(next)] = max(token, 0);

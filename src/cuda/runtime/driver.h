@@ -38,6 +38,7 @@ namespace thinbit::cuda {
   X(cuMemFreeHost)                  \
   X(cuMemGetInfo)                   \
   X(cuMemHostAlloc)                 \
+  X(cuMemcpyDtoDAsync)              \
   X(cuMemcpyDtoHAsync)              \
   X(cuMemcpyHtoDAsync)              \
   X(cuMemsetD8Async)                \

@@ -81,6 +81,12 @@ void Stream::download_bytes(std::span<std::byte> bytes, const void* device) {
   synchronize();
 }
 
+void Stream::copy(void* to, const void* from, std::size_t bytes) {
+  const Driver& driver = context_.driver();
+  driver.check(driver.cuMemcpyDtoDAsync(device_address(to), device_address(from), bytes, get()),
+               "copy within the GPU");
+}
+
 void Stream::zero(void* device, std::size_t bytes) {
   if (bytes == 0) return;
   const Driver& driver = context_.driver();

@@ -65,6 +65,8 @@ class Stream {
   void download(std::span<T> values, const T* device) {
     download_bytes(std::as_writable_bytes(values), device);
   }
+  /// Within the device.
+  void copy(void* to, const void* from, std::size_t bytes);
   void zero(void* device, std::size_t bytes);
   void synchronize() const;
 
