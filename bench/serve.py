@@ -5,13 +5,14 @@
     serve.py MODEL --measure stream                  128 tokens; compare bench's tg128
     serve.py MODEL --measure streams                 32 at once, each with a 128-token prompt
     serve.py MODEL --measure follow-up               20 more tokens after 8,000, as a chat
-    serve.py MODEL --measure soak -- -c 4096         mixed requests, a fifth cut off midway
+    serve.py MODEL --measure soak -- -c 1024         mixed requests, a fifth cut off midway
 
 Flags after -- go to the server, and override its "-np 32 -c 16384".
 """
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import json
 import random
@@ -68,16 +69,13 @@ class Answer:
 
 
 async def post(port: int, path: str, body: Body, most_pieces: int | None = None) -> Answer:
-    """Hangs up after `most_pieces` of the response; for 0, soon after sending the request."""
+    """Hangs up after `most_pieces` of a stream, or when it is cancelled."""
     data = json.dumps(body).encode()
     answer = Answer(time.perf_counter())
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     try:
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n"
         writer.write(head.encode() + b"Connection: close\r\n\r\n" + data)
-        if most_pieces == 0:
-            await asyncio.sleep(random.uniform(0, 0.1))
-            return answer
         headers = await reader.readuntil(b"\r\n\r\n")
         answer.status = int(headers.split()[1])
         if b"chunked" not in headers:
@@ -189,6 +187,7 @@ async def soak(server: Server, requests: int, clients: int) -> bool:
 
     async def client(rng: random.Random) -> None:
         history: list[Body] = []
+        latency = 0.1
         while (number := next(numbers)) <= requests:
             if number % max(1, requests // 10) == 0:
                 resident.append(server.resident_bytes() / 1e6)
@@ -198,10 +197,16 @@ async def soak(server: Server, requests: int, clients: int) -> bool:
                 body |= {"max_tokens": 2000, "ignore_eos": True, "stop": None}
                 body.pop("response_format", None)
                 cut_off.append(number)
-                await post(server.port, path, body, rng.randrange(6) if body["stream"] else 0)
+                # In the queue, in its prompt or in its reply.
+                patience = None if body["stream"] else rng.uniform(0, 1.5 * latency)
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(
+                        post(server.port, path, body, rng.randrange(8)), patience
+                    )
                 continue
             try:
                 answer = await post(server.port, path, body)
+                latency = time.perf_counter() - answer.sent
                 if not is_complete(answer, body["stream"]):
                     failures.append(f"{path}: {answer.status} {answer.text()[-300:]}")
             except (OSError, EOFError, ValueError) as error:
