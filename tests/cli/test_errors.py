@@ -21,7 +21,7 @@ WORKING_COMMANDS = {
     ("line", "cause"),
     [
         ("", "name a command"),
-        ("serve", "'serve' is not a command"),
+        ("train", "'train' is not a command"),
         ("run -p Hi", "name a model"),
         ("run -m MODEL", "-p TEXT or -f FILE"),
         ("run -m MODEL -p", "-p needs a value"),
