@@ -58,14 +58,15 @@ struct AttentionStep {
   [[nodiscard]] THINBIT_HOST_DEVICE const float* input_head(int row, int index) const {
     const int gates_before = gated ? (index < heads ? index : heads) : 0;
     return input + static_cast<std::ptrdiff_t>(row) * input_pitch +
-           (index + gates_before) * head_size;
+           std::ptrdiff_t{index + gates_before} * head_size;
   }
   /// Null if there is none.
   [[nodiscard]] THINBIT_HOST_DEVICE const float* gate(int row, int head) const {
     return gated ? input_head(row, head) + head_size : nullptr;
   }
   [[nodiscard]] THINBIT_HOST_DEVICE float* output_head(int row, int head) const {
-    return output + static_cast<std::ptrdiff_t>(row) * output_pitch + head * head_size;
+    return output + static_cast<std::ptrdiff_t>(row) * output_pitch +
+           std::ptrdiff_t{head} * head_size;
   }
 };
 

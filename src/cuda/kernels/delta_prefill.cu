@@ -153,8 +153,8 @@ class Prefill {
   [[nodiscard]] __device__ float decay(int token) const {
     return fast_exp2(memory_.log_decays[token]);
   }
-  [[nodiscard]] __device__ float decay(int token, int since) const {
-    return fast_exp2(memory_.log_decays[token] - memory_.log_decays[since]);
+  [[nodiscard]] __device__ float decay(int until, int since) const {
+    return fast_exp2(memory_.log_decays[until] - memory_.log_decays[since]);
   }
 
   /// The decayed products of queries (scores) and of keys (overlaps) with earlier keys. Each of the
@@ -162,18 +162,18 @@ class Prefill {
   __device__ void compare_tokens() const {
     for (int task = first_value_ / 16; task < 8; task += kSize / 16) {
       const bool of_keys = task >= 4;
-      const int down = task / 2 % 2;
-      const int across = task % 2;
+      const int later = task / 2 % 2;
+      const int earlier = task % 2;
       WarpMatrix<16> products;
 #pragma unroll
       for (int step = 0; step < kSize / 16; ++step) {
-        products.add(0,
-                     load_square<true, false>(of_keys ? memory_.keys : memory_.queries, down, step),
-                     load_square<false, false>(memory_.keys, across, step));
+        products.add(
+            0, load_square<true, false>(of_keys ? memory_.keys : memory_.queries, later, step),
+            load_square<false, false>(memory_.keys, earlier, step));
       }
       products.for_each([&](int row, int column, float product) {
-        const int i = 16 * down + row;
-        const int j = 16 * across + column;
+        const int i = 16 * later + row;
+        const int j = 16 * earlier + column;
         const float decayed = j <= i ? product * decay(i, j) : 0;
         if (of_keys) {
           memory_.overlaps[i][j] = decayed * memory_.betas[i];

@@ -6,6 +6,8 @@
 namespace thinbit::cuda {
 namespace {
 
+extern __shared__ __align__(16) float exchange[];  // see hadamard()
+
 /// Where this block's token lies among the tiles.
 struct TokenPlace {
   __device__ TokenPlace(const TiledInputParams& p, InputKind kind)
@@ -130,7 +132,6 @@ __device__ void multiply_thin_row(const TiledInputParams& p, int row) {
 
 template <InputKind kKind>
 __device__ void int8_for_gemv(const TiledInputParams& p) {
-  extern __shared__ __align__(16) float exchange[];
   start_successor();
   const int slabs = static_cast<int>(gridDim.y) - p.thin.matrix.rows;
   if (const int row = static_cast<int>(blockIdx.y) - slabs; row >= 0) {
@@ -152,7 +153,6 @@ __device__ void int8_for_gemv(const TiledInputParams& p) {
 
 template <InputKind kKind>
 __device__ void int8_for_gemm(const TiledInputParams& p) {
-  extern __shared__ __align__(16) float exchange[];
   start_successor();
   wait_for_predecessor();
   float squares = 0;
@@ -231,7 +231,7 @@ __device__ void half_for_gemm(const TiledInputParams& p) {
   float squares = 0;
   float factor = 0;
   if constexpr (kRotated) {
-    extern __shared__ __align__(16) float rotated[];  // the whole row
+    float* rotated = exchange;  // the whole row
     for (int first = 0; first < input.columns; first += slab_columns()) {
       const SlabPart part(input, first);
       store_block(rotated, part.block(), input.columns, part.transform(squares, rotated + first));
