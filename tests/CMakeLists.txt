@@ -10,6 +10,8 @@ function(thinbit_test name)
   target_link_libraries(${name}_tests PRIVATE GTest::gtest_main GTest::gmock ${ARGN})
   # Optimising test bodies costs more build time than it saves in running them.
   target_compile_options(${name}_tests PRIVATE -O0)
+  target_compile_definitions(${name}_tests PRIVATE THINBIT_TEST_PROGRAM)
+  thinbit_precompile(${name}_tests base_tests)
   set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
   # Fixtures are named relative to the source root, so a test program can be moved to another machine.
   gtest_discover_tests(${name}_tests TEST_FILTER "-*Cuda*"
@@ -19,6 +21,8 @@ function(thinbit_test name)
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+list(PREPEND suites ${CMAKE_CURRENT_SOURCE_DIR}/base/CMakeLists.txt) # it owns the precompiled headers
+list(REMOVE_DUPLICATES suites)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

@@ -11,7 +11,7 @@ TEST_PACKAGES=(libgtest-dev libgmock-dev 'qemu-user|qemu-user-static')
 if grep --quiet --no-messages '^ID=debian' /etc/os-release; then
   TEST_PACKAGES+=(haproxy chromium-headless-shell)
 fi
-LINT_PACKAGES=(git clang-format-22 clang-tidy-22)
+LINT_PACKAGES=(git clang-22 clang-format-22 clang-tidy-22)
 VENV=build/venv
 
 is_installed() {
