@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include <filesystem>
+#include <cstdlib>
 #include <iterator>
 #include <limits>
 #include <random>
@@ -38,8 +38,9 @@ GgufWriter small_byte_level() {
 class PublishedVocabulary : public testing::TestWithParam<const char*> {};
 
 TEST_P(PublishedVocabulary, TokenizesExactlyAndRoundTrips) {
-  const std::string path = fmt::format("../shared/data/vocab/ggml-vocab-{}.gguf", GetParam());
-  if (!std::filesystem::exists(path)) GTEST_SKIP() << path << " is absent";
+  const char* const folder = std::getenv("THINBIT_VOCABULARIES");
+  if (folder == nullptr) GTEST_SKIP() << "THINBIT_VOCABULARIES names no folder of vocabularies";
+  const std::string path = fmt::format("{}/ggml-vocab-{}.gguf", folder, GetParam());
   const Tokenizer tokenizer = Tokenizer::from_gguf(GgufFile(path).metadata());
   const std::string texts = read_text_file(path + ".inp", 1 << 20, LineEnds::kKeep);
   std::istringstream answers(read_text_file(path + ".out", 1 << 20));
