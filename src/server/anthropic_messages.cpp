@@ -160,7 +160,10 @@ void read_message(const Field& field, std::vector<Message>& messages) {
   for (const Field& block : content.items()) {
     const std::string type = block["type"].string();
     if (type == "text") {
-      append_text(message.content, block["text"].string());
+      // An agent's reminder is no new question, before which a template would drop the reasoning.
+      const std::string text = block["text"].string();
+      const bool is_reminder = has_results && text.starts_with("<system-reminder>");
+      append_text(is_reminder ? messages.back().content : message.content, text);
     } else if (type == "thinking") {
       append_text(message.reasoning, block["thinking"].string());
     } else if (type == "tool_use") {
@@ -170,7 +173,7 @@ void read_message(const Field& field, std::vector<Message>& messages) {
       has_results = true;
       const char* mark = block["is_error"].boolean_or(false) ? "Error: " : "";
       messages.push_back({.role = "tool",
-                          .content = mark + read_text(block["content"]),
+                          .content = mark + read_tool_result(block["content"]),
                           .tool_call_id = block["tool_use_id"].string()});
     } else if (type != "redacted_thinking") {
       block.reject(fmt::format("has type '{:.40}', but this server takes only text", type));
@@ -204,7 +207,10 @@ void read_thinking(const Field& body, ChatSettings& settings) {
   const Field thinking = body["thinking"];
   if (!thinking) {
     // Clients that do not ask for it take the first block for text.
-    if (!settings.effort && settings.template_kwargs.empty()) settings.thinking = false;
+    const Field variables = body["chat_template_kwargs"];
+    if (!settings.effort && !variables["enable_thinking"] && !variables["reasoning_effort"]) {
+      settings.thinking = false;
+    }
     return;
   }
   const std::string type = thinking["type"].string();

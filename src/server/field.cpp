@@ -101,6 +101,23 @@ std::shared_ptr<const JsonNode> parse_tree(std::string_view text) {
   return root;
 }
 
+/// JavaScript cuts text between the halves of a character, and sends that in every later turn.
+std::string mend_surrogates(std::string text) {
+  const auto is_half = [&](std::size_t at, std::string_view second_digits) {
+    return at + 6 <= text.size() && text[at] == '\\' && text[at + 1] == 'u' &&
+           (text[at + 2] == 'd' || text[at + 2] == 'D') &&
+           second_digits.find(text[at + 3]) != std::string_view::npos;
+  };
+  for (std::size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
+    if (is_half(at, "89abAB") && is_half(at + 6, "cdefCDEF")) {
+      at += 6;
+    } else if (is_half(at, "89abcdefABCDEF")) {
+      text.replace(at + 2, 4, "fffd");
+    }
+  }
+  return text;
+}
+
 Json to_json(const JsonNode& node) {
   if (node.type == Type::kString) return node.text;
   if (node.type != Type::kArray && node.type != Type::kObject) return Json::raw(node.text);
@@ -117,7 +134,7 @@ Field::Field(std::shared_ptr<const JsonNode> node, std::string path)
     : node_(std::move(node)), path_(std::move(path)) {}
 
 Field Field::parse(std::string_view text) {
-  Field root(parse_tree(text), "");
+  Field root(parse_tree(mend_surrogates(std::string(text))), "");
   if (!root.is_object()) fail("the body must be a JSON object");
   return root;
 }

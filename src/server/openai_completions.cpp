@@ -267,9 +267,10 @@ class TextWriter final : public ChoicesWriter {
 };
 
 Message read_message(const Field& field) {
+  const std::string role = read_role(field["role"]);
   Message message{
-      .role = read_role(field["role"]),
-      .content = read_text(field["content"]),
+      .role = role,
+      .content = (role == "tool" ? read_tool_result : read_text)(field["content"]),
       .reasoning = field["reasoning_content"].otherwise(field["reasoning"]).string_or(""),
       .tool_call_id = field["tool_call_id"].string_or("")};
   if (!field["content"] && message.role != "assistant") field["content"].reject("is required");

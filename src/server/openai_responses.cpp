@@ -205,7 +205,7 @@ void read_item(const Field& item, std::vector<Message>& messages) {
         {item["call_id"].string(), item["name"].string(), item["arguments"].string_or("")});
   } else if (type == "function_call_output") {
     messages.push_back({.role = "tool",
-                        .content = read_text(item["output"]),
+                        .content = read_tool_result(item["output"]),
                         .tool_call_id = item["call_id"].string()});
   } else {
     item["type"].reject("must be message, reasoning, function_call or function_call_output");
@@ -233,6 +233,7 @@ Translation translate_response(const Field& body, const ModelView& model) {
   for (const char* key : {"previous_response_id", "conversation", "prompt", "background"}) {
     refuse_if_set(body[key], "nothing is stored, so send the whole conversation as input");
   }
+  refuse_if_set(body["response_format"], "use text.format");
   Order order = read_common_fields(body);
   const std::size_t top = body["top_logprobs"] ? body["top_logprobs"].integer(0, kTopLogprobs) : 0;
   order.logprobs = top > 0 || std::ranges::any_of(body["include"].items(), [](const Field& item) {

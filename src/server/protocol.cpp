@@ -139,6 +139,7 @@ Order read_common_fields(const Field& body) {
     if (value != -1) order.seed = static_cast<std::uint64_t>(value);
   }
   refuse_if_set(body["grammar"], "use a JSON schema");
+  refuse_if_set(body["guided_json"], "use response_format");
   return order;
 }
 
@@ -164,6 +165,18 @@ std::string read_text(const Field& content) {
       part.reject(fmt::format("has type '{:.40}', but this server takes only text", type));
     }
     append_text(text, part[type == "refusal" ? "refusal" : "text"].string());
+  }
+  return text;
+}
+
+std::string read_tool_result(const Field& content) {
+  if (!content.is_array()) return read_text(content);
+  std::string text;
+  for (const Field& part : content.items()) {
+    const std::string type = part["type"].string();
+    append_text(text, type == "text" || type.ends_with("_text")
+                          ? part["text"].string()
+                          : fmt::format("[{:.40} left out: this model reads only text]", type));
   }
   return text;
 }

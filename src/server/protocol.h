@@ -127,6 +127,9 @@ std::optional<ReasoningEffort> read_effort(const Field& field);
 std::vector<TokenId> read_tokens(const Field& field);
 /// A string, or parts that must all be text.
 std::string read_text(const Field& content);
+/// The same, but the model is told of a part that is not text. It chose the call, and a refusal
+/// would fail every later turn.
+std::string read_tool_result(const Field& content);
 std::string read_role(const Field& role);
 
 // These take OpenAI's two forms: nested under the name of the type, and flat.

@@ -87,7 +87,6 @@ def test_prompts_stay_out_of_the_log(server):
         (b"", "not valid JSON"),
         (b'{"content": "cut', "not valid JSON at byte 17"),
         (b'{"content": "\xff"}', "UTF-8"),
-        (b'{"content": "\\ud83d"}', "surrogate"),
         (b'{"content": 1e999}', "overflow"),
         (b"[]", "must be a JSON object"),
         (b"[" * 1_000_000, "nested more than 128 deep"),
@@ -97,6 +96,12 @@ def test_prompts_stay_out_of_the_log(server):
 )
 def test_a_malformed_body_is_refused(server, body, complaint):
     assert complaint in Call(server, "/tokenize", body).error(400)
+
+
+def test_half_a_character_becomes_the_replacement_character(server):
+    text = "\ude00 \U0001f600 \\ud83d \ud83d"
+    prompt = server.json("/apply-template", {"messages": [{"role": "user", "content": text}]})
+    assert "\ufffd \U0001f600 \\ud83d \ufffd" in prompt["prompt"]
 
 
 def test_an_object_may_have_very_many_keys(server):

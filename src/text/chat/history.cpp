@@ -55,7 +55,14 @@ std::vector<Message> normalise_history(std::span<const Message> messages,
       fail("messages[{}] has tool calls, but is not the assistant's", index);
     }
     is_leading &= role == "system";
-    if (role == "system" && !(is_leading ? traits.system : traits.late_system)) role = "user";
+    if (role == "system" && !(is_leading ? traits.system : traits.late_system)) {
+      // As a user's it would count as a new question, and templates drop the reasoning before one.
+      if (!history.empty() && history.back().role == "tool") {
+        history.back().content.append("\n\n").append(message.content);
+        continue;
+      }
+      role = "user";
+    }
 
     const bool repeats = !history.empty() && history.back().role == role;
     if (repeats && (is_leading || (role == "user" && !traits.repeated_user))) {

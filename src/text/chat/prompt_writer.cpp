@@ -122,6 +122,11 @@ TemplateTraits probe(const ChatTemplate& chat_template, std::string_view source)
   };
   const Message user{"user", "Hello"};
   const Message system{"system", "Probe"};
+  if (Json::accept(source)) fail("the chat template is JSON: give the Jinja text that it holds");
+  const std::string plain = render({user}, {});
+  if (trim_spaces(source).empty() || (!plain.empty() && !holds(plain, user.content))) {
+    fail("the chat template leaves out the user's message");
+  }
   const auto render_calls = [&](std::size_t count) {
     const Tool tool{"probe", "Probes", R"({"type":"object","properties":{},"required":[]})"};
     Json variables;
@@ -236,6 +241,23 @@ void close_reasoning(WrittenPrompt& written) {
   written.reasoning = ReasoningState::kClosed;
 }
 
+/// Clients that keep reasoning in the content send it back there.
+void separate_reasoning(Message& message) {
+  if (!message.reasoning.empty() || !message.content.starts_with(kThinkOpen)) return;
+  const std::string raw = message.content.substr(kThinkOpen.size());
+  const std::size_t end = std::min(raw.find(kThinkClose), raw.size());
+  const std::size_t answer = raw.find_first_not_of('\n', end + kThinkClose.size());
+  message.reasoning = trim_spaces(std::string_view(raw).substr(0, end));
+  message.content = raw.substr(std::min(answer, raw.size()));
+}
+
+void continue_reasoning(const Message& begun, WrittenPrompt& written) {
+  if (written.reasoning == ReasoningState::kUndecided)
+    written.prompt.text.append(kThinkOpen) += '\n';
+  written.reasoning = ReasoningState::kOpen;
+  append_user_text(written.prompt, begun.reasoning);
+}
+
 void begin_reply(const Message& begun, WrittenPrompt& written) {
   if (written.reasoning == ReasoningState::kOpen) append_user_text(written.prompt, begun.reasoning);
   close_reasoning(written);
@@ -292,8 +314,12 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
   note_lasting({{"assistant", "Yes"}, {"user", "Go on"}});
   if (history.back().role == "tool") note_lasting(call_and_result("tool", 1));
 
+  if (traits_.reasoning) separate_reasoning(begun);
   if (!begun.content.empty()) {
     begin_reply(begun, written);
+  } else if (!begun.reasoning.empty() && !settings.forbids_thinking() &&
+             written.reasoning != ReasoningState::kClosed) {
+    continue_reasoning(begun, written);
   } else if (settings.forbids_thinking() && written.reasoning == ReasoningState::kOpen) {
     close_reasoning(written);  // the template has no switch
   }
