@@ -35,6 +35,7 @@ DeviceTraits query_traits(const Driver& driver, int card, bool portable) {
   const double transfers_per_second = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
   traits.peak_bandwidth =
       transfers_per_second * attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  traits.cooperative_launch = attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0;
   traits.target = best_target(embedded_images(), traits.compute_capability);
   if (portable) {
     traits.target = kPortableTarget;

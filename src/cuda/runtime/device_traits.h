@@ -21,6 +21,7 @@ struct DeviceTraits {
   double peak_bandwidth = 0;      ///< rated bytes per second
   std::string_view target;        ///< the embedded code that it runs
   bool dependent_launch = false;  ///< whether that code can start before its predecessor ends
+  bool cooperative_launch = false;  ///< whether Launch::cooperative may be used
 
   [[nodiscard]] bool has_wgmma() const { return target == "sm_90a"; }
 

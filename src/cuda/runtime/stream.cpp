@@ -13,8 +13,14 @@ Stream::Stream(const Context& context) : context_(context) {
 }
 
 void Stream::launch_function(CUfunction function, const Launch& launch, void* params) {
-  CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute attribute{};
+  if (launch.cooperative) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attribute.value.cooperative = 1;
+  } else {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
   const bool overlaps = chained_ && context_.traits().dependent_launch && !profiler_;
   const CUlaunchConfig config{
       .gridDimX = static_cast<unsigned>(launch.blocks.x),
@@ -25,8 +31,8 @@ void Stream::launch_function(CUfunction function, const Launch& launch, void* pa
       .blockDimZ = 1,
       .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
       .hStream = get(),
-      .attrs = &overlap,
-      .numAttrs = overlaps ? 1U : 0U,
+      .attrs = &attribute,
+      .numAttrs = launch.cooperative || overlaps ? 1U : 0U,
   };
   const Driver& driver = context_.driver();
   if (profiler_) profiler_->before_kernel(launch.label, launch.bytes_read);

@@ -27,6 +27,8 @@ struct Launch {
   int threads = 0;
   int shared_bytes = 0;
   std::size_t bytes_read = 0;  ///< for profiles
+  /// All blocks are resident at once, or the launch fails. It waits for the kernel before it.
+  bool cooperative = false;
 };
 
 using Graph = Handle<CUgraphExec>;
