@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(thinbit VERSION 0.1.0 LANGUAGES CXX)
+
+file(STRINGS include/thinbit/status.h version REGEX "^#define THINBIT_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(thinbit VERSION ${version} LANGUAGES CXX)
 
 option(THINBIT_TESTS "Build the tests" OFF)
 option(THINBIT_WERROR "Treat compiler warnings as errors" OFF)
@@ -22,7 +26,7 @@ find_package(nlohmann_json REQUIRED)
 include(cmake/Modules.cmake)
 
 # Each folder may use only those before it; cpu and cuda do not know each other.
-foreach(module base formats text model convert cpu cuda engine hub server cli)
+foreach(module base formats text model convert cpu cuda engine api hub server cli)
   add_subdirectory(src/${module})
 endforeach()
 

@@ -19,7 +19,7 @@ for file in "${files[@]#"$(pwd -P)/"}"; do
   [[ -f $file ]] || continue # deleted, but not yet committed
   case $file in
     *.cpp | *.cu) formatted+=("$file") compiled+=("$file") ;;
-    *.h | *.cuh) formatted+=("$file") ;; # clang-tidy sees headers through their users
+    *.h | *.hpp | *.cuh | *.c) formatted+=("$file") ;; # clang-tidy sees headers through their users
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac

@@ -1,0 +1,1 @@
+thinbit_test(api thinbit::thinbit test_support)
