@@ -34,6 +34,10 @@ class CpuBackend final : public Backend {
         workspace_(model, capacity, options),
         body_(prepare_all(model.body, resources(model, capacity))),
         head_(prepare_all(model.head, resources(model, capacity))),
+        draft_layer_(model.draft_layer.value_or(DraftLayer{})),
+        handover_(prepare_all(draft_layer_.handover, resources(model, capacity))),
+        feed_(prepare_all(draft_layer_.feed, resources(model, capacity))),
+        predict_(prepare_all(draft_layer_.predict, resources(model, capacity))),
         states_(capacity.sequences + capacity.snapshots, model.state_bytes()),
         logits_(model.logits),
         vocabulary_(model.vocabulary),
@@ -50,6 +54,7 @@ class CpuBackend final : public Backend {
       result.tokens.reserve(capacity.outputs);
       result.logprobs.resize(capacity.outputs);
     }
+    latest_rows_.reserve(capacity.rows);
   }
 
   [[nodiscard]] std::string description() const override {
@@ -61,7 +66,7 @@ class CpuBackend final : public Backend {
   [[nodiscard]] MemoryUse memory_use() const override {
     MemoryUse use{
         .weights = weights_.bytes(), .scratch = workspace_.bytes(), .state = states_.bytes()};
-    for (const auto& step : body_) use.kv_cache += step->cache_bytes();
+    for_each_caching_step([&](const PreparedStep& step) { use.kv_cache += step.cache_bytes(); });
     return use;
   }
 
@@ -99,14 +104,14 @@ class CpuBackend final : public Backend {
   void copy_page(std::size_t from, std::size_t to) override {
     checks_.copy_page(from, to);
     awaits_poison_[to] = false;
-    for (const auto& step : body_) step->copy_page(from, to);
+    for_each_caching_step([&](PreparedStep& step) { step.copy_page(from, to); });
   }
 
   void submit(const Batch& batch) override {
     checks_.submit(batch);
-    Result& result = results_[submitted_++ % results_.size()];
-    result.tokens.clear();
-    run(body_, {batch.rows, 0, sequences_});
+    Result& result = next_result();
+    latest_rows_.assign(batch.rows.begin(), batch.rows.end());
+    run(body_, {batch.rows, 0, sequences_, batch.checks_drafts});
     if (batch.outputs == 0) return;
     const Pass outputs{batch.rows.last(batch.outputs), batch.rows.size() - batch.outputs,
                        sequences_};
@@ -122,6 +127,30 @@ class CpuBackend final : public Backend {
   [[nodiscard]] Logprobs logprobs(std::size_t output) const override {
     checks_.logprobs(output);
     return results_[(collected_ - 1) % results_.size()].logprobs[output];
+  }
+
+  void accept_drafts(std::size_t sequence, std::size_t count) override {
+    checks_.accept_drafts(sequence, count);
+    if (count == 0) return;
+    for (const auto& step : body_) {
+      step->accept_drafts(sequences_[sequence], sequence, count, workspace_);
+    }
+  }
+
+  void feed_draft_layer(const DraftBatch& batch) override {
+    checks_.feed_draft_layer(batch);
+    if (batch.source_rows() > 0) {
+      run(handover_, {std::span(latest_rows_).first(batch.source_rows()), 0, sequences_});
+    }
+    feed(batch);
+  }
+
+  void submit_to_draft_layer(const DraftBatch& batch) override {
+    checks_.submit_to_draft_layer(batch);
+    feed(batch);
+    const Pass pass{batch.rows, 0, sequences_};
+    run(predict_, pass);
+    sample(pass, next_result());
   }
 
   void save_snapshot(std::size_t sequence, std::size_t slot) override {
@@ -171,6 +200,33 @@ class CpuBackend final : public Backend {
     std::vector<Logprobs> logprobs;
   };
 
+  Result& next_result() {
+    Result& result = results_[submitted_++ % results_.size()];
+    result.tokens.clear();
+    return result;
+  }
+
+  template <class Visit>
+  void for_each_caching_step(Visit visit) const {
+    for (const Steps* steps : {&body_, &feed_}) {
+      for (const auto& step : *steps) visit(*step);
+    }
+  }
+
+  void feed(const DraftBatch& batch) {
+    const std::size_t width = workspace_.width(draft_layer_.input);
+    for (std::size_t row = 0; const std::int32_t source : batch.sources) {
+      float* input = workspace_.row(draft_layer_.input, row++);
+      if (source == DraftBatch::kNoSource) {
+        std::fill_n(input, width, 0.0F);
+      } else {
+        std::copy_n(workspace_.row(draft_layer_.hidden, static_cast<std::size_t>(source)), width,
+                    input);
+      }
+    }
+    run(feed_, {batch.rows, 0, sequences_});
+  }
+
   [[nodiscard]] float* snapshot(std::size_t slot) const {
     return states_.as<float>() + ((sequences_.size() + slot) * state_floats_);
   }
@@ -183,7 +239,7 @@ class CpuBackend final : public Backend {
   void poison_once(std::size_t page) {
     if (!awaits_poison_[page]) return;
     awaits_poison_[page] = false;
-    for (const auto& step : body_) step->poison_page(page);
+    for_each_caching_step([&](PreparedStep& step) { step.poison_page(page); });
   }
 
   void run(const Steps& steps, const Pass& pass) {
@@ -196,17 +252,20 @@ class CpuBackend final : public Backend {
 
   void sample(const Pass& pass, Result& result) {
     const Clock::time_point start = Clock::now();
-    for (std::size_t index = 0; index < pass.rows.size(); ++index) {
-      Sequence& sequence = sequences_[static_cast<std::size_t>(pass.rows[index].sequence)];
-      const std::size_t length = static_cast<std::size_t>(pass.rows[index].position) + 1;
-      const std::span logits(workspace_.row(logits_, index), vocabulary_);
-      const TokenId token = sampler_.sample(sequence, length, logits);
-      if (sequence.sampling.logprobs && token != kNonFiniteLogits) {
-        result.logprobs[index] = logprobs_of(token, logits);
+    for_each_sequence_run(pass.rows, [&](std::size_t first, std::size_t count) {
+      Sequence& sequence = sequences_[static_cast<std::size_t>(pass.rows[first].sequence)];
+      std::size_t length = 0;
+      for (std::size_t index = first; index < first + count; ++index) {
+        length = static_cast<std::size_t>(pass.rows[index].position) + 1;
+        const std::span logits(workspace_.row(logits_, index), vocabulary_);
+        const TokenId token = sampler_.sample(sequence, length, index - first, logits);
+        if (sequence.sampling.logprobs && token != kNonFiniteLogits) {
+          result.logprobs[index] = logprobs_of(token, logits);
+        }
+        result.tokens.push_back(token);
       }
-      sequence.tokens[length] = token == kNonFiniteLogits ? 0 : token;
-      result.tokens.push_back(token);
-    }
+      sequence.tokens[length] = result.tokens.back() == kNonFiniteLogits ? 0 : result.tokens.back();
+    });
     if (profiling_) record("sample", start, 0);
   }
 
@@ -225,12 +284,17 @@ class CpuBackend final : public Backend {
   std::size_t state_floats_ = 0;  // of one sequence
   Steps body_;
   Steps head_;
+  DraftLayer draft_layer_;  // with no steps if the model has none
+  Steps handover_;
+  Steps feed_;
+  Steps predict_;
   LazyMemory states_;  // of the sequences, and then the snapshots
   BufferId logits_;
   std::size_t vocabulary_;
   Sampler sampler_;
   std::vector<Sequence> sequences_;
   std::vector<bool> awaits_poison_;  // for each page
+  std::vector<Row> latest_rows_;     // of the latest Batch
 
   // The batches in flight, and the one collected last, whose tokens the caller may still hold.
   std::array<Result, kMaxBatchesInFlight + 1> results_;

@@ -19,27 +19,45 @@ class PreparedDeltaNet final : public PreparedStep {
   PreparedDeltaNet(const GatedDeltaNet& step, const Resources& resources)
       : step_(step),
         first_state_(
-            std::exchange(*resources.state_floats, *resources.state_floats + step.state_floats())) {
-    run_starts_.reserve(resources.capacity->rows + 1);
+            std::exchange(*resources.state_floats, *resources.state_floats + step.state_floats())),
+        most_drafts_(resources.capacity->drafts),
+        log_(resources.capacity->sequences * most_drafts_, step.input_width() * sizeof(float)) {
+    runs_.reserve(resources.capacity->rows);
   }
 
   void run(const Pass& pass, Workspace& workspace) override {
-    run_starts_.clear();
-    for (std::size_t index = 0; index < pass.rows.size(); ++index) {
-      if (index == 0 || pass.rows[index].sequence != pass.rows[index - 1].sequence) {
-        run_starts_.push_back(index);
+    runs_.clear();
+    for_each_sequence_run(pass.rows, [&](std::size_t first, std::size_t count) {
+      const std::size_t certain = pass.checks_drafts ? 1 : count;
+      runs_.push_back({first, first + certain, first + count});
+      for (std::size_t draft = 0; certain + draft < count; ++draft) {
+        std::copy_n(workspace.row(step_.input, pass.first + first + certain + draft),
+                    step_.input_width(),
+                    logged(static_cast<std::size_t>(pass.rows[first].sequence), draft));
       }
-    }
-    const std::size_t runs = run_starts_.size();
-    run_starts_.push_back(pass.rows.size());
-    workspace.for_each(runs * step_.key_heads, [&](std::size_t task) {
-      const std::size_t run = task / step_.key_heads;
-      for (std::size_t index = run_starts_[run]; index < run_starts_[run + 1]; ++index) {
-        advance({.input = workspace.row(step_.input, pass.first + index),
-                 .output = workspace.row(step_.output, pass.first + index),
-                 .state = pass.sequence(pass.rows[index]).state + first_state_,
-                 .is_first = pass.rows[index].position == 0},
-                task % step_.key_heads, workspace.kernels());
+    });
+    workspace.for_each_with_state(
+        runs_.size() * step_.key_heads, [&](std::size_t task, float* spare) {
+          const Run& run = runs_[task / step_.key_heads];
+          const std::size_t key_head = task % step_.key_heads;
+          float* state = pass.sequence(pass.rows[run.first]).state + first_state_;
+          for (std::size_t index = run.first; index < run.end; ++index) {
+            if (index == run.first_draft) copy_share(key_head, std::exchange(state, spare), spare);
+            advance({.input = workspace.row(step_.input, pass.first + index),
+                     .output = workspace.row(step_.output, pass.first + index),
+                     .state = state,
+                     .is_first = pass.rows[index].position == 0},
+                    key_head, workspace.kernels());
+          }
+        });
+  }
+
+  void accept_drafts(const Sequence& sequence, std::size_t index, std::size_t count,
+                     Workspace& workspace) override {
+    workspace.for_each(step_.key_heads, [&](std::size_t key_head) {
+      for (std::size_t draft = 0; draft < count; ++draft) {
+        advance({.input = logged(index, draft), .state = sequence.state + first_state_}, key_head,
+                workspace.kernels());
       }
     });
   }
@@ -47,16 +65,45 @@ class PreparedDeltaNet final : public PreparedStep {
   [[nodiscard]] std::string_view name() const override { return "delta_net"; }
 
   [[nodiscard]] std::size_t bytes_read(const Pass& /*pass*/) const override {
-    return (run_starts_.size() - 1) * step_.state_floats() * sizeof(float);
+    return runs_.size() * step_.state_floats() * sizeof(float);
   }
 
  private:
   struct Token {
     const float* input;
-    float* output;
+    float* output = nullptr;  ///< none if only the state is wanted
     float* state;
-    bool is_first;
+    bool is_first = false;
   };
+
+  /// The rows of one sequence in a pass.
+  struct Run {
+    std::size_t first;
+    std::size_t first_draft;
+    std::size_t end;
+  };
+
+  [[nodiscard]] float* logged(std::size_t sequence, std::size_t draft) const {
+    return log_.as<float>() + (((sequence * most_drafts_) + draft) * step_.input_width());
+  }
+
+  /// Copies the parts of a state that belong to one key head.
+  void copy_share(std::size_t key_head, const float* from, float* to) const {
+    const std::size_t size = step_.head_size;
+    const auto copy_history = [&](std::size_t head) {
+      for (std::size_t tap = 0; tap + 1 < step_.taps; ++tap) {
+        const std::size_t first = step_.matrix_floats() + (tap * step_.channels()) + (head * size);
+        std::copy_n(from + first, size, to + first);
+      }
+    };
+    copy_history(key_head);
+    copy_history(step_.key_heads + key_head);
+    for (std::size_t head = 0; head < step_.value_heads; ++head) {
+      if (step_.key_head(head) != key_head) continue;
+      copy_history((2 * step_.key_heads) + head);
+      std::copy_n(from + (head * size * size), size * size, to + (head * size * size));
+    }
+  }
 
   /// One head's channels after the convolution and SiLU. Their history moves on a position.
   [[nodiscard]] Head convolve(const Token& token, std::size_t head) const {
@@ -99,15 +146,17 @@ class PreparedDeltaNet final : public PreparedStep {
       if (token.is_first) std::fill_n(matrix, size * size, 0.0F);
       const Head value = convolve(token, (2 * step_.key_heads) + head);
       const float alpha = token.input[step_.first_alpha() + head] + step_.alpha_bias[head];
-      float* output = token.output + (step_.output_head(head) * size);
+      Head read;
       kernels.delta_rule({.size = size,
                           .query = query.data(),
                           .key = key.data(),
                           .value = value.data(),
                           .decay = std::exp(step_.decay_rates[head] * softplus(alpha)),
                           .strength = sigmoid(token.input[step_.first_beta() + head])},
-                         matrix, output);
-      apply_norm(step_.output_norm, output, output);
+                         matrix, read.data());
+      if (token.output == nullptr) continue;
+      float* output = token.output + (step_.output_head(head) * size);
+      apply_norm(step_.output_norm, read.data(), output);
       const float* gate = token.input + step_.channels() + (head * size);
       for (std::size_t i = 0; i < size; ++i) output[i] *= silu(gate[i]);
     }
@@ -115,7 +164,9 @@ class PreparedDeltaNet final : public PreparedStep {
 
   GatedDeltaNet step_;
   std::size_t first_state_;
-  std::vector<std::size_t> run_starts_;  // of each sequence's rows in the last pass, and their end
+  std::size_t most_drafts_;
+  LazyMemory log_;         // the inputs of each sequence's latest drafts
+  std::vector<Run> runs_;  // of the last pass
 };
 
 }  // namespace

@@ -43,7 +43,8 @@ TokenId draw(const Sampling& sampling, std::int32_t position, std::span<const fl
 
 }  // namespace
 
-TokenId Sampler::sample(const Sequence& sequence, std::size_t length, std::span<float> logits) {
+TokenId Sampler::sample(const Sequence& sequence, std::size_t length, std::size_t earlier_rows,
+                        std::span<float> logits) {
   const Sampling& sampling = sequence.sampling;
   const std::span history(sequence.tokens.data(), length);
   for (const auto& [token, bias] : sequence.biases) logits[static_cast<std::size_t>(token)] += bias;
@@ -51,7 +52,10 @@ TokenId Sampler::sample(const Sequence& sequence, std::size_t length, std::span<
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
     return kNonFiniteLogits;
   }
-  if (!sequence.mask.empty()) apply_mask(sequence.mask, logits);
+  if (const std::size_t first = earlier_rows * mask_words(logits.size());
+      first < sequence.mask.size()) {
+    apply_mask(std::span(sequence.mask).subspan(first), logits);
+  }
   const auto best = std::ranges::max_element(logits);
   if (sampling.temperature <= 0) return static_cast<TokenId>(best - logits.begin());
 

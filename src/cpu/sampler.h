@@ -16,8 +16,9 @@ class Sampler {
   explicit Sampler(std::size_t vocabulary) : counts_(vocabulary), candidates_(vocabulary) {}
 
   /// The token to follow the sequence's first `length`, or kNonFiniteLogits. Biases, penalises and
-  /// masks `logits` in place.
-  TokenId sample(const Sequence& sequence, std::size_t length, std::span<float> logits);
+  /// masks `logits` in place. So many `earlier_rows` of the sequence have sampled in this batch.
+  TokenId sample(const Sequence& sequence, std::size_t length, std::size_t earlier_rows,
+                 std::span<float> logits);
 
  private:
   void penalize(const Sampling& sampling, std::span<const TokenId> history,

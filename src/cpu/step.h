@@ -18,7 +18,7 @@ struct Sequence {
   std::vector<std::int32_t> pages;
   Sampling sampling;
   std::vector<LogitBias> biases;
-  std::vector<std::uint32_t> mask;  ///< empty if every token is allowed
+  std::vector<std::uint32_t> mask;  ///< one after another, for its leading rows of a batch
   float* state = nullptr;           ///< recurrent, laid out as Backend::save_state gives it
 };
 
@@ -27,6 +27,7 @@ struct Pass {
   std::span<const Row> rows;
   std::size_t first;  ///< where rows[0] stands in the buffers, the logits aside
   std::span<const Sequence> sequences;
+  bool checks_drafts = false;
 
   [[nodiscard]] const Sequence& sequence(const Row& row) const {
     return sequences[static_cast<std::size_t>(row.sequence)];
@@ -52,6 +53,9 @@ class PreparedStep {
   /// Fills one page of the step's cache, if it has one, with NaN.
   virtual void poison_page(std::size_t /*page*/) {}
   virtual void copy_page(std::size_t /*from*/, std::size_t /*to*/) {}
+  /// As that of Backend, for the sequence with that index.
+  virtual void accept_drafts(const Sequence& /*sequence*/, std::size_t /*index*/,
+                             std::size_t /*count*/, Workspace& /*workspace*/) {}
 };
 
 /// What preparing a step draws on.

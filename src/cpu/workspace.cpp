@@ -1,7 +1,6 @@
 #include "cpu/workspace.h"
 
 #include <algorithm>
-#include <variant>
 
 namespace thinbit::cpu {
 namespace {
@@ -13,14 +12,17 @@ const Kernels* choose_kernels(const Options& options) {
 
 std::size_t widest_input(const Model& model) {
   std::size_t widest = 0;
-  for (const std::vector<Step>* steps : {&model.body, &model.head}) {
-    for (const Step& step : *steps) {
-      if (const auto* projection = std::get_if<Projection>(&step)) {
-        widest = std::max(widest, projection->matrices.front().columns);
-      }
-    }
-  }
+  model.for_each_step<Projection>([&](const Projection& projection) {
+    widest = std::max(widest, projection.matrices.front().columns);
+  });
   return widest;
+}
+
+std::size_t largest_state(const Model& model) {
+  std::size_t largest = 0;
+  model.for_each_step<GatedDeltaNet>(
+      [&](const GatedDeltaNet& net) { largest = std::max(largest, net.state_floats()); });
+  return largest;
 }
 
 LazyMemory allocate_rows(std::size_t rows, std::size_t row_bytes, const Options& options) {
@@ -40,7 +42,10 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
       by_halves_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
       by_blocks_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
       floats_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
-      turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)) {
+      turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)),
+      state_floats_(capacity.drafts > 0 ? largest_state(model) : 0),
+      spare_states_(allocate_rows(static_cast<std::size_t>(pool_.size()),
+                                  state_floats_ * sizeof(float), options)) {
   for (const std::size_t width : widths_) {
     const std::size_t rows = buffers_.size() == model.logits ? capacity.outputs : capacity.rows;
     buffers_.push_back(allocate_rows(rows, width * sizeof(float), options));
@@ -48,8 +53,8 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
 }
 
 std::size_t Workspace::bytes() const {
-  std::size_t total =
-      normed_.bytes() + by_halves_.bytes() + by_blocks_.bytes() + floats_.bytes() + turns_.bytes();
+  std::size_t total = normed_.bytes() + by_halves_.bytes() + by_blocks_.bytes() + floats_.bytes() +
+                      turns_.bytes() + spare_states_.bytes();
   for (const LazyMemory& buffer : buffers_) total += buffer.bytes();
   return total;
 }

@@ -28,6 +28,17 @@ class Workspace {
     pool_.for_each(count, std::cref(call));
   }
 
+  /// The same for task(index, state), where `state` is room for any delta net's, for the task
+  /// alone.
+  template <class Task>
+  void for_each_with_state(std::size_t count, const Task& task) {
+    const auto call = [&](std::size_t index, int thread) {
+      task(index, spare_states_.as<float>() + (static_cast<std::size_t>(thread) * state_floats_));
+    };
+    pool_.for_each(count, std::cref(call));
+  }
+
+  [[nodiscard]] std::size_t width(BufferId buffer) const { return widths_[buffer]; }
   [[nodiscard]] float* row(BufferId buffer, std::size_t index) const {
     return buffers_[buffer].as<float>() + (index * widths_[buffer]);
   }
@@ -53,6 +64,8 @@ class Workspace {
   LazyMemory by_blocks_;
   LazyMemory floats_;
   LazyMemory turns_;
+  std::size_t state_floats_;
+  LazyMemory spare_states_;
 };
 
 /// A byte that makes a NaN of every half and float.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
+#include "cuda/draft_operations.h"
 #include "cuda/graph_buckets.h"
 #include "cuda/sampler.h"
 #include "cuda/workspace.h"
@@ -12,17 +14,6 @@
 
 namespace thinbit::cuda {
 namespace {
-
-using Operations = std::vector<std::unique_ptr<Operation>>;
-
-Operations make_operations(Workspace& workspace, const std::vector<Step>& steps) {
-  Operations operations;
-  for (const Step& step : steps) {
-    operations.push_back(
-        std::visit([&](const auto& each) { return make_operation(workspace, each); }, step));
-  }
-  return operations;
-}
 
 class CudaBackend final : public Backend {
  public:
@@ -36,6 +27,7 @@ class CudaBackend final : public Backend {
         sampler_(workspace_, model),
         last_batch_of_(capacity.sequences),
         sampled_(capacity.outputs) {
+    if (model.draft_layer) draft_layer_.emplace(workspace_, *model.draft_layer);
     ThreadPool threads(options.threads);
     workspace_.weights.upload(gpu_, threads);
     gpu_.pinned.trim();
@@ -104,6 +96,7 @@ class CudaBackend final : public Backend {
     checks_.copy_page(from, to);
     gpu_.context.make_current();
     for (const auto& operation : body_) operation->copy_page(from, to);
+    if (draft_layer_) draft_layer_->copy_page(from, to);
   }
 
   void submit(const Batch& batch) override {
@@ -119,7 +112,8 @@ class CudaBackend final : public Backend {
     const bool decodes = apart && flight.samples == size && size <= kMaxGraphRows;
     rows_.assign(batch.rows.begin(), batch.rows.end());
     if (decodes) rows_.resize(padded_rows(size), kIdleRow);
-    const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample};
+    const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample,
+                       batch.checks_drafts && !apart};
     send_rows(padded);
     if (decodes && use_graphs_ && !queue.profiling()) {
       Graph& graph = flight.decode_graphs[graph_bucket(size)];
@@ -147,6 +141,33 @@ class CudaBackend final : public Backend {
   [[nodiscard]] Logprobs logprobs(std::size_t output) const override {
     checks_.logprobs(output);
     return flights_[(collected_ - 1) % kMaxBatchesInFlight].logprobs[output];
+  }
+
+  void accept_drafts(std::size_t sequence, std::size_t count) override {
+    checks_.accept_drafts(sequence, count);
+    if (count == 0) return;
+    stream().begin_chain();
+    for (const auto& operation : body_) operation->accept_drafts(sequence, count);
+  }
+
+  void feed_draft_layer(const DraftBatch& batch) override {
+    checks_.feed_draft_layer(batch);
+    gpu_.context.make_current();
+    draft_layer_->hand_over(std::span(rows_).first(batch.source_rows()));
+    send_rows({.rows = batch.rows});
+    draft_layer_->feed(batch);
+  }
+
+  void submit_to_draft_layer(const DraftBatch& batch) override {
+    checks_.submit_to_draft_layer(batch);
+    gpu_.context.make_current();
+    Flight& flight = flights_[submitted_++ % kMaxBatchesInFlight];
+    flight.samples = batch.rows.size();
+    send_rows({.rows = batch.rows, .outputs = flight.samples, .sample = true});
+    draft_layer_->feed(batch);
+    draft_layer_->predict({.rows = batch.rows});
+    sampler_.enqueue({.rows = batch.rows}, flight.sampled.get(), flight.logprobs.get());
+    flight.done.record(gpu_.stream.get());
   }
 
   void save_snapshot(std::size_t sequence, std::size_t slot) override {
@@ -229,7 +250,8 @@ class CudaBackend final : public Backend {
 
   void enqueue(const Batch& batch, bool apart, const Flight& flight) {
     gpu_.stream.begin_chain();
-    const Pass all{.rows = batch.rows, .one_row_per_sequence = apart};
+    const Pass all{
+        .rows = batch.rows, .one_row_per_sequence = apart, .checks_drafts = batch.checks_drafts};
     for (const auto& operation : body_) operation->enqueue(all);
     if (batch.outputs == 0) return;
     const Pass last{.rows = batch.rows.last(batch.outputs),
@@ -244,12 +266,13 @@ class CudaBackend final : public Backend {
   Workspace workspace_;
   Operations body_;
   Operations head_;
+  std::optional<DraftOperations> draft_layer_;
   Sampler sampler_;
   std::vector<Flight> flights_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
   std::vector<std::size_t> last_batch_of_;  // each sequence, counted from 1
-  std::vector<Row> rows_;                   // of the batch being submitted
+  std::vector<Row> rows_;                   // of the latest Batch
   std::vector<Row> device_rows_;            // what the device will hold after all submitted batches
   std::vector<TokenId> sampled_;
 };

@@ -18,15 +18,6 @@ constexpr std::size_t kGranule = std::size_t{2} << 20;
 constexpr std::size_t kFixedAllowance = std::size_t{32} << 20;
 constexpr std::size_t kGraphNodeAllowance = std::size_t{4} << 10;
 
-template <class Kind, class Visit>
-void for_each_step(const Model& model, Visit visit) {
-  for (const std::vector<Step>* steps : {&model.body, &model.head}) {
-    for (const Step& step : *steps) {
-      if (const auto* of_kind = std::get_if<Kind>(&step)) visit(*of_kind);
-    }
-  }
-}
-
 std::size_t graph_bytes(const Model& model, const Capacity& capacity) {
   const std::size_t rows = std::clamp<std::size_t>(capacity.sequences, 1, kMaxGraphRows);
   const std::size_t kernels = 2 * (model.body.size() + model.head.size());
@@ -45,8 +36,8 @@ std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
   const auto consider = [&](const auto& step) {
     most = std::max(most, scratch_bytes(step, padded_rows(capacity.rows)));
   };
-  for_each_step<Projection>(model, consider);
-  for_each_step<Attention>(model, consider);
+  model.for_each_step<Projection>(consider);
+  model.for_each_step<Attention>(consider);
   return most;
 }
 
@@ -58,16 +49,16 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   };
 
   WeightStore weights;
-  for_each_step<Embedding>(
-      model, [&](const Embedding& step) { weights.add(Stack::of(step.table, capacity.base3)); });
-  for_each_step<Projection>(model, [&](const Projection& step) {
+  model.for_each_step<Embedding>(
+      [&](const Embedding& step) { weights.add(Stack::of(step.table, capacity.base3)); });
+  model.for_each_step<Projection>([&](const Projection& step) {
     for (const ProjectionPart& part : split_by_layout(step, capacity.base3))
       weights.add(part.stack);
   });
   allocate(use.weights, weights.bytes());
-  for_each_step<Attention>(
-      model, [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
-  for_each_step<GatedDeltaNet>(model, [&](const GatedDeltaNet& step) {
+  model.for_each_step<Attention>(
+      [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
+  model.for_each_step<GatedDeltaNet>([&](const GatedDeltaNet& step) {
     allocate(use.state, state_bytes(step, capacity));
     use.scratch += 3 * step.convolution.size() * sizeof(float);  // each head has its own taps
   });
@@ -78,8 +69,9 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   allocate(use.scratch, scratch_bytes(model, capacity));
   const std::size_t table_entries = capacity.context + 1 + ceil_div(capacity.context, kPageTokens);
   allocate(use.scratch, capacity.sequences * table_entries * sizeof(TokenId));
-  use.scratch += capacity.sequences * ((kMaxLogitBiases * sizeof(LogitBias)) +
-                                       (mask_words(model.vocabulary) * sizeof(std::uint32_t)));
+  use.scratch += capacity.sequences *
+                 ((kMaxLogitBiases * sizeof(LogitBias)) +
+                  ((capacity.drafts + 1) * mask_words(model.vocabulary) * sizeof(std::uint32_t)));
   return use;
 }
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <variant>
+#include <vector>
 
 #include "model/backend.h"
 
@@ -15,6 +17,8 @@ struct Pass {
   std::span<const Row> rows;
   int first_row = 0;  ///< of the batch
   bool one_row_per_sequence = false;
+  /// As Batch::checks_drafts, and some sequence has a draft.
+  bool checks_drafts = false;
 
   [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
 };
@@ -35,6 +39,8 @@ class Operation {
   virtual void copy_page(std::size_t /*from*/, std::size_t /*to*/) {}
   /// The same among any recurrent states: those of the sequences, and then the snapshots.
   virtual void copy_state(std::size_t /*from*/, std::size_t /*to*/) {}
+  /// Queues the replay of a sequence's first `count` logged drafts, at least one, into any state.
+  virtual void accept_drafts(std::size_t /*sequence*/, std::size_t /*count*/) {}
 
   /// Copy any recurrent state to or from the start of `saved`, and return its size.
   virtual std::size_t save_state(std::size_t /*sequence*/, std::span<std::byte> /*saved*/) {
@@ -50,6 +56,17 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const Embedding&
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Projection& projection);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDeltaNet& net);
+
+using Operations = std::vector<std::unique_ptr<Operation>>;
+
+inline Operations make_operations(Workspace& workspace, const std::vector<Step>& steps) {
+  Operations operations;
+  for (const Step& step : steps) {
+    operations.push_back(
+        std::visit([&](const auto& each) { return make_operation(workspace, each); }, step));
+  }
+  return operations;
+}
 
 // What operations will take from the card, which is known without one.
 

@@ -9,6 +9,7 @@ Sampler::Sampler(const Workspace& workspace, const Model& model)
     : workspace_(workspace),
       logits_(workspace.buffers[model.logits]),
       vocabulary_(static_cast<int>(model.vocabulary)),
+      sequence_masks_(workspace.capacity.drafts + 1),
       kernel_(workspace.gpu.modules.kernel<SampleParams>("sample")),
       run_winners_(workspace.gpu.device.take<unsigned long long>(
           padded_rows(workspace.capacity.outputs) * ceil_div(vocabulary_, kRunLogits),
@@ -19,7 +20,8 @@ Sampler::Sampler(const Workspace& workspace, const Model& model)
       biases_(workspace.gpu.device.take<LogitBias>(workspace.capacity.sequences * kMaxLogitBiases,
                                                    "logit biases")),
       masks_(workspace.gpu.device.take<std::uint32_t>(
-          workspace.capacity.sequences * mask_words(model.vocabulary), "token masks")) {}
+          workspace.capacity.sequences * sequence_masks_ * mask_words(model.vocabulary),
+          "token masks")) {}
 
 void Sampler::set_biases(std::size_t sequence, std::span<const LogitBias> biases) {
   Stream& stream = workspace_.gpu.stream;
@@ -30,9 +32,10 @@ void Sampler::set_biases(std::size_t sequence, std::span<const LogitBias> biases
 
 void Sampler::set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) {
   Stream& stream = workspace_.gpu.stream;
-  const std::int32_t masked = mask.empty() ? 0 : 1;
-  stream.upload(masks_.get() + (sequence * mask.size()), mask);
-  stream.upload(&guidance_[sequence].masked, {&masked, 1});
+  const std::size_t words = mask_words(static_cast<std::size_t>(vocabulary_));
+  const auto count = static_cast<std::int32_t>(mask.size() / words);
+  stream.upload(masks_.get() + (sequence * sequence_masks_ * words), mask);
+  stream.upload(&guidance_[sequence].masks, {&count, 1});
 }
 
 void Sampler::enqueue(const Pass& pass, TokenId* sampled, Logprobs* logprobs) const {
@@ -52,6 +55,7 @@ void Sampler::enqueue(const Pass& pass, TokenId* sampled, Logprobs* logprobs) co
                                 .logprobs = logprobs,
                                 .logit_pitch = logits_.pitch,
                                 .vocabulary = vocabulary_,
+                                .sequence_masks = static_cast<int>(sequence_masks_),
                                 .first_row = pass.first_row});
 }
 

@@ -22,6 +22,7 @@ class Sampler {
   const Workspace& workspace_;
   const Activations& logits_;
   int vocabulary_;
+  std::size_t sequence_masks_;  // room for so many, for each sequence
   Kernel<SampleParams> kernel_;
   Buffer<unsigned long long> run_winners_;
   Buffer<unsigned> arrivals_;

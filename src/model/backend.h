@@ -25,6 +25,7 @@ struct Capacity {
   std::size_t snapshots = 0;  ///< slots for copies of a recurrent state, if the model has one
   /// On a GPU, PTQ1_0 and TQ1_0 weights stay in base 3: 18% smaller than in two bits, and slower.
   bool base3 = false;
+  std::size_t drafts = 0;  ///< of one sequence in one batch; at most kMaxDrafts
 };
 
 struct MemoryUse {
@@ -72,7 +73,8 @@ class Backend {
   /// Replaces the sequence's biases with up to kMaxLogitBiases, each of a different token.
   virtual void set_biases(std::size_t sequence, std::span<const LogitBias> biases) = 0;
   /// From now on the sequence samples only the tokens of `mask` (see base/token_constraint.h),
-  /// which has at least one. An empty span allows all again.
+  /// which has at least one. An empty span allows all again. Further masks may follow in the span,
+  /// one for the row of each draft in turn; rows past the last mask allow all.
   virtual void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) = 0;
   /// Copies one page of the KV cache over another, in every layer.
   virtual void copy_page(std::size_t from, std::size_t to) = 0;
@@ -86,6 +88,18 @@ class Backend {
   /// Those of a token that collect has just returned, before the next submit. They mean something
   /// only if the sequence's Sampling asked for them and its logits were finite.
   [[nodiscard]] virtual Logprobs logprobs(std::size_t output) const = 0;
+
+  /// Moves a recurrent state on over the first `count` drafts of the sequence's latest batch, by
+  /// replaying what that batch logged. Without this call, which may come once, none is accepted.
+  /// Other models need nothing done: what the KV cache holds past a position never affects it.
+  virtual void accept_drafts(std::size_t sequence, std::size_t count) = 0;
+
+  /// Queues the filling of the draft layer's KV cache, which there is no need to collect. Sources
+  /// are rows of the latest Batch, whose buffers this overwrites.
+  virtual void feed_draft_layer(const DraftBatch& batch) = 0;
+  /// As submit, for rows of different sequences that all sample from the draft layer. Sources are
+  /// rows of the last such batch or of the last Batch that was fed, whichever came later.
+  virtual void submit_to_draft_layer(const DraftBatch& batch) = 0;
 
   /// Copies a sequence's recurrent state into one of the Capacity's slots, on the device.
   virtual void save_snapshot(std::size_t sequence, std::size_t slot) = 0;

@@ -18,7 +18,12 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
       state_bytes_(model.state_bytes()),
       state_lengths_(capacity.sequences),
       snapshot_lengths_(capacity.snapshots),
-      in_batch_(capacity.sequences) {
+      in_batch_(capacity.sequences),
+      open_drafts_(capacity.sequences),
+      has_draft_layer_(model.draft_layer.has_value()) {
+  if (capacity.drafts > kMaxDrafts) {
+    fail("a batch can check at most {} drafts of a sequence, not {}", kMaxDrafts, capacity.drafts);
+  }
   if (capacity.rows == 0 || capacity.outputs > capacity.rows) {
     fail("there can be no batches of {} rows with {} outputs", capacity.rows, capacity.outputs);
   }
@@ -97,8 +102,9 @@ void BackendChecks::set_biases(std::size_t sequence, std::span<const LogitBias> 
 
 void BackendChecks::set_mask(std::size_t sequence, std::size_t words) const {
   check_sequence(sequence);
-  if (words != 0 && words != mask_words(vocabulary_)) {
-    fail("a token mask has {} words, not {}", mask_words(vocabulary_), words);
+  const std::size_t each = mask_words(vocabulary_);
+  if (words % each != 0 || words / each > capacity_.drafts + 1) {
+    fail("a token mask has {} words, not {}", each, words);
   }
 }
 
@@ -109,13 +115,29 @@ void BackendChecks::copy_page(std::size_t from, std::size_t to) const {
 }
 
 void BackendChecks::submit(const Batch& batch) {
+  check_room_in_flight();
+  check_rows(batch.rows, batch.outputs);
+  if (batch.checks_drafts) check_drafts(batch);
+  if (state_bytes_ > 0) advance_states(batch);
+  for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t count) {
+    const auto sequence = static_cast<std::size_t>(batch.rows[first].sequence);
+    open_drafts_[sequence] = batch.checks_drafts ? count - 1 : 0;
+  });
+  unfed_rows_ = batch.rows.size();
+  ++in_flight_;
+}
+
+void BackendChecks::check_room_in_flight() const {
   if (in_flight_ == kMaxBatchesInFlight) fail("{} batches are already in flight", in_flight_);
-  if (batch.rows.empty() || batch.rows.size() > capacity_.rows ||
-      batch.outputs > std::min(batch.rows.size(), capacity_.outputs)) {
+}
+
+void BackendChecks::check_rows(std::span<const Row> rows, std::size_t outputs) const {
+  if (rows.empty() || rows.size() > capacity_.rows ||
+      outputs > std::min(rows.size(), capacity_.outputs)) {
     fail("a batch of {} rows with {} outputs cannot run: it takes 1 to {} rows with up to {}",
-         batch.rows.size(), batch.outputs, capacity_.rows, capacity_.outputs);
+         rows.size(), outputs, capacity_.rows, capacity_.outputs);
   }
-  for (const Row& row : batch.rows) {
+  for (const Row& row : rows) {
     const auto sequence = static_cast<std::size_t>(row.sequence);
     const auto position = static_cast<std::size_t>(row.position);
     check_sequence(sequence);
@@ -126,33 +148,88 @@ void BackendChecks::submit(const Batch& batch) {
       fail("position {} of sequence {} has no page", position, sequence);
     }
   }
-  if (state_bytes_ > 0) advance_states(batch.rows);
-  ++in_flight_;
 }
 
-void BackendChecks::advance_states(std::span<const Row> rows) {
+void BackendChecks::check_runs(std::span<const Row> rows, std::string_view rule) {
   for (const Row& row : rows) in_batch_[static_cast<std::size_t>(row.sequence)] = false;
   const Row* previous = nullptr;
   for (const Row& row : rows) {
     const auto sequence = static_cast<std::size_t>(row.sequence);
-    if (in_batch_[sequence]) {
-      if (*previous != Row{row.sequence, row.position - 1}) {
-        fail(
-            "in a recurrent model a sequence's rows must be neighbours with consecutive positions, "
-            "but position {} of sequence {} follows position {} of sequence {}",
-            row.position, sequence, previous->position, previous->sequence);
-      }
-    } else if (row.position != 0 && std::cmp_not_equal(row.position, state_lengths_[sequence])) {
-      fail("sequence {} cannot continue at position {}: its recurrent state stands at {}", sequence,
-           row.position, state_lengths_[sequence]);
+    if (in_batch_[sequence] && *previous != Row{row.sequence, row.position - 1}) {
+      fail(
+          "{} a sequence's rows must be neighbours with consecutive positions, but position {} of "
+          "sequence {} follows position {} of sequence {}",
+          rule, row.position, sequence, previous->position, previous->sequence);
     }
     in_batch_[sequence] = true;
     previous = &row;
   }
-  for (const Row& row : rows) {
-    state_lengths_[static_cast<std::size_t>(row.sequence)] =
-        static_cast<std::size_t>(row.position) + 1;
+}
+
+void BackendChecks::check_drafts(const Batch& batch) {
+  if (!batch.sample || batch.outputs != batch.rows.size()) {
+    fail("in a batch that checks drafts every row must sample");
   }
+  check_runs(batch.rows, "in a batch that checks drafts");
+  for_each_sequence_run(batch.rows, [&](std::size_t /*first*/, std::size_t count) {
+    if (count - 1 > capacity_.drafts) {
+      fail("a sequence has at most {} drafts in a batch, not {}", capacity_.drafts, count - 1);
+    }
+  });
+}
+
+void BackendChecks::advance_states(const Batch& batch) {
+  check_runs(batch.rows, "in a recurrent model");
+  for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t /*count*/) {
+    const Row row = batch.rows[first];
+    const std::size_t length = state_lengths_[static_cast<std::size_t>(row.sequence)];
+    if (row.position != 0 && std::cmp_not_equal(row.position, length)) {
+      fail("sequence {} cannot continue at position {}: its recurrent state stands at {}",
+           row.sequence, row.position, length);
+    }
+  });
+  for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t count) {
+    const Row row = batch.rows[first];
+    state_lengths_[static_cast<std::size_t>(row.sequence)] =
+        static_cast<std::size_t>(row.position) + (batch.checks_drafts ? 1 : count);
+  });
+}
+
+void BackendChecks::accept_drafts(std::size_t sequence, std::size_t count) {
+  check_sequence(sequence);
+  if (count > open_drafts_[sequence]) {
+    fail("sequence {} has {} drafts to accept, not {}", sequence, open_drafts_[sequence], count);
+  }
+  open_drafts_[sequence] = 0;
+  if (state_bytes_ > 0) state_lengths_[sequence] += count;
+}
+
+void BackendChecks::check_sources(const DraftBatch& batch, std::size_t source_rows) const {
+  if (!has_draft_layer_) fail("the model has no draft layer");
+  if (batch.sources.size() != batch.rows.size()) {
+    fail("{} rows of the draft layer have {} sources", batch.rows.size(), batch.sources.size());
+  }
+  for (const std::int32_t source : batch.sources) {
+    if (source != DraftBatch::kNoSource && static_cast<std::size_t>(source) >= source_rows) {
+      fail("row {} has left no hidden state for the draft layer", source);
+    }
+  }
+}
+
+void BackendChecks::feed_draft_layer(const DraftBatch& batch) {
+  check_sources(batch, unfed_rows_);
+  check_rows(batch.rows, 0);
+  unfed_rows_ = 0;
+  hidden_rows_ = batch.source_rows();
+}
+
+void BackendChecks::submit_to_draft_layer(const DraftBatch& batch) {
+  check_room_in_flight();
+  check_sources(batch, hidden_rows_);
+  check_rows(batch.rows, batch.rows.size());
+  unfed_rows_ = 0;
+  hidden_rows_ = batch.rows.size();
+  ++in_flight_;
 }
 
 void BackendChecks::collect() {
@@ -193,6 +270,7 @@ void BackendChecks::restore_state(std::size_t sequence, std::size_t position, st
     fail("a recurrent state can stand at positions 1 to {}, not {}", capacity_.context, position);
   }
   state_lengths_[sequence] = position;
+  open_drafts_[sequence] = 0;
 }
 
 void BackendChecks::access(BufferId buffer, std::size_t row, std::size_t count) const {

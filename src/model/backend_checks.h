@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "model/backend.h"
@@ -25,6 +26,9 @@ class BackendChecks {
   void submit(const Batch& batch);
   void collect();
   void logprobs(std::size_t output) const;
+  void accept_drafts(std::size_t sequence, std::size_t count);
+  void feed_draft_layer(const DraftBatch& batch);
+  void submit_to_draft_layer(const DraftBatch& batch);
   void save_snapshot(std::size_t sequence, std::size_t slot);
   void load_snapshot(std::size_t sequence, std::size_t slot);
   void save_state(std::size_t sequence, std::size_t bytes) const;
@@ -38,7 +42,12 @@ class BackendChecks {
   void check_page(std::size_t page) const;
   void check_slot(std::size_t slot) const;
   void check_state(std::size_t sequence, std::size_t bytes) const;
-  void advance_states(std::span<const Row> rows);
+  void check_rows(std::span<const Row> rows, std::size_t outputs) const;
+  void check_runs(std::span<const Row> rows, std::string_view rule);
+  void check_drafts(const Batch& batch);
+  void check_sources(const DraftBatch& batch, std::size_t source_rows) const;
+  void check_room_in_flight() const;
+  void advance_states(const Batch& batch);
 
   Capacity capacity_;
   BufferId logits_;
@@ -49,7 +58,11 @@ class BackendChecks {
   std::vector<std::size_t> state_lengths_;  // the positions that each sequence's state has taken in
   std::vector<std::size_t> snapshot_lengths_;  // the same for each slot
   std::vector<bool> in_batch_;                 // for each sequence, while a batch is checked
+  std::vector<std::size_t> open_drafts_;       // of each sequence, that may yet be accepted
   std::size_t in_flight_ = 0;
+  bool has_draft_layer_;
+  std::size_t unfed_rows_ = 0;   // of the latest Batch, while its buffers are whole
+  std::size_t hidden_rows_ = 0;  // that the draft layer's hidden buffer holds
 };
 
 }  // namespace thinbit

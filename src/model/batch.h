@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,6 +11,9 @@ namespace thinbit {
 inline constexpr std::size_t kPageTokens = 64;
 
 inline constexpr std::size_t kMaxBatchesInFlight = 2;
+
+/// The most guessed tokens of one sequence that a batch can check.
+inline constexpr std::size_t kMaxDrafts = 7;
 
 /// One token to compute: the one that its sequence holds at `position`.
 struct Row {
@@ -25,10 +29,43 @@ struct Row {
 struct Batch {
   std::span<const Row> rows;  ///< 1 to Capacity::rows
   std::size_t outputs = 0;    ///< the last so many rows get logits; up to Capacity::outputs
-  /// Whether each output row, all of different sequences, samples a token. It becomes its
-  /// sequence's token at position + 1 (which may equal the context size); kNonFiniteLogits is
-  /// stored as 0.
+  /// Whether each output row samples a token. It becomes its sequence's token at position + 1
+  /// (which may equal the context size); kNonFiniteLogits is stored as 0. Those rows are all of
+  /// different sequences, unless the batch checks drafts.
   bool sample = false;
+  /// Every row is then an output and samples, and the rows of a sequence are neighbours with
+  /// consecutive positions. The first is certain. The others, up to Capacity::drafts, hold drafts:
+  /// guesses, each of which is right if it equals what the row before it samples.
+  ///
+  /// Only a sequence's last row stores its token, so the drafts stay in place. A recurrent state
+  /// takes in only the certain row: see Backend::accept_drafts.
+  bool checks_drafts = false;
 };
+
+/// One pass through a model's DraftLayer. A row joins its token to the hidden state of the position
+/// before it.
+struct DraftBatch {
+  /// Stands for a hidden state of zeros.
+  static constexpr std::int32_t kNoSource = -1;
+
+  std::span<const Row> rows;
+  /// For each row, the row of an earlier batch that left its hidden state.
+  std::span<const std::int32_t> sources;
+
+  /// How many rows of that batch it takes to include every source.
+  [[nodiscard]] std::size_t source_rows() const {
+    const std::int32_t end = std::ranges::max(sources) + 1;
+    return static_cast<std::size_t>(end);
+  }
+};
+
+/// Calls visit(first, count) for each run of neighbouring rows of one sequence.
+template <class Visit>
+void for_each_sequence_run(std::span<const Row> rows, Visit visit) {
+  for (std::size_t first = 0, end = 1; first < rows.size(); first = end++) {
+    while (end < rows.size() && rows[end].sequence == rows[first].sequence) ++end;
+    visit(first, end - first);
+  }
+}
 
 }  // namespace thinbit

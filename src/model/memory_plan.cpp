@@ -97,13 +97,11 @@ std::size_t weight_bytes_per_token(const Model& model) {
 
 std::size_t kv_bytes_per_token(const Model& model, KvTypes types) {
   std::size_t bytes = 0;
-  for (const Step& step : model.body) {
-    if (const auto* attention = std::get_if<Attention>(&step)) {
-      const int values = round_up(static_cast<int>(attention->head_size), kKvBlockValues);
-      const int head = kv_bytes(types.keys, values) + kv_bytes(types.values, values);
-      bytes += attention->kv_heads * static_cast<std::size_t>(head);
-    }
-  }
+  model.for_each_step<Attention>([&](const Attention& attention) {
+    const int values = round_up(static_cast<int>(attention.head_size), kKvBlockValues);
+    const int head = kv_bytes(types.keys, values) + kv_bytes(types.values, values);
+    bytes += attention.kv_heads * static_cast<std::size_t>(head);
+  });
   return bytes;
 }
 

@@ -174,6 +174,16 @@ struct GatedDeltaNet {
 
 using Step = std::variant<Embedding, Projection, Attention, GatedDeltaNet>;
 
+/// A layer trained to predict the token after next (MTP). From a token, and the hidden state of the
+/// position before it, it makes logits and a hidden state as the whole model would.
+struct DraftLayer {
+  std::vector<Step> handover;  ///< projections, from what the model's body leaves to `hidden`
+  BufferId hidden = 0;
+  BufferId input = 0;         ///< as wide as `hidden`, from which it gets each row's source
+  std::vector<Step> feed;     ///< as far as its KV cache
+  std::vector<Step> predict;  ///< from there to `hidden` and the logits
+};
+
 /// A model is data: every back end executes this one list of fused steps.
 struct Model {
   std::vector<std::size_t> buffer_widths;
@@ -184,13 +194,28 @@ struct Model {
   std::size_t vocabulary = 0;
   std::size_t trained_context = 0;
   std::shared_ptr<const void> storage;  ///< keeps the matrices' bytes alive
+  std::optional<DraftLayer> draft_layer;
+
+  /// Calls visit(step) for every step of one kind, those of a draft layer included.
+  template <class Kind, class Visit>
+  void for_each_step(Visit visit) const {
+    const auto visit_all = [&](const std::vector<Step>& steps) {
+      for (const Step& step : steps) {
+        if (const auto* of_kind = std::get_if<Kind>(&step)) visit(*of_kind);
+      }
+    };
+    visit_all(body);
+    visit_all(head);
+    if (!draft_layer) return;
+    visit_all(draft_layer->handover);
+    visit_all(draft_layer->feed);
+    visit_all(draft_layer->predict);
+  }
 
   /// Of one sequence's recurrent state, over all the steps; 0 unless the model is recurrent.
   [[nodiscard]] std::size_t state_bytes() const {
     std::size_t floats = 0;
-    for (const Step& step : body) {
-      if (const auto* net = std::get_if<GatedDeltaNet>(&step)) floats += net->state_floats();
-    }
+    for_each_step<GatedDeltaNet>([&](const GatedDeltaNet& net) { floats += net.state_floats(); });
     return floats * sizeof(float);
   }
 };

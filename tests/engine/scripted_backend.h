@@ -67,6 +67,13 @@ class ScriptedBackend final : public Backend {
   std::span<const TokenId> collect() override;
   /// Token t alone, with the log probability -t.
   [[nodiscard]] Logprobs logprobs(std::size_t output) const override;
+  void accept_drafts(std::size_t sequence, std::size_t count) override {
+    checks_.accept_drafts(sequence, count);
+  }
+  void feed_draft_layer(const DraftBatch& batch) override { checks_.feed_draft_layer(batch); }
+  void submit_to_draft_layer(const DraftBatch& batch) override {
+    checks_.submit_to_draft_layer(batch);
+  }
   void save_snapshot(std::size_t sequence, std::size_t slot) override;
   void load_snapshot(std::size_t sequence, std::size_t slot) override;
   void save_state(std::size_t sequence, std::span<std::byte> state) override;

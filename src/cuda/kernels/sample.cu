@@ -254,7 +254,17 @@ extern "C" __global__ void __launch_bounds__(kSampleThreads, 1)
   const int run = static_cast<int>(blockIdx.x) * kWarps + warp_index();
   const Guidance guidance = p.guidance[row.sequence];
   const auto sequence = static_cast<std::size_t>(row.sequence);
-  const std::uint32_t* mask = p.masks + sequence * mask_words(p.vocabulary);
+  // Where drafts are checked, a sequence has several neighbouring rows.
+  const auto is_own = [&](int other) {
+    return other >= 0 && other < static_cast<int>(gridDim.y) &&
+           p.sequences.rows[p.first_row + other].sequence == row.sequence;
+  };
+  const bool precedes_draft = is_own(output + 1);
+  int earlier_rows = 0;
+  while (earlier_rows < guidance.masks && is_own(output - earlier_rows - 1)) ++earlier_rows;
+  const bool masked = earlier_rows < guidance.masks;
+  const std::uint32_t* mask =
+      p.masks + (sequence * p.sequence_masks + earlier_rows) * mask_words(p.vocabulary);
   wait_for_predecessor();
 
   if (guidance.biases > 0)
@@ -266,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(kSampleThreads, 1)
       logits[token] = logit;
     }
     const bool finite = isfinite(logit);
-    if (guidance.masked != 0 && !mask_allows(mask, token)) logits[token] = logit = -INFINITY;
+    if (masked && !mask_allows(mask, token)) logits[token] = logit = -INFINITY;
     winner = max(winner, finite ? rank_of(logit, token) : kNonFinite);
   });
   winner = lane_max(winner);
@@ -279,8 +289,8 @@ extern "C" __global__ void __launch_bounds__(kSampleThreads, 1)
   }
   if (threadIdx.x == 0) {
     const Row next{row.sequence, row.position + 1};
-    p.sequences.tokens[p.sequences.token_index(next)] = max(token, 0);
-    p.sequences.rows[p.first_row + output] = next;
+    if (!precedes_draft) p.sequences.tokens[p.sequences.token_index(next)] = max(token, 0);
+    p.sequences.rows[p.first_row + output].position = next.position;
     p.sampled[output] = token;
   }
 }
