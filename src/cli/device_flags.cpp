@@ -3,15 +3,10 @@
 #include <algorithm>
 
 #include "base/byte_size.h"
+#include "engine/loaded_model.h"
 #include "model/kv_names.h"
 
 namespace thinbit::cli {
-namespace {
-
-constexpr std::int64_t kMaxThreads = 1024;
-constexpr std::int64_t kMaxBatchSize = 16'384;
-
-}  // namespace
 
 Flag threads_flag(int& threads) {
   return {"-t,--threads", "N", "CPU threads (default -1: all)", [&threads](std::string_view text) {

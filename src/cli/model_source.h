@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -8,14 +7,6 @@
 #include "model/model_file.h"
 
 namespace thinbit::cli {
-
-/// A model that is on disk, and how to read it.
-struct LocalModel {
-  std::filesystem::path path;
-  LoadOptions options;
-
-  [[nodiscard]] ModelFile open() const { return ModelFile(path, options); }
-};
 
 Flag q2_layout_flag(std::optional<std::string>& layout);
 

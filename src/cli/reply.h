@@ -19,7 +19,7 @@ namespace thinbit::cli {
 struct ReplyFlags {
   std::size_t max_tokens = kUnlimited;
   std::size_t context = kUnlimited;  ///< unless given
-  SamplingFlags sampling{{.temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F}};
+  SamplingFlags sampling{kUsualSampling};
   bool ignore_eos = false;
   std::optional<std::string> system_prompt;
   std::optional<std::string> template_file;

@@ -9,11 +9,6 @@
 namespace thinbit::cli {
 namespace {
 
-std::vector<TokenId> encode_raw(const Tokenizer& tokenizer, std::string_view text) {
-  const bool has_bos = tokenizer.bos() && text.starts_with(tokenizer.bos_text());
-  return encode_text(tokenizer, text, {.add_bos = !has_bos, .parse_control = true});
-}
-
 class RunCommand final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -43,7 +38,7 @@ class RunCommand final : public Command {
     } else {
       if (reply_.system_prompt) fail("--system-prompt needs a chat template: this model has none");
       if (!raw_) note("this model has no chat template, so it continues the prompt as with --raw");
-      request.prompt = encode_raw(tokenizer, text);
+      request.prompt = encode_text(tokenizer, text, tokenizer.raw_options(text));
     }
     if (request.prompt.empty()) fail("the prompt is empty");
 

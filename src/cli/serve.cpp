@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/byte_size.h"
-#include "base/checked.h"
 #include "base/error.h"
 #include "cli/command.h"
 #include "cli/output.h"
@@ -15,14 +14,7 @@
 namespace thinbit::cli {
 namespace {
 
-constexpr std::int64_t kMaxSequences = 1024;
 constexpr std::int64_t kMaxCount = std::numeric_limits<std::int32_t>::max();
-constexpr std::size_t kGpuSequences = 32;
-constexpr std::size_t kCpuSequences = 8;
-/// Nothing bounds the CPU's cache but this, and in time the prefix cache fills it.
-constexpr std::size_t kCpuContext = 32'768;
-/// A conversation resumes from the end of its system prompt, its last prompt or its last reply.
-constexpr std::size_t kSnapshotsPerSequence = 3;
 constexpr std::size_t kMaxKeyFileBytes = std::size_t{1} << 20;
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -88,7 +80,7 @@ class ServeCommand final : public Command {
       fail("-ngl {} would split the model's {} layers, but it runs on one device: see --device",
            *gpu_layers_, session.summary().hyperparameters.layers);
     }
-    session.load(needs(session));
+    session.load(session.shared_needs(sharing(session.model())));
     const Capacity& capacity = session.capacity();
     model.context = capacity.context;
     model.sequences = capacity.sequences;
@@ -242,31 +234,13 @@ class ServeCommand final : public Command {
     return model;
   }
 
-  /// Recurrent states and their snapshots get at most a third of the memory beside the weights.
-  [[nodiscard]] std::size_t default_sequences(const Session& session) const {
-    const std::optional<std::size_t> spare = session.spare_gpu_bytes();
-    const std::size_t most = std::min(spare ? kGpuSequences : kCpuSequences,
-                                      session_flags_.batch_size.value_or(kUnlimited));
-    const std::size_t each = session.model().state_bytes() * (1 + kSnapshotsPerSequence);
-    return spare && each > 0 ? std::clamp<std::size_t>(*spare / 3 / each, 1, most) : most;
-  }
-
-  [[nodiscard]] Needs needs(const Session& session) const {
-    Needs needs = reply_.needs(session.model(), 0, kUnlimited);
-    if (needs.open_ended && !session.spare_gpu_bytes()) {
-      needs = {.context = std::min(kCpuContext, session.model().trained_context),
-               .pages = kCpuContext / kPageTokens};
-    } else if (!needs.open_ended) {
-      // As in llama-server, -c is the size of the whole cache.
-      needs.pages = ceil_div(needs.context, kPageTokens);
-      needs.context = std::min(needs.context, session.model().trained_context);
-    }
-    needs.shared = true;
-    needs.sequences = needs.outputs = sequences_ > 0 ? sequences_ : default_sequences(session);
-    if (session.model().state_bytes() > 0) {
-      needs.snapshots = snapshots_.value_or((kSnapshotsPerSequence * needs.sequences) + 2);
-    }
-    return needs;
+  [[nodiscard]] Sharing sharing(const Model& model) const {
+    Sharing sharing{.snapshots = snapshots_};
+    // As in llama-server, -c is the size of the whole cache.
+    const Needs needs = reply_.needs(model, 0, kUnlimited);
+    if (!needs.open_ended) sharing.cache = needs.context;
+    if (sequences_ > 0) sharing.sequences = sequences_;
+    return sharing;
   }
 
   ModelSource source_;

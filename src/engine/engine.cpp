@@ -35,6 +35,13 @@ const Job* find_job(const Jobs& jobs, RequestId id) {
   return found == jobs.end() ? nullptr : &*found;
 }
 
+/// Whether a further batch would overwrite logits that are yet to be read.
+bool awaits_logits(const Job& job) {
+  return job.request.logits && std::ranges::any_of(job.in_flight, [](const Job::Share& share) {
+           return share.output.has_value();
+         });
+}
+
 /// As TokenConstraint::fill_mask, but fails if no token of the vocabulary is allowed.
 bool fill_mask(TokenConstraint& constraint, std::span<std::uint32_t> mask, std::size_t vocabulary) {
   std::ranges::fill(mask, 0U);
@@ -139,6 +146,7 @@ std::span<const Event> Engine::step() {
 }
 
 bool Engine::submit_batch() {
+  if (std::ranges::any_of(scheduler_.running(), awaits_logits)) return false;
   if (!scheduler_.provide_pages(in_flight() == 0)) return false;
   for_each_job(scheduler_.running(), [this](Job& job) { apply_constraint(job); });
   const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight);
@@ -187,6 +195,10 @@ void Engine::accept(Job& job, TokenId token, std::size_t output) {
   Event& event = report(job);
   event.token = token;
   if (request.sampling.logprobs) event.logprobs = backend_->logprobs(output);
+  if (request.logits) {
+    event.logits.resize(vocabulary_);
+    backend_->read(*request.logits, output, event.logits);
+  }
   if (std::ranges::find(request.end_tokens, token) != request.end_tokens.end()) {
     event.finish = Finish::kEndToken;
   } else if (job.tokens.size() - request.prompt.size() == request.max_tokens) {

@@ -11,6 +11,7 @@
 
 #include "base/token.h"
 #include "base/token_constraint.h"
+#include "model/model.h"
 #include "model/sampling.h"
 
 namespace thinbit {
@@ -38,6 +39,9 @@ struct Request {
   /// Up to kMaxLogitBiases different tokens, each within kMaxBias of 0.
   std::vector<LogitBias> logit_bias;
   std::shared_ptr<TokenConstraint> constraint;  ///< optional; no two requests share one
+  /// Model::logits, for each token to come with the logits that it was drawn from, as sampling
+  /// leaves them. No batch is queued behind one that has such a token.
+  std::optional<BufferId> logits;
 };
 
 enum class Finish : std::uint8_t {
@@ -61,6 +65,7 @@ struct Event {
   /// is always computed, or by the distance from a recurrent model's nearest snapshot.
   std::size_t matched = 0;
   std::optional<Logprobs> logprobs;  ///< with each token, if Sampling::logprobs
+  std::vector<float> logits;         ///< with each token, if Request::logits
   std::string error;
 };
 

@@ -70,4 +70,12 @@ class ModelFile {
   int threads_ = 0;
 };
 
+/// A model that is on disk, and how to read it.
+struct LocalModel {
+  std::filesystem::path path;
+  LoadOptions options;
+
+  [[nodiscard]] ModelFile open() const { return ModelFile(path, options); }
+};
+
 }  // namespace thinbit

@@ -13,6 +13,10 @@ namespace thinbit {
 class Metadata;
 struct MetadataWriter;
 
+/// Where neither a user nor the model's maker has chosen.
+inline constexpr Sampling kUsualSampling{
+    .temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F};
+
 /// The settings of a Sampling that a model's maker, or a user, has an opinion on.
 struct SamplingChoices {
   std::optional<float> temperature;

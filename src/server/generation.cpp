@@ -15,14 +15,6 @@ std::optional<ApiError> error_of(const Event& event) {
   return std::nullopt;
 }
 
-StopReason reason_of(Finish finish, const Reply& reply) {
-  if (finish != Finish::kEndToken && !reply.stop) {
-    return finish == Finish::kLength ? StopReason::kLength : StopReason::kContextFull;
-  }
-  if (!reply.tool_calls.empty()) return StopReason::kToolCalls;
-  return reply.stop ? StopReason::kStopString : StopReason::kEndOfTurn;
-}
-
 }  // namespace
 
 HttpResponse error_response(const ApiError& error, Dialect dialect) {
@@ -89,22 +81,17 @@ void Generation::read_mail() {
 void Generation::take(const Letter& letter) {
   const Event& event = letter.event;
   if (const auto error = error_of(event)) return fail(*error);
-  ReplyParser& parser = job_.parsers[letter.choice];
   FinishedChoice& outcome = result_.choices[letter.choice];
-
-  std::vector<ReplyDelta> deltas;
   if (event.token) {
     count_token(letter);
-    deltas = parser.push(*event.token);
     if (event.logprobs && event.finish != Finish::kEndToken) {
       outcome.scores.push_back({*event.token, *event.logprobs});
     }
   }
-  const std::optional<Finish> finish = parser.done() ? Finish::kEndToken : event.finish;
-  if (finish) finish_choice(letter.choice, *finish, deltas);
-  if (!job_.stream || (deltas.empty() && !finish)) return;
+  const auto [deltas, stop_reason] = read_event(job_.parsers[letter.choice], event);
+  if (stop_reason) finish_choice(letter.choice, *stop_reason);
+  if (!job_.stream || (deltas.empty() && !stop_reason)) return;
 
-  const auto stop_reason = finish ? std::optional(outcome.stop_reason) : std::nullopt;
   job_.writer->advance({letter.choice, deltas, outcome.scores, stop_reason}, result_.usage,
                        events_);
   outcome.scores.clear();
@@ -124,16 +111,11 @@ void Generation::count_token(const Letter& letter) {
   }
 }
 
-void Generation::finish_choice(std::size_t choice, Finish finish, std::vector<ReplyDelta>& deltas) {
-  using Ending = ReplyParser::Ending;
-  ReplyParser& parser = job_.parsers[choice];
+void Generation::finish_choice(std::size_t choice, StopReason reason) {
+  const ReplyParser& parser = job_.parsers[choice];
   if (parser.done()) services_->engine->cancel(first_id_ + choice);
-  for (ReplyDelta& delta :
-       parser.finish(finish == Finish::kEndToken ? Ending::kComplete : Ending::kCutShort)) {
-    deltas.push_back(std::move(delta));
-  }
   result_.choices[choice].reply = parser.reply();
-  result_.choices[choice].stop_reason = reason_of(finish, parser.reply());
+  result_.choices[choice].stop_reason = reason;
   result_.usage.reasoning += parser.reasoning_tokens();
   choices_[choice].is_finished = true;
   --unfinished_;

@@ -65,7 +65,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void read_mail();
   void take(const Letter& letter);
   void count_token(const Letter& letter);
-  void finish_choice(std::size_t choice, Finish finish, std::vector<ReplyDelta>& deltas);
+  void finish_choice(std::size_t choice, StopReason reason);
   void complete();
   /// Returns false if it was over already.
   bool close(std::string_view outcome);

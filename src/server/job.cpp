@@ -38,10 +38,9 @@ class JobBuilder {
   void add_raw(RawPrompt prompt) {
     const Tokenizer& tokenizer = model_->view.tokenizer;
     if (auto* text = std::get_if<std::string>(&prompt)) {
-      const bool has_bos = tokenizer.bos() && text->starts_with(tokenizer.bos_text());
       std::string left_out;
       std::vector<TokenId> tokens =
-          tokenizer.encode(*text, {.add_bos = !has_bos, .parse_control = true}, &left_out);
+          tokenizer.encode(*text, tokenizer.raw_options(*text), &left_out);
       note_text(std::move(*text), left_out);
       prompt = std::move(tokens);
     }

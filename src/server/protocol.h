@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/reply_progress.h"
 #include "model/sampling_choices.h"
 #include "server/api_error.h"
 #include "server/field.h"
@@ -41,12 +42,6 @@ struct Order {
   bool use_cache = true;
   std::vector<std::string> warnings;  ///< for the log
 };
-
-enum class StopReason : std::uint8_t { kEndOfTurn, kStopString, kToolCalls, kLength, kContextFull };
-
-[[nodiscard]] constexpr bool is_cut_short(StopReason reason) {
-  return reason == StopReason::kLength || reason == StopReason::kContextFull;
-}
 
 struct ScoredToken {
   TokenId token;

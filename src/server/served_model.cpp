@@ -94,10 +94,7 @@ Json detokenize(const Field& body, const ServedModel& model) {
   const Tokenizer& tokenizer = model.view.tokenizer;
   const std::vector<TokenId> tokens = read_tokens(body["tokens"]);
   if (!tokens.empty()) check_prompt(tokens, kUnlimited, model.vocabulary);
-  std::string text;
-  for (const TokenId token : tokens) text += tokenizer.bytes(token);
-  if (tokenizer.adds_leading_space() && text.starts_with(' ')) text.erase(0, 1);
-  return Json::object({{"content", text}});
+  return Json::object({{"content", tokenizer.spell(tokens)}});
 }
 
 Json apply_template(const Field& body, const ServedModel& model) {

@@ -142,6 +142,13 @@ std::string_view Tokenizer::bytes(TokenId token) const {
   return parts_->vocabulary.contains(token) ? parts_->vocabulary.bytes(token) : std::string_view();
 }
 
+std::string Tokenizer::spell(std::span<const TokenId> tokens) const {
+  std::string text;
+  for (const TokenId token : tokens) text += bytes(token);
+  if (adds_leading_space() && text.starts_with(' ')) text.erase(0, 1);
+  return text;
+}
+
 bool Tokenizer::is_control(TokenId token) const {
   const Vocabulary& vocabulary = parts_->vocabulary;
   return vocabulary.contains(token) && vocabulary[token].kind == TokenKind::kControl;

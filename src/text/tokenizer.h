@@ -41,6 +41,11 @@ class Tokenizer {
   [[nodiscard]] std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {},
                                             std::string* left_out = nullptr) const;
 
+  /// For a prompt that its writer has formatted: it may name control tokens, and begin with BOS.
+  [[nodiscard]] EncodeOptions raw_options(std::string_view prompt) const {
+    return {.add_bos = !(bos() && prompt.starts_with(bos_text())), .parse_control = true};
+  }
+
   /// Encodes what a chat template rendered. Control tokens are recognised unless they overlap one
   /// of `user_text`; the ranges have no other effect. No BOS is added: that is the template's job.
   [[nodiscard]] std::vector<TokenId> encode_prompt(std::string_view prompt,
@@ -52,6 +57,8 @@ class Tokenizer {
   /// What a token stands for, which need not be whole characters; for a control token, its name.
   /// Empty for an id outside the vocabulary, such as a padding row of the output matrix.
   [[nodiscard]] std::string_view bytes(TokenId token) const;
+  /// The bytes of all, without the space that encoding may have put first.
+  [[nodiscard]] std::string spell(std::span<const TokenId> tokens) const;
   [[nodiscard]] bool is_control(TokenId token) const;
 
   [[nodiscard]] std::optional<TokenId> bos() const;

@@ -64,6 +64,25 @@ TEST_P(Generation, RequestsTogetherEqualTheirSoloRuns) {
   }
 }
 
+TEST_P(Generation, TokensComeWithTheirOwnLogitsBesideAnotherReply) {
+  Rig shared = rig(full_capacity(2, 160));
+  shared.engine.submit({.prompt = counting(9), .sampling = kVaried});
+  const RequestId id = shared.engine.submit(
+      {.prompt = counting(20, 7), .max_tokens = 8, .sampling = kVaried, .logits = model.logits});
+  for (std::int32_t position = 19; position < 27;) {
+    for (const Event& event : shared.engine.step()) {
+      ASSERT_EQ(event.logits.size(), event.request == id ? model.vocabulary : 0);
+      if (event.request != id) continue;
+      std::vector<float> scores = event.logits;
+      for (TokenId token = 0; float& score : scores) {
+        score -= kVaried.temperature * std::log(-std::log(kVaried.uniform(position, token++)));
+      }
+      EXPECT_NEAR(scores[static_cast<std::size_t>(*event.token)], std::ranges::max(scores), 1e-3);
+      ++position;
+    }
+  }
+}
+
 TEST_P(Generation, ATurnAfterACancelledReplyEqualsAFreshRun) {
   Rig chat = rig();
   const Request first{.prompt = counting(60), .sampling = kVaried};
