@@ -27,18 +27,37 @@ std::size_t tile_bytes(int tokens, int columns) {
 std::size_t ProductScratch::bytes_for(const PackedMatrix& matrix, int max_tokens) {
   const std::size_t most_split = static_cast<std::size_t>(round_up(max_tokens, kGemmWideTokens)) *
                                  matrix.strips() * kStripRows * matrix.strip_pairs();
-  return norm_bytes(max_tokens, matrix.columns) + tile_bytes(max_tokens, matrix.columns) +
+  return input_bytes(max_tokens, matrix.columns) +
          (std::min(most_split, kGemmMaxPartialFloats) * sizeof(float));
 }
 
+std::size_t ProductScratch::input_bytes(int tokens, int columns) {
+  return norm_bytes(tokens, columns) + tile_bytes(tokens, columns);
+}
+
+std::size_t ProductScratch::counter_bytes(const DeviceTraits& device) {
+  return std::max(sizeof(*arrivals) * kGemmMaxSplitTasks,
+                  sizeof(*meetings) * kGemvMaxTokens * kStripRows * device.multiprocessors);
+}
+
 ProductScratch::ProductScratch(const Workspace& workspace, int tokens, int columns)
-    : norms(reinterpret_cast<float*>(workspace.scratch.get())),
+    : stream(workspace.gpu.stream),
+      norms(reinterpret_cast<float*>(workspace.scratch.get())),
       tiles(workspace.scratch.get() + norm_bytes(tokens, columns)),
       partials(reinterpret_cast<float*>(tiles + tile_bytes(tokens, columns))),
       arrivals(workspace.arrivals.get()),
       meetings(workspace.meetings.get()) {}
 
-InputTiler::InputTiler(Gpu& gpu) : gpu_(&gpu) {
+ProductScratch::ProductScratch(Stream& user, std::byte* memory, int tokens, int columns)
+    : stream(user),
+      norms(reinterpret_cast<float*>(memory + counter_bytes(user.device()))),
+      tiles(reinterpret_cast<std::byte*>(norms) + norm_bytes(tokens, columns)),
+      partials(reinterpret_cast<float*>(tiles + tile_bytes(tokens, columns))),
+      arrivals(reinterpret_cast<unsigned*>(memory)),
+      meetings(reinterpret_cast<unsigned long long*>(memory)),
+      counters_stale(true) {}
+
+InputTiler::InputTiler(Gpu& gpu) {
   const auto two = [&](const char* first, const char* second) {
     return std::array{gpu.modules.kernel<TiledInputParams>(first),
                       gpu.modules.kernel<TiledInputParams>(second)};
@@ -49,11 +68,12 @@ InputTiler::InputTiler(Gpu& gpu) : gpu_(&gpu) {
 }
 
 void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form,
-                        ProductScratch& scratch, const ThinProduct& thin) const {
+                        ProductScratch& scratch, StaleCounters stale,
+                        const ThinProduct& thin) const {
   if (scratch.held == std::pair(form, input.signs)) return;
   scratch.held = {form, input.signs};
 
-  const DeviceTraits& device = gpu_->context.traits();
+  const DeviceTraits& device = scratch.stream.device();
   const bool rotated = input.signs != nullptr;
   Launch launch{.label = rotated ? "rotate" : "convert",
                 .blocks = {tokens},
@@ -83,13 +103,14 @@ void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form
     const int runs = round_up(input.columns, kTileColumns) / 16;
     launch.threads = round_up(ceil_div(runs, ceil_div(runs, most_threads)), kWarpLanes);
   }
-  gpu_->stream.launch(kernel, launch,
-                      {.input = input,
-                       .tiles = scratch.tiles,
-                       .norms = scratch.norms,
-                       .tile_tokens = form.tile_tokens,
-                       .biases = form.biases,
-                       .thin = thin});
+  scratch.stream.launch(kernel, launch,
+                        {.input = input,
+                         .tiles = scratch.tiles,
+                         .norms = scratch.norms,
+                         .tile_tokens = form.tile_tokens,
+                         .biases = form.biases,
+                         .thin = thin,
+                         .stale = stale});
 }
 
 }  // namespace thinbit::cuda

@@ -29,13 +29,21 @@ struct ProductScratch {
   /// Enough for `matrix` and any number of tokens up to `max_tokens`, on any card.
   static std::size_t bytes_for(const PackedMatrix& matrix, int max_tokens);
 
-  ProductScratch(const Workspace& workspace, int tokens, int columns);
+  /// The same without the partial sums, which a GEMV does not use.
+  static std::size_t input_bytes(int tokens, int columns);
+  static std::size_t counter_bytes(const DeviceTraits& device);
 
+  ProductScratch(const Workspace& workspace, int tokens, int columns);
+  /// For one product, in `memory` that may hold anything, and begins with counter_bytes() more.
+  ProductScratch(Stream& user, std::byte* memory, int tokens, int columns);
+
+  Stream& stream;  ///< of the products, whose order makes sharing safe
   float* norms;
   std::byte* tiles;
   float* partials;
-  unsigned* arrivals;                                      ///< kGemmMaxSplitTasks zeros
-  unsigned long long* meetings;                            ///< see GemvParams
+  unsigned* arrivals;            ///< kGemmMaxSplitTasks zeros
+  unsigned long long* meetings;  ///< see GemvParams
+  bool counters_stale = false;   ///< whether those two have yet to be cleared
   std::optional<std::pair<InputForm, const float*>> held;  ///< with the signs of its rotation
 };
 
@@ -46,12 +54,11 @@ class InputTiler {
 
   /// Does nothing if `scratch` holds the input already. Only a GEMV's form can bring a `thin` part.
   void launch(const ProjectionInput& input, int tokens, InputForm form, ProductScratch& scratch,
-              const ThinProduct& thin = {}) const;
+              StaleCounters stale, const ThinProduct& thin = {}) const;
 
  private:
   using TilingKernel = Kernel<TiledInputParams>;
 
-  Gpu* gpu_;
   std::array<TilingKernel, 2> for_gemv_;  // by 16, and by 32
   std::array<TilingKernel, 2> for_gemm_;
   std::array<TilingKernel, 2> halves_;  // plain, and rotated

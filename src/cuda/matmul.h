@@ -21,14 +21,13 @@ struct Product {
 /// Launches products of up to kGemvMaxTokens tokens with matrices of one shape.
 class Gemv {
  public:
-  /// Only an integer layout can be `rotated`.
+  /// Only an integer layout can be `rotated`, or take an input that is not kFloat.
   Gemv(Gpu& gpu, const PackedMatrix& shape, bool rotated);
 
   /// Only a rotated product can bring a `thin` one along.
   void launch(const Product& product, ProductScratch& scratch, const ThinProduct& thin) const;
 
  private:
-  Stream* stream_;
   InputTiler tiler_;
   Kernel<GemvParams> single_token_;
   Kernel<GemvParams> multi_token_;
@@ -43,7 +42,6 @@ class Gemm {
   void launch(const Product& product, ProductScratch& scratch) const;
 
  private:
-  Gpu* gpu_;
   InputTiler tiler_;
   std::array<Kernel<GemmParams>, 4> multiply_;  // for tiles of 16, 32, 64 and 128 tokens
 };

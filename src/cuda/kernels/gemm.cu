@@ -117,11 +117,11 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
     const auto y = [&](int r) {
       return fmaf(sums[r / 2][eight][2 * (r % 2) + i % 2], factor, bias[r]);
     };
-    float* row = output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + first_row;
+    const std::ptrdiff_t row = static_cast<std::ptrdiff_t>(token) * output.pitch + first_row;
 #pragma unroll
     for (int r = 0; r < (kSwiGlu ? 2 : 4); ++r) {
       if (token < p.tokens && first_row + 8 * r < output.count) {
-        store_output(kEpilogue, row + 8 * r, kSwiGlu ? silu(y(r)) * y(r % 2 + 2) : y(r));
+        store_output(kEpilogue, output, row + 8 * r, kSwiGlu ? silu(y(r)) * y(r % 2 + 2) : y(r));
       }
     }
   }
@@ -165,6 +165,8 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
       return store_strip<kTokens, kSwiGlu>(p, strip, sums);
     case kGate:
       return store_strip<kTokens, kGate>(p, strip, sums);
+    case kNarrow:
+      return store_strip<kTokens, kNarrow>(p, strip, sums);
   }
 }
 

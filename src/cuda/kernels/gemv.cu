@@ -141,8 +141,7 @@ __device__ __forceinline__ void store_strip(const GemvParams& p, const Share& sh
     const int boundary = static_cast<int>(blockIdx.x) - (share.lacks_start(strip) ? 1 : 0);
     if (!meet(p.meetings + (boundary * kGemvMaxTokens + token) * kStripRows + lane, sums)) return;
   }
-  store_output(output.epilogue,
-               output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + row,
+  store_output(output.epilogue, output, static_cast<std::ptrdiff_t>(token) * output.pitch + row,
                output.epilogue == FusedEpilogue::kSwiGlu ? silu(sums.x) * sums.y : sums.x);
 }
 

@@ -3,8 +3,8 @@
 #include <cstddef>
 
 #include "cuda/kernels/gemv_params.h"
+#include "cuda/kernels/input_rows.cuh"
 #include "cuda/kernels/int8_input.cuh"
-#include "cuda/kernels/projection_io.cuh"
 
 // The ways in which a GEMV comes by its input. Every consumer warp calls prepare(), which waits for
 // the predecessor as late as it can.
@@ -76,9 +76,9 @@ class SingleTokenInput : public GemvInput {
             ceil_div(p_.input.columns, kTileColumns) * tile_token_bytes(int8_kind(L)));
       fetch_squares();
     } else if (p_.input.gain != nullptr) {
-      quantize_chunks<true, 2>(warp);
+      quantize_chunks<true, 2>(input_row(p_.input, 0), warp);
     } else {
-      quantize_chunks<false, 3>(warp);
+      with_float_row(p_.input, 0, [&](auto row) { quantize_chunks<false, 3>(row, warp); });
     }
     wait_for_predecessor();  // for the warps that had no chunk
     wait_for_copies();
@@ -91,8 +91,8 @@ class SingleTokenInput : public GemvInput {
 
  private:
   /// Loads kBatch chunks before it uses any, so that their trips to L2 overlap.
-  template <bool kNormed, int kBatch>
-  __device__ void quantize_chunks(int warp) const {
+  template <bool kNormed, int kBatch, class Row>
+  __device__ void quantize_chunks(Row row, int warp) const {
     const int warps = p_.schedule.warps;
     const int columns = p_.input.columns;
 #pragma unroll 1
@@ -112,9 +112,8 @@ class SingleTokenInput : public GemvInput {
         });
       }
       if (first == warp) take_turn();
-      for_batch([&](int slot, int block) {
-        inputs[slot] = load_block<false>(p_.input.values, block, columns);
-      });
+      for_batch(
+          [&](int slot, int block) { inputs[slot] = load_block<false>(row, block, columns); });
       for_batch([&](int slot, int block) {
         const BlockValues values = kNormed ? inputs[slot] * gains[slot] : inputs[slot];
         tile(block / kTileBlocks)

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "cuda/kernels/float_math.cuh"
+#include "cuda/kernels/narrow_floats.cuh"
 #include "cuda/kernels/projection_params.h"
 #include "cuda/kernels/quantize.cuh"
 
@@ -19,8 +20,8 @@ __device__ __forceinline__ float4 load_four(const float* values, int at, int col
 }
 
 /// A lane's part of a block of 32.
-template <bool kRagged>
-__device__ __forceinline__ BlockValues load_block(const float* values, int block, int columns) {
+template <bool kRagged, class Row>
+__device__ __forceinline__ BlockValues load_block(Row values, int block, int columns) {
   const int at = 32 * block + 4 * (lane_index() % 4);
   return {load_four<kRagged>(values, at, columns), load_four<kRagged>(values, at + 16, columns)};
 }
@@ -34,7 +35,7 @@ __device__ __forceinline__ void store_block(float* values, int block, int column
 }
 
 __device__ __forceinline__ const float* input_row(const ProjectionInput& input, int token) {
-  return input.values + static_cast<std::ptrdiff_t>(token) * input.pitch;
+  return static_cast<const float*>(input.values) + static_cast<std::ptrdiff_t>(token) * input.pitch;
 }
 
 __device__ __forceinline__ BlockValues operator*(const BlockValues& a, const BlockValues& b) {
@@ -56,6 +57,16 @@ __device__ __forceinline__ void store_output(FusedEpilogue epilogue, float* outp
     atomicAdd(output, y);  // the only addition to this value; it spares fetching the old one
   } else {
     *output = epilogue == FusedEpilogue::kGate ? silu(*output) * y : y;
+  }
+}
+
+/// The same for value `at` of an output of any type.
+__device__ __forceinline__ void store_output(FusedEpilogue epilogue, const ProjectionOutput& output,
+                                             std::ptrdiff_t at, float y) {
+  if (epilogue == FusedEpilogue::kNarrow) {
+    static_cast<std::uint16_t*>(output.values)[at] = narrow(output.type, y);
+  } else {
+    store_output(epilogue, static_cast<float*>(output.values) + at, y);
   }
 }
 

@@ -1,6 +1,7 @@
 // Norms and rotates tokens, and rewrites them in tiles, in one of the forms that products read.
 #include "cuda/kernels/float_tile.cuh"
 #include "cuda/kernels/hadamard.cuh"
+#include "cuda/kernels/input_rows.cuh"
 #include "cuda/kernels/int8_input.cuh"
 
 namespace thinbit::cuda {
@@ -36,6 +37,18 @@ __device__ float norm_factor(const ProjectionInput& input, float squares) {
   return input.gain != nullptr ? inverse_rms(input, block_sum(squares)) : 1;
 }
 
+/// Called by the whole grid, once the predecessor has finished.
+__device__ void clear(const StaleCounters& stale) {
+  if (stale.bytes == 0) return;
+  const std::size_t block = blockIdx.y * gridDim.x + blockIdx.x;
+  const std::size_t blocks = gridDim.y * gridDim.x;
+#pragma unroll 1
+  for (std::size_t at = block * blockDim.x + threadIdx.x; at < stale.bytes / sizeof(uint4);
+       at += blocks * blockDim.x) {
+    reinterpret_cast<uint4*>(stale.memory)[at] = {};
+  }
+}
+
 __device__ int slab_columns() { return static_cast<int>(8 * blockDim.x); }
 
 /// A thread's eight columns of a slab. Making it reads only constants.
@@ -53,7 +66,8 @@ class SlabPart {
 
   /// Applies the gain and any rotation, and adds to `squares`. Called by the whole block.
   __device__ BlockValues transform(float& squares, float* exchange) const {
-    const BlockValues raw = load(input_row(input_, static_cast<int>(blockIdx.x)));
+    const BlockValues raw =
+        with_float_row(input_, static_cast<int>(blockIdx.x), [&](auto row) { return load(row); });
     squares += dot(raw, raw);
     if (input_.signs == nullptr) return raw * factors_;
     return hadamard(raw * factors_, input_.rotation_block, exchange,
@@ -61,7 +75,8 @@ class SlabPart {
   }
 
  private:
-  [[nodiscard]] __device__ BlockValues load(const float* values) const {
+  template <class Row>
+  [[nodiscard]] __device__ BlockValues load(Row values) const {
     return load_block<true>(values, block(), input_.columns);
   }
 
@@ -71,9 +86,12 @@ class SlabPart {
 };
 
 template <InputKind kKind, bool kForGemm>
-__device__ void store_int8(const TiledInputParams& p, int block, const BlockValues& values) {
+__device__ void store_int8(const TiledInputParams& p, const SlabPart& part, float& squares) {
+  constexpr int kUnits = Int8Tile<kKind>::kBlockUnits;
   const TokenPlace place(p, kKind);
-  auto quantized = quantize<Int8Tile<kKind>::kBlockUnits>(values);
+  const int block = part.block();
+  auto quantized = is_q8(p.input.type) ? Q8Row(p.input).quantized<kUnits>(block)
+                                       : quantize<kUnits>(part.transform(squares, exchange));
   for (float2& unit : quantized.units) {
     // Two spare bits make a step's product with kIntegerBias exact, as the GEMM needs.
     if (kForGemm) unit.x = __uint_as_float(__float_as_uint(unit.x) & ~3U);
@@ -126,8 +144,7 @@ __device__ void multiply_thin_row(const TiledInputParams& p, int row) {
   float y = block_sum(sum) * norm_factor(input, squares);
   if (threadIdx.x != 0) return;
   if (output.bias != nullptr) y += output.bias[row];
-  store_output(output.epilogue,
-               output.values + static_cast<std::ptrdiff_t>(token) * output.pitch + row, y);
+  store_output(output.epilogue, output, static_cast<std::ptrdiff_t>(token) * output.pitch + row, y);
 }
 
 template <InputKind kKind>
@@ -143,7 +160,8 @@ __device__ void int8_for_gemv(const TiledInputParams& p) {
   const SlabPart part(p.input, static_cast<int>(blockIdx.y) * slab_columns());
   wait_for_predecessor();
   float squares = 0;
-  store_int8<kKind, false>(p, part.block(), part.transform(squares, exchange));
+  store_int8<kKind, false>(p, part, squares);
+  clear(p.stale);
   squares = lane_sum(squares);
   const int chunks = ceil_div(p.input.columns, kChunkColumns);
   if (const int chunk = part.block() / 8; chunk < chunks && lane_index() == 0) {
@@ -158,15 +176,17 @@ __device__ void int8_for_gemm(const TiledInputParams& p) {
   float squares = 0;
   for (int first = 0; first < p.input.columns; first += slab_columns()) {
     const SlabPart part(p.input, first);
-    store_int8<kKind, true>(p, part.block(), part.transform(squares, exchange));
+    store_int8<kKind, true>(p, part, squares);
   }
+  clear(p.stale);
   const float factor = norm_factor(p.input, squares);
   if (threadIdx.x == 0) p.norms[blockIdx.x] = factor;
 }
 
 /// 16 columns of a token, after the norm's gain.
 struct Run {
-  __device__ Run(const float* row, const float* gain, int columns, int index) {
+  template <class Row>
+  __device__ Run(Row row, const float* gain, int columns, int index) {
 #pragma unroll
     for (int q = 0; q < 4; ++q) {
       const int at = 16 * index + 4 * q;
@@ -195,8 +215,9 @@ struct Run {
 };
 
 /// Stores `row` times any `gain`. Returns what undoes its scaling, and adds to `squares`.
-__device__ __forceinline__ float store_halves(const TiledInputParams& p, const float* row,
-                                              const float* gain, float& squares) {
+template <class Row>
+__device__ __forceinline__ float store_halves(const TiledInputParams& p, Row row, const float* gain,
+                                              float& squares) {
   const TokenPlace place(p, InputKind::kHalf);
   const int runs = 8 * place.column_tiles;
   const int first = static_cast<int>(threadIdx.x);
@@ -240,8 +261,11 @@ __device__ void half_for_gemm(const TiledInputParams& p) {
     float after_gain = 0;
     factor = store_halves(p, rotated, nullptr, after_gain);
   } else {
-    factor = store_halves(p, input_row(input, static_cast<int>(blockIdx.x)), input.gain, squares);
+    const auto store = [&](auto row) { return store_halves(p, row, input.gain, squares); };
+    factor = is_q8(input.type) ? store(Q8Row(input))
+                               : with_float_row(input, static_cast<int>(blockIdx.x), store);
   }
+  clear(p.stale);
   factor *= norm_factor(input, squares);
   if (threadIdx.x == 0) p.norms[blockIdx.x] = factor;
 }

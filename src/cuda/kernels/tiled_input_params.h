@@ -40,6 +40,12 @@ struct ThinProduct {
   ProjectionOutput output;
 };
 
+/// Counters that a product needs to be zero, in scratch memory that may hold anything.
+struct StaleCounters {
+  std::byte* memory;
+  int bytes;  ///< a multiple of 16; none if they are zero already
+};
+
 /// For a GEMM, a block transforms a token. For a GEMV the grid is (tokens, slabs and then thin
 /// rows), a slab being a chunk for each warp.
 struct TiledInputParams {
@@ -54,6 +60,7 @@ struct TiledInputParams {
   /// Whether a unit's second float is -kIntegerBias * step: a GEMM needs sums only for minima.
   bool biases;
   ThinProduct thin;
+  StaleCounters stale;  ///< to be cleared
 };
 
 }  // namespace thinbit::cuda

@@ -43,6 +43,7 @@ class Stream {
   explicit Stream(const Context& context);
 
   [[nodiscard]] CUstream get() const { return stream_.get(); }
+  [[nodiscard]] const DeviceTraits& device() const { return context_.traits(); }
 
   /// The next kernel starts only once everything before it has finished.
   void begin_chain() { chained_ = false; }
