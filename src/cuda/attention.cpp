@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "base/error.h"
-#include "cuda/kernels/attention_params.h"
+#include "cuda/decode_attention_plan.h"
 #include "cuda/operation.h"
 #include "cuda/row_runs.h"
 #include "cuda/workspace.h"
@@ -13,8 +13,6 @@ namespace {
 /// A shorter run has too few queries for flash attention, and gains more from splitting its
 /// context.
 constexpr int kShortestFlashRun = 9;
-/// Bounds the scratch memory of split contexts.
-constexpr int kMaxSplitBlocks = 256;
 static_assert(kMaxSplitBlocks <= kArrivalCounters);
 
 int width_of(const Attention& attention) {
@@ -131,16 +129,7 @@ class AttentionOperation final : public Operation {
   }
 
   void decode(const Pass& pass, RowRun rows) const {
-    // Splits enough to fill the card, if the context can get that long.
-    const int teams = step_.kv_heads * ceil_div(group_, kTeamHeads);
-    const int blocks = std::min(multiprocessors(), kMaxSplitBlocks);
-    const int sweeps = ceil_div(step_.sequences.context, kSweepPositions);
-    const int splits = std::clamp(std::min(blocks / (teams * rows.count), sweeps), 1, kMaxSplits);
-    const int warp_partials = kDecodeWarps * std::min(group_, kTeamHeads) * partial_floats(width_);
-    Launch launch{.label = "attention",
-                  .blocks = {teams, splits, rows.count},
-                  .threads = kDecodeWarps * kWarpLanes,
-                  .shared_bytes = warp_partials * static_cast<int>(sizeof(float))};
+    Launch launch = plan_decode_attention(step_, rows.count, workspace_.gpu.context.traits());
     for (const Row& row : pass.rows.subspan(rows.first, rows.count))
       launch.bytes_read += context_bytes(row);
     stream().launch(decode_, launch,
@@ -173,7 +162,7 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention&
 std::size_t scratch_bytes(const Attention& attention, std::size_t rows) {
   const int width = width_of(attention);
   return std::max(rows * attention.heads * width * sizeof(std::uint16_t),
-                  sizeof(float) * kMaxSplitBlocks * kTeamHeads * partial_floats(width));
+                  split_partial_bytes(width));
 }
 
 std::size_t cache_bytes(const Attention& attention, const Capacity& capacity) {
