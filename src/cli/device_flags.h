@@ -16,6 +16,7 @@ struct DeviceFlags {
   DeviceWish wish;
   int threads = 0;
   bool no_graphs = false;
+  bool no_resident = false;
 
   void declare(Flags& flags);
   /// With what THINBIT_KERNELS asks for.

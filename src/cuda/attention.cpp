@@ -13,6 +13,7 @@ namespace {
 /// A shorter run has too few queries for flash attention, and gains more from splitting its
 /// context.
 constexpr int kShortestFlashRun = 9;
+static_assert(kShortestFlashRun > kMaxDrafts + 1, "one graph checks drafts however they are grouped");
 static_assert(kMaxSplitBlocks <= kArrivalCounters);
 
 int width_of(const Attention& attention) {
@@ -33,7 +34,7 @@ class AttentionOperation final : public Operation {
         group_(static_cast<int>(attention.heads / attention.kv_heads)) {
     Gpu& gpu = workspace.gpu;
     const KvTypes types = workspace.capacity.kv_types;
-    const bool quantized = types.keys != KvType::kF16 || types.values != KvType::kF16;
+    const bool quantized = KvCache{.types = types}.quantized();
     const std::string variant = fmt::format("{}{}", quantized ? "quantized_" : "", width_);
     scatter_ = gpu.modules.kernel<ScatterParams>(fmt::format("kv_scatter_{}", width_));
     decode_ = gpu.modules.kernel<DecodeAttentionParams>("decode_attention_" + variant);
@@ -82,6 +83,8 @@ class AttentionOperation final : public Operation {
         pass.rows, kShortestFlashRun, [&](std::span<const RowRun> runs) { flash(pass, runs); },
         [&](RowRun rows) { decode(pass, rows); });
   }
+
+  [[nodiscard]] std::optional<BoundStep> bound_step() const override { return step_; }
 
   void copy_page(std::size_t from, std::size_t to) override {
     const std::size_t bytes = kPageTokens * step_.kv_heads * step_.cache.position_bytes(width_);

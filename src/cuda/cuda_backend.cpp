@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cuda/draft_operations.h"
 #include "cuda/graph_buckets.h"
+#include "cuda/resident_executor.h"
 #include "cuda/sampler.h"
 #include "cuda/workspace.h"
 #include "model/backend_checks.h"
@@ -31,6 +32,8 @@ class CudaBackend final : public Backend {
     ThreadPool threads(options.threads);
     workspace_.weights.upload(gpu_, threads);
     gpu_.pinned.trim();
+    if (options.resident)
+      resident_ = ResidentExecutor::make(workspace_, body_, head_, options.resident_blocks);
     for (std::size_t slot = 0; slot < kMaxBatchesInFlight; ++slot) {
       flights_.push_back(
           {Event(gpu_.context.driver()),
@@ -109,14 +112,15 @@ class CudaBackend final : public Backend {
     // A decode step is the same kernels every time. It is padded with or without graphs, so that
     // the bits are the same.
     const std::size_t size = batch.rows.size();
-    const bool decodes = apart && flight.samples == size && size <= kMaxGraphRows;
+    const bool decodes = (apart || batch.checks_drafts) && flight.samples == size && size <= kMaxGraphRows;
     rows_.assign(batch.rows.begin(), batch.rows.end());
     if (decodes) rows_.resize(padded_rows(size), kIdleRow);
     const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample,
                        batch.checks_drafts && !apart};
     send_rows(padded);
+    if (is_resident(body_pass(padded, apart))) resident_->begin_batch();
     if (decodes && use_graphs_ && !queue.profiling()) {
-      Graph& graph = flight.decode_graphs[graph_bucket(size)];
+      Graph& graph = (apart ? flight.decode_graphs : flight.check_graphs)[graph_bucket(size)];
       if (!graph) graph = queue.capture([&] { enqueue(padded, apart, flight); });
       queue.replay(graph);
     } else {
@@ -217,6 +221,7 @@ class CudaBackend final : public Backend {
     Buffer<Logprobs> logprobs;
     std::size_t samples = 0;
     std::array<Graph, kGraphBuckets> decode_graphs;  // they write to those buffers
+    std::array<Graph, kGraphBuckets> check_graphs;   // the same for batches with drafts
   };
 
   static Row first_row_of(std::size_t sequence) { return {static_cast<std::int32_t>(sequence), 0}; }
@@ -248,15 +253,30 @@ class CudaBackend final : public Backend {
     }
   }
 
+  static Pass body_pass(const Batch& batch, bool apart) {
+    return {.rows = batch.rows, .one_row_per_sequence = apart, .checks_drafts = batch.checks_drafts};
+  }
+
+  /// A profile is of the separate kernels, since one of the resident kernel would be a single line.
+  [[nodiscard]] bool is_resident(const Pass& pass) const {
+    return resident_ && ResidentExecutor::takes(pass) && !gpu_.stream.profiling();
+  }
+
   void enqueue(const Batch& batch, bool apart, const Flight& flight) {
     gpu_.stream.begin_chain();
-    const Pass all{
-        .rows = batch.rows, .one_row_per_sequence = apart, .checks_drafts = batch.checks_drafts};
-    for (const auto& operation : body_) operation->enqueue(all);
+    const Pass all = body_pass(batch, apart);
+    const bool resident = is_resident(all);
+    const bool resident_head = resident && resident_->has_head() && batch.outputs == all.rows.size();
+    for (const auto& operation : std::span(body_).first(resident ? resident_->first_operation() : body_.size())) {
+      operation->enqueue(all);
+    }
+    if (resident) resident_->enqueue(all, resident_head);
     if (batch.outputs == 0) return;
     const Pass last{.rows = batch.rows.last(batch.outputs),
                     .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
-    for (const auto& operation : head_) operation->enqueue(last);
+    if (!resident_head) {
+      for (const auto& operation : head_) operation->enqueue(last);
+    }
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get(), flight.logprobs.get());
   }
 
@@ -268,6 +288,7 @@ class CudaBackend final : public Backend {
   Operations head_;
   std::optional<DraftOperations> draft_layer_;
   Sampler sampler_;
+  std::unique_ptr<ResidentExecutor> resident_;
   std::vector<Flight> flights_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;

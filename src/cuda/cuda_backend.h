@@ -45,6 +45,8 @@ struct Options {
   bool portable = false;
   int threads = 0;      ///< for packing weights; 0 uses every processor that the process may
   bool poison = false;  ///< starts all device memory as NaN, to expose reads of stale memory
+  bool resident = true;  ///< whether the resident kernel may take the batches that suit it
+  int resident_blocks = 0;  ///< the most multiprocessors that it takes; 0 for all
 };
 
 /// Whether THINBIT_KERNELS is "portable". Fails on any other value but "" and "native".

@@ -52,6 +52,10 @@ std::size_t sequence_floats(const GatedDeltaNet& net) {
   return net.value_heads * delta_state_floats(static_cast<int>(net.head_size));
 }
 
+std::size_t log_pitch(const GatedDeltaNet& net) {
+  return round_up<std::size_t>(net.input_width(), 4);
+}
+
 class DeltaNetOperation final : public Operation {
  public:
   DeltaNetOperation(Workspace& workspace, const GatedDeltaNet& net)
@@ -65,6 +69,8 @@ class DeltaNetOperation final : public Operation {
     }
     const std::string size = std::to_string(net.head_size);
     decode_ = gpu_.modules.kernel<DeltaDecodeParams>("delta_decode_" + size);
+    check_ = gpu_.modules.kernel<DeltaDecodeParams>("delta_check_" + size);
+    accept_ = gpu_.modules.kernel<DeltaAcceptParams>("delta_accept_" + size);
     prefill_ = gpu_.modules.kernel<DeltaPrefillParams>("delta_prefill_" + size);
     device_heads_ = gpu_.copy_of<DeltaHeadFacts>(heads_, "a delta net's constants");
     taps_ = gpu_.copy_of<float>(head_taps(net, heads_), "a convolution");
@@ -72,6 +78,8 @@ class DeltaNetOperation final : public Operation {
     const std::size_t states = workspace.capacity.sequences + workspace.capacity.snapshots;
     states_ = gpu_.device.take<float>(states * sequence_floats(net), "a layer's recurrent state");
     workspace.state_bytes += states * net.state_floats() * sizeof(float);  // copies are scratch
+    draft_log_ = gpu_.device.take<float>(draft_log_bytes(net, workspace.capacity) / sizeof(float),
+                                         "a layer's drafts");
 
     const Activations& input = workspace.buffers[net.input];
     const Activations& output = workspace.buffers[net.output];
@@ -82,6 +90,10 @@ class DeltaNetOperation final : public Operation {
              .states = states_.get(),
              .input = input.row(0),
              .output = output.row(0),
+             .draft_log = draft_log_.get(),
+             .most_drafts = static_cast<int>(workspace.capacity.drafts),
+             .log_pitch = static_cast<int>(log_pitch(net)),
+             .value_heads = static_cast<int>(net.value_heads),
              .input_pitch = input.pitch,
              .output_pitch = output.pitch,
              .first_z = static_cast<int>(net.channels()),
@@ -90,6 +102,9 @@ class DeltaNetOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
+    if (pass.checks_drafts) {
+      return gpu_.stream.launch(check_, grid("delta net", pass.size(), 0), {.step = step_});
+    }
     launch_by_runs(
         pass.rows, /*shortest=*/2,
         [&](std::span<const RowRun> runs) {
@@ -103,6 +118,17 @@ class DeltaNetOperation final : public Operation {
           gpu_.stream.launch(decode_, grid("delta net", rows.count, 0),
                              {.step = step_, .first_row = rows.first});
         });
+  }
+
+  [[nodiscard]] std::optional<BoundStep> bound_step() const override {
+    return ResidentDeltaNet{step_, static_cast<int>(net_.head_size)};
+  }
+
+  void accept_drafts(std::size_t sequence, std::size_t count) override {
+    DeltaAcceptParams params{step_, static_cast<int>(sequence), static_cast<int>(count)};
+    params.step.input = step_.logged_draft(params.sequence, 0);
+    params.step.input_pitch = step_.log_pitch;
+    gpu_.stream.launch(accept_, grid("delta net (accepted drafts)", 1, 0), params);
   }
 
   void copy_state(std::size_t from, std::size_t to) override {
@@ -165,11 +191,14 @@ class DeltaNetOperation final : public Operation {
   int prefill_shared_bytes_;
   std::vector<DeltaHeadFacts> heads_;
   Kernel<DeltaDecodeParams> decode_;
+  Kernel<DeltaDecodeParams> check_;
+  Kernel<DeltaAcceptParams> accept_;
   Kernel<DeltaPrefillParams> prefill_;
   Buffer<DeltaHeadFacts> device_heads_;
   Buffer<float> taps_;
   Buffer<float> gain_;
   Buffer<float> states_;
+  Buffer<float> draft_log_;
   DeltaNetStep step_{};
 };
 
@@ -181,6 +210,10 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDelta
 
 std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity) {
   return (capacity.sequences + capacity.snapshots) * sequence_floats(net) * sizeof(float);
+}
+
+std::size_t draft_log_bytes(const GatedDeltaNet& net, const Capacity& capacity) {
+  return capacity.sequences * capacity.drafts * log_pitch(net) * sizeof(float);
 }
 
 }  // namespace thinbit::cuda

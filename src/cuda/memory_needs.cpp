@@ -7,6 +7,7 @@
 #include "cuda/graph_buckets.h"
 #include "cuda/operation.h"
 #include "cuda/projection_parts.h"
+#include "cuda/resident_program.h"
 #include "cuda/weight_store.h"
 
 namespace thinbit::cuda {
@@ -19,9 +20,14 @@ constexpr std::size_t kFixedAllowance = std::size_t{32} << 20;
 constexpr std::size_t kGraphNodeAllowance = std::size_t{4} << 10;
 
 std::size_t graph_bytes(const Model& model, const Capacity& capacity) {
-  const std::size_t rows = std::clamp<std::size_t>(capacity.sequences, 1, kMaxGraphRows);
+  const auto buckets = [](std::size_t rows) {
+    return graph_bucket(std::clamp<std::size_t>(rows, 1, kMaxGraphRows)) + 1;
+  };
+  const std::size_t with_drafts = std::min(capacity.sequences * (capacity.drafts + 1), capacity.rows);
+  const std::size_t graphs =
+      buckets(capacity.sequences) + (capacity.drafts > 0 ? buckets(with_drafts) : 0);
   const std::size_t kernels = 2 * (model.body.size() + model.head.size());
-  return kMaxBatchesInFlight * (graph_bucket(rows) + 1) * kernels * kGraphNodeAllowance;
+  return kMaxBatchesInFlight * graphs * kernels * kGraphNodeAllowance;
 }
 
 }  // namespace
@@ -42,7 +48,7 @@ std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
 }
 
 MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
-  MemoryUse use{.scratch = kFixedAllowance + graph_bytes(model, capacity)};
+  MemoryUse use{.scratch = kFixedAllowance + kMaxMailBytes + graph_bytes(model, capacity)};
   const auto allocate = [&](std::size_t& account, std::size_t bytes) {
     account += bytes;
     use.scratch += round_up(bytes, kGranule) - bytes;
@@ -60,6 +66,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
       [&](const Attention& step) { allocate(use.kv_cache, cache_bytes(step, capacity)); });
   model.for_each_step<GatedDeltaNet>([&](const GatedDeltaNet& step) {
     allocate(use.state, state_bytes(step, capacity));
+    allocate(use.scratch, draft_log_bytes(step, capacity));
     use.scratch += 3 * step.convolution.size() * sizeof(float);  // each head has its own taps
   });
   for (BufferId buffer = 0; buffer < model.buffer_widths.size(); ++buffer) {

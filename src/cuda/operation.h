@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
 
+#include "cuda/bound_step.h"
 #include "model/backend.h"
 
 namespace thinbit::cuda {
@@ -34,6 +36,9 @@ class Operation {
   /// Launches its kernels, and does nothing else: a graph may be recording. With one row for each
   /// sequence, the launches depend on nothing but the number of rows.
   virtual void enqueue(const Pass& pass) const = 0;
+
+  /// What the resident kernel needs to do its work instead, for the first rows of a batch.
+  [[nodiscard]] virtual std::optional<BoundStep> bound_step() const { return std::nullopt; }
 
   /// Queues a copy within any KV cache.
   virtual void copy_page(std::size_t /*from*/, std::size_t /*to*/) {}
@@ -75,5 +80,6 @@ std::size_t scratch_bytes(const Projection& projection, std::size_t rows);
 std::size_t scratch_bytes(const Attention& attention, std::size_t rows);
 std::size_t cache_bytes(const Attention& attention, const Capacity& capacity);
 std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity);
+std::size_t draft_log_bytes(const GatedDeltaNet& net, const Capacity& capacity);
 
 }  // namespace thinbit::cuda

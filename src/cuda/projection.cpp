@@ -12,7 +12,6 @@ namespace thinbit::cuda {
 namespace {
 
 static_assert(kGemmMaxSplitTasks <= kArrivalCounters);
-constexpr int kMaxThinRows = 128;
 
 class ProjectionOperation final : public Operation {
  public:
@@ -43,9 +42,10 @@ class ProjectionOperation final : public Operation {
       if (shape.layout.is_integer() || !part.rotated) bound.gemv.emplace(gpu, shape, part.rotated);
       if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens)
         bound.gemm.emplace(gpu, shape.layout);
-      ends_thin_ = parts_.front().rotated && parts_.front().gemv && !part.rotated &&
-                   !shape.layout.is_integer() && shape.rows <= kMaxThinRows;
     }
+    const PackedMatrix& last = workspace.weights[parts_.back().weights];
+    ends_thin_ = parts_.front().rotated && parts_.front().gemv && !parts_.back().rotated &&
+                 is_thin(last);
   }
 
   void enqueue(const Pass& pass) const override {
@@ -65,6 +65,16 @@ class ProjectionOperation final : public Operation {
         part.gemm->launch(product_of(part, pass), scratch);
       }
     }
+  }
+
+  [[nodiscard]] std::optional<BoundStep> bound_step() const override {
+    // Rotated parts lead, so the first has all of the input's settings.
+    BoundProjection bound{product_of(parts_.front(), {}).input, output_.row(0), output_.pitch};
+    for (const BoundPart& part : parts_) {
+      bound.matrices.push_back({workspace_.weights[part.weights], part.bias.get(), part.epilogue,
+                                static_cast<int>(part.first_output), part.outputs, part.rotated});
+    }
+    return bound;
   }
 
  private:

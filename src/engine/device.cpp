@@ -59,7 +59,8 @@ std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,
                              .graphs = options.graphs,
                              .portable = options.portable,
                              .threads = options.threads,
-                             .poison = options.poison});
+                             .poison = options.poison,
+                             .resident = options.resident});
 }
 
 }  // namespace thinbit

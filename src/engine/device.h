@@ -38,6 +38,7 @@ struct BackendOptions {
   bool graphs = true;
   bool portable = false;
   bool poison = false;
+  bool resident = true;
 };
 
 std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,

@@ -11,10 +11,12 @@ namespace thinbit::cuda {
 
 inline constexpr int kPagePositions = kPageTokens;
 
+inline constexpr int kMaxHeadWidth = 256;
+
 /// Kernels exist for head widths 64, 128 and 256. A smaller head is padded with zeros.
-constexpr int head_width(int head_size) {
+THINBIT_HOST_DEVICE constexpr int head_width(int head_size) {
   if (head_size <= 64) return 64;
-  return head_size <= 128 ? 128 : 256;
+  return head_size <= 128 ? 128 : kMaxHeadWidth;
 }
 
 /// One layer's cache, [page][KV head][keys, values]. Keys or values are the codes of all the page's
@@ -24,11 +26,19 @@ struct KvCache {
   std::byte* pages;
   KvTypes types;
 
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool quantized() const {
+    return types.keys != KvType::kF16 || types.values != KvType::kF16;
+  }
   /// Of one KV head at one position.
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int position_bytes(int width) const {
     return kv_bytes(types.keys, width) + kv_bytes(types.values, width);
   }
 };
+
+enum class HeadRole : std::uint8_t { kQuery, kKey, kValue };
+
+/// 0 for keys and 1 for values.
+THINBIT_HOST_DEVICE constexpr int kv_index(HeadRole role) { return role == HeadRole::kKey ? 0 : 1; }
 
 struct HeadNorm {
   const float* gain;  ///< null for no norm
@@ -54,15 +64,19 @@ struct AttentionStep {
   bool adjacent_pairs;
   bool gated;
 
-  /// Where a head starts in the input, counting through queries, keys and values.
-  [[nodiscard]] THINBIT_HOST_DEVICE const float* input_head(int row, int index) const {
-    const int gates_before = gated ? (index < heads ? index : heads) : 0;
-    return input + static_cast<std::ptrdiff_t>(row) * input_pitch +
-           std::ptrdiff_t{index + gates_before} * head_size;
+  /// Where a head starts in a row of the input. A query's gate follows it.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int column(HeadRole role, int head) const {
+    const int query_stride = gated ? 2 : 1;
+    if (role == HeadRole::kQuery) return query_stride * head * head_size;
+    return (query_stride * heads + (role == HeadRole::kKey ? 0 : kv_heads) + head) * head_size;
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE const float* input_head(int row, HeadRole role,
+                                                            int head) const {
+    return input + static_cast<std::ptrdiff_t>(row) * input_pitch + column(role, head);
   }
   /// Null if there is none.
   [[nodiscard]] THINBIT_HOST_DEVICE const float* gate(int row, int head) const {
-    return gated ? input_head(row, head) + head_size : nullptr;
+    return gated ? input_head(row, HeadRole::kQuery, head) + head_size : nullptr;
   }
   [[nodiscard]] THINBIT_HOST_DEVICE float* output_head(int row, int head) const {
     return output + static_cast<std::ptrdiff_t>(row) * output_pitch +
@@ -87,6 +101,9 @@ inline constexpr int kSweepPositions = kDecodeWarps * kWarpPositions;
 inline constexpr int kMaxSplits = 32;
 /// Up to here, one more sweep is quicker than merging splits.
 inline constexpr int kMinSplitPositions = 2 * kSweepPositions;
+
+/// Halves from one query to the next in shared memory, padded against bank conflicts.
+THINBIT_HOST_DEVICE constexpr int query_pitch(int width) { return width + 32; }
 
 /// Floats in the attention of one head over part of the context: the unnormalised output, the
 /// largest score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.

@@ -29,8 +29,9 @@ class KvChunk {
     }
   }
 
-  /// Replaces `position`, if it is one of the 16, with the first of `rows`.
-  __device__ void replace(int position, const Rows& rows) {
+  /// Replaces `position`, if it is one of the 16, with the single one in `memory`.
+  __device__ void replace(int position, void* memory) {
+    const Rows rows(type_, memory);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (position != lane_index() / 4 + 8 * half) continue;

@@ -15,12 +15,12 @@ class DeltaHead {
   static constexpr int kTeamLanes = kSize / 4;
 
  public:
-  __device__ DeltaHead(const DeltaNetStep& step, int sequence)
+  __device__ DeltaHead(const DeltaNetStep& step, int sequence, int index)
       : step_(step),
-        facts_(step.heads[blockIdx.x]),
+        index_(index),
+        facts_(step.heads[index]),
         gain_(load_as<float4>(step.output_gain + first_of_four())),
-        state_(step.states + (static_cast<std::size_t>(sequence) * gridDim.x + blockIdx.x) *
-                                 delta_state_floats(kSize)) {}
+        state_(step.state(sequence, index, kSize)) {}
 
   __device__ static int team() { return static_cast<int>(threadIdx.x / kTeamLanes); }
   __device__ static int first_of_four() { return static_cast<int>(4 * (threadIdx.x % kTeamLanes)); }
@@ -34,19 +34,30 @@ class DeltaHead {
     return matrix(kSize + 3 * oldest_first) + channel;
   }
   [[nodiscard]] __device__ const float* tap(int index, int channel) const {
-    return step_.taps + (blockIdx.x * kDeltaTaps + index) * 3 * kSize + channel;
-  }
-  [[nodiscard]] __device__ const float* input(int row, int channel) const {
-    const int key_or_value = channel < 2 * kSize ? facts_.channels[1] : facts_.channels[2];
-    return input_row(row) + (channel < kSize ? facts_.channels[0] : key_or_value) + channel % kSize;
+    return step_.taps + (index_ * kDeltaTaps + index) * 3 * kSize + channel;
   }
 
+  // Where things stand in a row of the input, and of the output.
+
+  [[nodiscard]] __device__ int column(int channel) const {
+    const int key_or_value = channel < 2 * kSize ? facts_.channels[1] : facts_.channels[2];
+    return (channel < kSize ? facts_.channels[0] : key_or_value) + channel % kSize;
+  }
+  [[nodiscard]] __device__ int first_z() const { return step_.first_z + index_ * kSize; }
+  [[nodiscard]] __device__ int alpha_column() const {
+    return step_.first_z + step_.value_heads * kSize + index_;
+  }
+  [[nodiscard]] __device__ int beta_column() const { return alpha_column() + step_.value_heads; }
+  [[nodiscard]] __device__ int first_output() const { return facts_.first_output; }
+
+  [[nodiscard]] __device__ const float* input(int row, int channel) const {
+    return input_row(row) + column(channel);
+  }
   [[nodiscard]] __device__ float4 z(int row) const {
-    return load_as<float4>(input_row(row) + step_.first_z + blockIdx.x * kSize + first_of_four());
+    return load_as<float4>(input_row(row) + first_z() + first_of_four());
   }
   [[nodiscard]] __device__ float2 alpha_and_beta(int row) const {
-    const float* alpha = input_row(row) + step_.first_z + gridDim.x * kSize + blockIdx.x;
-    return {alpha[0], alpha[gridDim.x]};
+    return {input_row(row)[alpha_column()], input_row(row)[beta_column()]};
   }
 
   /// To base 2.
@@ -78,6 +89,7 @@ class DeltaHead {
   }
 
   const DeltaNetStep& step_;
+  int index_;
   DeltaHeadFacts facts_;
   float4 gain_;
   float* state_;

@@ -42,19 +42,50 @@ struct DeltaNetStep {
   float* states;  ///< [sequence][value head]
   const float* input;
   float* output;
+  /// The inputs of the drafts that were checked last, [sequence][draft][log_pitch].
+  float* draft_log;
+  int most_drafts;
+  int log_pitch;
+  int value_heads;
   int input_pitch;
   int output_pitch;
   int first_z;  ///< alpha and beta follow z
   float l2_epsilon;
   float output_epsilon;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE float* state(int sequence, int head, int head_size) const {
+    return states +
+           (static_cast<std::size_t>(sequence) * value_heads + head) * delta_state_floats(head_size);
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE float* logged_draft(int sequence, int draft) const {
+    return draft_log + (static_cast<std::size_t>(sequence) * most_drafts + draft) * log_pitch;
+  }
 };
 
-/// The grid is (value heads, rows), and the rows are of different sequences.
+/// The grid is (value heads, rows). For delta_decode the rows are of different sequences. For
+/// delta_check they are the whole batch, in which a sequence's first row is followed by its drafts.
 struct DeltaDecodeParams {
   static constexpr const char* kModule = "delta_decode";
 
   DeltaNetStep step;
   int first_row;
+};
+
+/// The grid is the value heads. The step's input is the sequence's log.
+struct DeltaAcceptParams {
+  static constexpr const char* kModule = "delta_decode";
+
+  DeltaNetStep step;
+  int sequence;
+  int drafts;
+};
+
+/// The shared memory of a block that takes in single tokens.
+template <int kSize>
+struct alignas(16) DeltaTokenMemory {
+  float convolved[3 * kSize];
+  float by_key[kDeltaTeams][kSize];
+  float by_query[kDeltaTeams][kSize];
 };
 
 /// The grid is (value heads, runs).

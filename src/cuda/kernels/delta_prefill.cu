@@ -34,7 +34,7 @@ class Prefill {
  public:
   __device__ Prefill(const DeltaNetStep& step, RowRun run, Row start,
                      DeltaChunkMemory<kSize>& memory)
-      : head_(step, start.sequence),
+      : head_(step, start.sequence, static_cast<int>(blockIdx.x)),
         run_(run),
         has_past_(start.position > 0),
         first_value_(16 * warp_index()),

@@ -29,6 +29,25 @@ __device__ __forceinline__ float4 widen(const std::byte* weights) {
   }
 }
 
+/// Four weights of a row, from a `column` that is a multiple of four.
+template <Layout L>
+__device__ __forceinline__ float4 row_weights(const PackedMatrix& matrix, int row, int column) {
+  constexpr TileFormat kFormat(L);
+  const std::ptrdiff_t pair =
+      std::ptrdiff_t{row / kStripRows} * matrix.strip_pairs() + column / kTileColumns;
+  const std::byte* tile =
+      matrix.tiles + (pair * kStripTiles + row / kTileRows % kStripTiles) * kFormat.bytes;
+  return widen<L>(float_weights<L>(tile, place_of(row % kTileRows, column % kTileColumns)));
+}
+
+/// Calls `visit.template operator()<layout>()` for a float layout.
+template <class Visitor>
+__device__ __forceinline__ void with_float_layout(const Layout& layout, Visitor visit) {
+  if (layout.kind == CodeKind::kHalf) return visit.template operator()<layouts::f16>();
+  if (layout.kind == CodeKind::kBFloat16) return visit.template operator()<layouts::bf16>();
+  visit.template operator()<layouts::f32>();
+}
+
 /// As tf32, which is exact for the 16-bit kinds.
 template <Layout L>
 __device__ __forceinline__ uint4 tf32_operand(const std::byte* tile, TilePlace place) {

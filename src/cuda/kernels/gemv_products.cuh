@@ -13,11 +13,30 @@
 //   spill(out, token_pitch, tokens)  writes the sums to out[token][row of the strip].
 namespace thinbit::cuda {
 
+/// Sums of one token: lane 4g + q has parts of rows g and g + 8 of each tile.
+class SingleTokenSums {
+ public:
+  __device__ void spill(float* out, int /*token_pitch*/, int /*tokens*/) const {
+    // Four lanes hold parts of the same four rows. Three exchanges leave each with one whole row.
+    const int lane = lane_index();
+    const auto exchange = [lane](float first, float second, int distance) {
+      const bool keeps_second = (lane & distance) != 0;
+      return (keeps_second ? second : first) +
+             __shfl_xor_sync(kAllLanes, keeps_second ? first : second, distance);
+    };
+    out[8 * (lane % 4) + lane / 4] =
+        exchange(exchange(sums_[0].x, sums_[0].y, 1), exchange(sums_[1].x, sums_[1].y, 1), 2);
+  }
+
+ protected:
+  float2 sums_[kStripTiles] = {};
+};
+
 /// One token. The mma's eight columns would be idle, so each block of the tile gets columns of its
 /// own: four mma share an accumulator, and lane 4g + q ends up with block q alone, ready for that
 /// block's scales. That is a quarter of the conversions and multiplications.
 template <Layout L>
-class SingleTokenProduct {
+class SingleTokenProduct : public SingleTokenSums {
   using Tile = IntegerTile<L>;
   static constexpr int kBlockUnits = kBlockColumns / L.activation_block();
   static constexpr int kTileBytes = TileFormat(L).bytes;
@@ -26,14 +45,16 @@ class SingleTokenProduct {
   using Input = SingleTokenInput<L>;
 
   struct Slices {
-    __device__ explicit Slices(const Input& input)
+    /// The input's tiles are in shared memory.
+    template <class AnyInput>
+    __device__ explicit Slices(const AnyInput& input)
         : own_codes(shared_address(&input.tile(0).codes(0, lane_index() / 8))),
           own_units(&input.tile(0).unit(0, kBlockUnits * (lane_index() % 4))) {}
 
     __device__ void start(int /*first*/) {}
 
     /// A lane supplies one of the mma's columns, so all but one of its operands stay zero.
-    __device__ void load(int index, int /*next*/) {
+    __device__ void load(int index, int /*next*/ = 0) {
       const int column = lane_index() / 4;
       const int offset = index * tile_token_bytes(int8_kind(L));
 #pragma unroll
@@ -78,21 +99,94 @@ class SingleTokenProduct {
       }
     }
   }
+};
 
-  __device__ void spill(float* out, int /*token_pitch*/, int /*tokens*/) const {
-    // Four lanes hold parts of the same four rows. Three exchanges leave each with one whole row.
-    const int lane = lane_index();
-    const auto exchange = [lane](float first, float second, int distance) {
-      const bool keeps_second = (lane & distance) != 0;
-      return (keeps_second ? second : first) +
-             __shfl_xor_sync(kAllLanes, keeps_second ? first : second, distance);
-    };
-    out[8 * (lane % 4) + lane / 4] =
-        exchange(exchange(sums_[0].x, sums_[0].y, 1), exchange(sums_[1].x, sums_[1].y, 1), 2);
+/// Sums of four tokens: lane 4g + q has rows g and g + 8 of each tile for token q.
+class FourTokenSums {
+ public:
+  __device__ void spill(float* out, int token_pitch, int /*tokens*/) const {
+    float* own = out + lane_index() % 4 * token_pitch + lane_index() / 4;
+#pragma unroll
+    for (int t = 0; t < kStripTiles; ++t) {
+      own[kTileRows * t] = sums_[t].x;
+      own[kTileRows * t + 8] = sums_[t].y;
+    }
   }
 
- private:
+ protected:
   float2 sums_[kStripTiles] = {};
+};
+
+/// Up to four tokens. Each gets two of the mma's columns, for two neighbouring units of
+/// activations, which halves the conversions and multiplications.
+template <Layout L>
+class FourTokenProduct : public FourTokenSums {
+  using Tile = IntegerTile<L>;
+  static constexpr int kUnitColumns = L.activation_block();
+  static constexpr int kUnits = kTileColumns / kUnitColumns;
+  static constexpr int kTileBytes = TileFormat(L).bytes;
+
+  __device__ static constexpr int block_of(int unit) { return unit * kUnitColumns / kBlockColumns; }
+
+ public:
+  struct Slices {
+    /// The input's tiles are in shared memory.
+    template <class AnyInput>
+    __device__ explicit Slices(const AnyInput& input)
+        : own_units(&input.tile(0).unit(lane_index() % 4, 0)) {
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        own_codes[block] = shared_address(&input.tile(0).codes(lane_index() / 8, block));
+      }
+    }
+
+    __device__ void load(int index) {
+      const int second = lane_index() / 4 % 2;
+      const int offset = index * 4 * tile_token_bytes(int8_kind(L));
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        if constexpr (kUnits == kTileBlocks) {
+          load_shared_if(second == block % 2, codes[block], own_codes[block] + offset);
+        } else {
+          load_shared_if(second == 0, codes[block].x, own_codes[block] + offset);
+          load_shared_if(second == 1, codes[block].y, own_codes[block] + offset + 4);
+        }
+      }
+#pragma unroll
+      for (int u = 0; u < kUnits; ++u) {
+        units[u] = own_units[offset / sizeof(float2) + 4 * u];
+        units[u].x *= Tile::block_factor(block_of(u));
+      }
+    }
+
+    unsigned own_codes[kTileBlocks];
+    const float2* own_units;
+    uint2 codes[kTileBlocks] = {};
+    float2 units[kUnits] = {};
+  };
+
+  __device__ void add(const Slices& slice, const std::byte* pair) {
+#pragma unroll
+    for (int t = 0; t < kStripTiles; ++t) {
+      const Tile tile(pair + t * kTileBytes, lane_index());
+#pragma unroll
+      for (int first = 0; first < kUnits; first += 2) {
+        int products[4] = {};
+#pragma unroll
+        for (int block = block_of(first); block <= block_of(first + 1); ++block) {
+          mma_int8<false>(products, tile.operands(block), slice.codes[block]);
+        }
+#pragma unroll
+        for (int u = 0; u < 2; ++u) {
+          const auto [scale, minimum] = tile.scales(kUnitColumns * (first + u));
+          const auto [step, sum] = slice.units[first + u];
+          float2& rows = sums_[t];
+          rows.x = Tile::accumulate(rows.x, scale.x, minimum.x, products[u], step, sum);
+          rows.y = Tile::accumulate(rows.y, scale.y, minimum.y, products[2 + u], step, sum);
+        }
+      }
+    }
+  }
 };
 
 /// Sums as the mma leaves them when each of its columns is a token.

@@ -5,21 +5,18 @@
 
 namespace thinbit::cuda {
 
-/// The Hadamard transform of each run of `size` columns, in a slab of which every thread of the
-/// block holds eight: its part of block threadIdx.x / 4. Runs within a chunk are transformed in
+/// The Hadamard transform of each run of `size` columns, in a slab of which each of the first
+/// `threads` holds eight: its part of block threadIdx.x / 4. Runs within a chunk are transformed in
 /// registers. Longer ones pass through `exchange`, which has a float for each of the slab's
-/// `columns`. Called by the whole block.
+/// `columns`. Called by all those threads.
 __device__ __forceinline__ BlockValues hadamard(BlockValues values, int size, float* exchange,
-                                                int columns) {
+                                                int columns, int threads = static_cast<int>(blockDim.x)) {
   const auto in_each_four = [&](auto change) {
     values = {change(values.near), change(values.far)};
   };
   const auto between_lanes = [&](int distance) {
     const float sign = (lane_index() & distance) != 0 ? -1.0F : 1.0F;
-    const auto one = [&](float x) {
-      return fmaf(sign, x, __shfl_xor_sync(kAllLanes, x, distance));
-    };
-    in_each_four([&](float4 v) { return float4{one(v.x), one(v.y), one(v.z), one(v.w)}; });
+    values = values * sign + from_lane_xor(values, distance);
   };
   if (size > 1)
     in_each_four([](float4 v) { return float4{v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w}; });
@@ -36,18 +33,17 @@ __device__ __forceinline__ BlockValues hadamard(BlockValues values, int size, fl
     const int chunks = size / kChunkColumns;
     const int own = block / 8 & (chunks - 1);
     store_block(exchange, block, columns, values);
-    __syncthreads();
+    sync_first(threads);
     values = {};
 #pragma unroll 4
     for (int other = 0; other < chunks; ++other) {
       const BlockValues part = load_block<false>(exchange, block + 8 * (other - own), columns);
       const float sign = __popc(own & other) % 2 != 0 ? -1.0F : 1.0F;
-      values = {values.near + part.near * sign, values.far + part.far * sign};
+      values = values + part * sign;
     }
-    __syncthreads();
+    sync_first(threads);
   }
-  const float factor = rsqrtf(static_cast<float>(size));
-  return {values.near * factor, values.far * factor};
+  return values * rsqrtf(static_cast<float>(size));
 }
 
 }  // namespace thinbit::cuda

@@ -30,9 +30,12 @@ class Int8Tile {
 
   /// Called by the four lanes that hold the block.
   __device__ void store(int token, int block, const QuantizedBlock<kBlockUnits>& quantized) const {
-    codes(token, block) = quantized.codes;
+    store(token, block, quantized.codes, quantized.unit_of_lane());
+  }
+  __device__ void store(int token, int block, uint2 own_codes, float2 unit_of_lane) const {
+    codes(token, block) = own_codes;
     if (const int quarter = lane_index() % 4; quarter < kBlockUnits) {
-      unit(token, kBlockUnits * block + quarter) = quantized.unit_of_lane();
+      unit(token, kBlockUnits * block + quarter) = unit_of_lane;
     }
   }
 

@@ -7,8 +7,6 @@
 
 namespace thinbit::cuda {
 
-enum class HeadRole : std::uint8_t { kQuery, kKey, kValue };
-
 /// The keys or the values of one head, from some position to the end of its page, in pieces of
 /// eight dimensions. Without kQuantized the type is known to be fp16.
 template <int kWidth, bool kQuantized>
@@ -29,13 +27,12 @@ class KvRows {
     scales_ += position * kBlocks;
   }
 
-  /// One position of the same type in `memory`, which has room for kWidth halves.
-  [[nodiscard]] __device__ KvRows single_at(void* memory) const {
-    KvRows single = *this;
-    single.codes_ = static_cast<std::byte*>(memory);
-    single.scales_ = reinterpret_cast<__half*>(single.codes_ + kWidth);
-    return single;
-  }
+  /// A single position in `memory`, which has room for kWidth halves.
+  __device__ KvRows(KvType type, void* memory)
+      : codes_(static_cast<std::byte*>(memory)),
+        scales_(reinterpret_cast<__half*>(codes_ + kWidth)),
+        type_(type) {}
+  [[nodiscard]] __device__ KvRows single_at(void* memory) const { return {type(), memory}; }
 
   [[nodiscard]] __device__ KvType type() const { return kQuantized ? type_ : KvType::kF16; }
 
@@ -106,6 +103,16 @@ class KvRows {
     out[0] = words[0];
     if (type() == KvType::kQ8) out[1] = words[1];
     if (piece % 4 == 0) scales_[piece / 4] = __float2half_rn(scale);
+  }
+
+  /// Stores as the first position the single one that this warp has encoded in `memory`.
+  __device__ void copy_single(void* memory) const {
+    const KvRows single = single_at(memory);
+    __syncwarp();
+    if (const int at = 16 * lane_index(); at < code_bytes()) {
+      *reinterpret_cast<uint4*>(codes_ + at) = load_as<uint4>(single.codes_ + at);
+    }
+    if (type() != KvType::kF16 && lane_index() < kBlocks) scales_[lane_index()] = single.scales_[lane_index()];
   }
 
  private:

@@ -20,7 +20,7 @@ __device__ void scatter(const ScatterParams& p) {
     wait_for_predecessor();
     for (int head = static_cast<int>(blockIdx.y) * kScatterWarps + warp_index(); head < heads;
          head += static_cast<int>(gridDim.y) * kScatterWarps) {
-      transform.stage(row_index, head, own);
+      transform.stage(step.input_head(row_index, role, head), own);
       store(head);
     }
   };

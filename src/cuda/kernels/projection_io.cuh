@@ -41,14 +41,30 @@ __device__ __forceinline__ const float* input_row(const ProjectionInput& input, 
 __device__ __forceinline__ BlockValues operator*(const BlockValues& a, const BlockValues& b) {
   return {a.near * b.near, a.far * b.far};
 }
+__device__ __forceinline__ BlockValues operator*(const BlockValues& a, float b) {
+  return {a.near * b, a.far * b};
+}
+__device__ __forceinline__ BlockValues operator+(const BlockValues& a, const BlockValues& b) {
+  return {a.near + b.near, a.far + b.far};
+}
+
+/// Those of the lane whose index differs by the bits of `distance`.
+__device__ __forceinline__ BlockValues from_lane_xor(const BlockValues& values, int distance) {
+  const auto one = [distance](float x) { return __shfl_xor_sync(kAllLanes, x, distance); };
+  const auto four = [&](float4 v) { return float4{one(v.x), one(v.y), one(v.z), one(v.w)}; };
+  return {four(values.near), four(values.far)};
+}
 
 __device__ __forceinline__ float dot(const BlockValues& a, const BlockValues& b) {
   return dot(a.near, b.near) + dot(a.far, b.far);
 }
 
 /// A norm's gain goes into the activations; this, its common factor, onto the finished sums.
+__device__ __forceinline__ float inverse_rms(float squares, int columns, float epsilon) {
+  return rsqrtf(__fdividef(squares, static_cast<float>(columns)) + epsilon);
+}
 __device__ __forceinline__ float inverse_rms(const ProjectionInput& input, float squares) {
-  return rsqrtf(__fdividef(squares, static_cast<float>(input.columns)) + input.epsilon);
+  return inverse_rms(squares, input.columns, input.epsilon);
 }
 
 /// Stores `y`, to which any bias and kSwiGlu have been applied.

@@ -7,6 +7,9 @@
 // Single instructions that CUDA C++ has no name for, and warp-wide idioms.
 namespace thinbit::cuda {
 
+/// For a long lambda, whose call would put all that it captures in local memory.
+#define THINBIT_INLINE __attribute__((always_inline))
+
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
@@ -76,9 +79,11 @@ __device__ T across_block(T value, T identity, Combine combine) {
       combine);
 }
 
-/// A barrier for the first `threads` threads of the block.
+/// A barrier for the first `threads` threads of the block. Groups of different sizes that may be
+/// waiting at once need barriers of their own.
+template <int kBarrier = 1>
 __device__ __forceinline__ void sync_first(int threads) {
-  asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
+  asm volatile("bar.sync %1, %0;" ::"r"(threads), "n"(kBarrier) : "memory");
 }
 
 /// Whether the caller is the last of `count` to get here, in which case it sees all that the others

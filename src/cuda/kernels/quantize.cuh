@@ -21,12 +21,20 @@ template <int kUnits>
 struct QuantizedBlock {
   uint2 codes;
   float2 units[kUnits];
+  int code_sums;  ///< see unit_of()
 
   /// For the first kUnits lanes of the four, which store one each.
   [[nodiscard]] __device__ float2 unit_of_lane() const {
     return lane_index() % 4 == 0 ? units[0] : units[kUnits - 1];
   }
 };
+
+/// Unit `index` of a block, from its step. Where there are two, their sums of codes share a word.
+template <int kUnits>
+__device__ __forceinline__ float2 unit_of(float step, int code_sums, int index) {
+  const int near = kUnits == 1 ? code_sums : static_cast<short>(code_sums);
+  return {step, step * __int2float_rn(index == 0 ? near : (code_sums - near) >> 16)};
+}
 
 /// Magnitudes order as integers do, and unlike fmaxf that keeps a NaN.
 __device__ __forceinline__ unsigned largest_magnitude(float4 v) {
@@ -54,17 +62,10 @@ __device__ __forceinline__ QuantizedBlock<kUnits> quantize(const BlockValues& va
   const uint2 codes{pack(values.near, near_top), pack(values.far, far_top)};
 
   const auto sum_of = [](unsigned four) { return __dp4a(static_cast<int>(four), 0x01010101, 0); };
-  const auto unit = [](float top, int sum) {
-    const float step = top * (1.0F / 127);
-    return float2{step, step * __int2float_rn(sum)};
-  };
-  if constexpr (kUnits == 1) {
-    return {codes, {unit(near_top, lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y)))}};
-  } else {
-    const int sums = lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y) * 0x10000);  // both at once
-    const int near_sum = static_cast<short>(sums);
-    return {codes, {unit(near_top, near_sum), unit(far_top, (sums - near_sum) >> 16)}};
-  }
+  const int sums = lane_sum<1, 4>(sum_of(codes.x) + sum_of(codes.y) * (kUnits == 1 ? 1 : 0x10000));
+  QuantizedBlock<kUnits> block{codes, {unit_of<kUnits>(near_top * (1.0F / 127), sums, 0)}, sums};
+  if constexpr (kUnits == 2) block.units[1] = unit_of<kUnits>(far_top * (1.0F / 127), sums, 1);
+  return block;
 }
 
 }  // namespace thinbit::cuda

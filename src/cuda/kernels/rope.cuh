@@ -18,7 +18,6 @@ class HeadTransform {
     normed_ = rotates && norm.gain != nullptr;
     epsilon_ = norm.epsilon;
     turned_pairs_ = rotates ? p.rotated_pairs : 0;
-    heads_before_ = role == HeadRole::kQuery ? 0 : p.heads + (rotates ? 0 : p.kv_heads);
     // Queries take the softmax's scale, and the change to base 2.
     const float scale =
         role == HeadRole::kQuery ? kLog2E * rsqrtf(static_cast<float>(p.head_size)) : 1;
@@ -38,11 +37,10 @@ class HeadTransform {
     }
   }
 
-  /// Transforms one of a row's heads of this role. Calls store(dimension, value) for all kWidth
+  /// Transforms a head of this role. Calls store(dimension, value) for all kWidth
   /// dimensions, the padding as zeros.
   template <class Store>
-  __device__ void apply(int row_index, int head_index, Store store) const {
-    const float* head = p_.input_head(row_index, heads_before_ + head_index);
+  __device__ void apply(const float* head, Store store) const {
     float2 values[kLanePairs];
     float squares = 0;
 #pragma unroll
@@ -67,10 +65,11 @@ class HeadTransform {
     }
   }
 
-  /// The same into kWidth floats of shared memory, for the whole warp to read.
-  __device__ void stage(int row_index, int head_index, float* staged) const {
+  /// The same into kWidth floats of shared memory, for the whole warp to read. That may be where
+  /// the head is.
+  __device__ void stage(const float* head, float* staged) const {
     __syncwarp();
-    apply(row_index, head_index, [&](int dimension, float x) { staged[dimension] = x; });
+    apply(head, [&](int dimension, float x) { staged[dimension] = x; });
     __syncwarp();
   }
 
@@ -88,7 +87,6 @@ class HeadTransform {
   float2 turns_[kLanePairs];  // (cosine, sine)
   float epsilon_;
   int turned_pairs_;
-  int heads_before_;
   bool normed_;
 };
 

@@ -21,6 +21,14 @@ struct RowRun {
 };
 inline constexpr int kMaxLaunchRuns = 32;
 
+/// How many neighbouring rows from `first` on are of its sequence, or 0 if the one before it is.
+THINBIT_HOST_DEVICE constexpr int run_length(const Row* rows, int count, int first) {
+  if (first > 0 && rows[first - 1].sequence == rows[first].sequence) return 0;
+  int end = first + 1;
+  while (end < count && rows[end].sequence == rows[first].sequence) ++end;
+  return end - first;
+}
+
 /// What changes from token to token. It lives on the device, so that one graph serves every token.
 struct SequenceTables {
   Row* rows;                  ///< the batch

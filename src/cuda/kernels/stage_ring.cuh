@@ -27,10 +27,85 @@ __device__ __forceinline__ std::uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
-/// One turn of one slot of a StageRing. Whole warps call its methods.
+/// Asks for memory to be brought into L2. Called by a whole warp.
+__device__ __forceinline__ void prefetch(const void* start, int bytes) {
+  if constexpr (kBulkCopies) {
+    if (lane_index() == 0)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+  } else {
+#pragma unroll 1
+    for (int at = 128 * lane_index(); at < bytes; at += 128 * 32) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(start) + at));
+    }
+  }
+}
+
+/// Keeps this thread's stores to shared memory before any copies that it then lets start.
+__device__ __forceinline__ void order_before_copies() {
+  if constexpr (kBulkCopies) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Bounds a wait. After seconds of running in vain the kernel ends with an error, where it would
+/// have hung the card. It counts attempts, so time that another process has the card costs nothing.
+class Patience {
+ public:
+  __device__ void spend() {
+    if (++attempts_ < kEagerAttempts) return;
+    if (attempts_ > kMostAttempts) __trap();
+    __nanosleep(2000);
+  }
+
+ private:
+  static constexpr int kEagerAttempts = 1 << 14;
+  static constexpr int kMostAttempts = 1 << 21;
+
+  int attempts_ = 0;
+};
+
+/// For kernels whose blocks never wait for each other.
+struct EndlessPatience {
+  __device__ void spend() {}
+};
+
+__device__ __forceinline__ void init_barrier(unsigned barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+/// Waits for the phase of an mbarrier with that parity. Before its first phase, parity 1 counts as
+/// passed. A warp that is not `kUrgent` naps where spinning would take issue slots.
+template <class Bound, bool kUrgent>
+__device__ __forceinline__ void await_phase(unsigned barrier, int parity) {
+  for (Bound patience;; patience.spend()) {
+    unsigned passed = 0;
+    asm volatile("{ .reg .pred done; " THINBIT_POLL_BARRIER
+                 ".parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    if (passed != 0) [[likely]] {
+      return;
+    }
+    if constexpr (!kBulkCopies && !kUrgent) __nanosleep(100);
+  }
+}
+
+/// One turn of one slot of a ring. Whole warps call its methods.
 struct Stage {
   std::byte* memory;
   unsigned filled;  ///< an mbarrier, with the one for "drained" 8 bytes on
+
+  /// The arrivals that a commit() makes.
+  static constexpr int kCopierArrivals = kBulkCopies ? 1 : 32;
+
+  /// Sets up the barriers of the first `stages` stages from `barriers`. Called by the whole block,
+  /// which must synchronise afterwards.
+  __device__ static void initialize(unsigned barriers, int stages, int filling_arrivals,
+                                    int consumer_warps) {
+    if (static_cast<int>(threadIdx.x) >= stages) return;
+    init_barrier(barriers + 16 * threadIdx.x, filling_arrivals);
+    init_barrier(barriers + 16 * threadIdx.x + 8, 32 * consumer_warps);
+    order_before_copies();
+  }
 
   /// Announces all that will be copied into the stage.
   __device__ void expect(int bytes) const {
@@ -75,6 +150,9 @@ struct Stage {
     }
   }
 
+  /// In place of commit(), from each of the warps that fill a stage with their own stores.
+  __device__ void hand_over() const { arrive(filled); }
+
   /// A consumer warp has finished with the stage. Its lanes' arrivals are one update.
   __device__ void release() const { arrive(filled + 8); }
 
@@ -97,21 +175,17 @@ class StageRing {
         stage_bytes_(stage_bytes) {}
 
   /// Called by the whole block, which it synchronises.
-  __device__ void initialize(int consumer_warps) const {
-    if (const unsigned filled = first_.filled + 16 * threadIdx.x; filled < end_) {
-      init_barrier(filled, kBulkCopies ? 1 : 32);
-      init_barrier(filled + 8, 32 * consumer_warps);
-      if constexpr (kBulkCopies) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
+  __device__ void initialize(int consumer_warps,
+                             int filling_arrivals = Stage::kCopierArrivals) const {
+    Stage::initialize(first_.filled, static_cast<int>(end_ - first_.filled) / 16, filling_arrivals,
+                      consumer_warps);
     __syncthreads();
   }
 
   /// The producer's next stage, once the consumers have left it.
+  template <class Bound = EndlessPatience>
   __device__ Stage reserve() {
-    // On the first lap this asks for the phase before a barrier's first, which counts as passed.
-    while (!has_passed(next_.filled + 8, parity_ ^ 1)) {
-      if constexpr (!kBulkCopies) __nanosleep(100);  // spinning would take issue slots
-    }
+    await_phase<Bound, false>(next_.filled + 8, parity_ ^ 1);
     return advance();
   }
 
@@ -121,27 +195,13 @@ class StageRing {
   }
 
   /// A consumer's next stage, once it is filled.
+  template <class Bound = EndlessPatience>
   __device__ Stage acquire() {
-    while (!has_passed(next_.filled, parity_)) {
-    }
+    await_phase<Bound, true>(next_.filled, parity_);
     return advance();
   }
 
  private:
-  __device__ static void init_barrier(unsigned barrier, int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-  }
-
-  __device__ static bool has_passed(unsigned barrier, int parity) {
-    unsigned passed = 0;
-    asm volatile("{ .reg .pred done; " THINBIT_POLL_BARRIER
-                 ".parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
-                 : "=r"(passed)
-                 : "r"(barrier), "r"(parity)
-                 : "memory");
-    return passed != 0;
-  }
-
   __device__ Stage advance() {
     const Stage stage = next_;
     next_ = {stage.memory + stage_bytes_, stage.filled + 16};

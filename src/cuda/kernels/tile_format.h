@@ -23,6 +23,16 @@ inline constexpr Layout base3{.bits = 2, .group = 128, .zero = 1, .base3 = true}
 
 namespace thinbit::cuda {
 
+/// Its place in THINBIT_GPU_LAYOUTS.
+THINBIT_HOST_DEVICE constexpr int layout_index(Layout layout) {
+#define THINBIT_LIST_LAYOUT(name, ...) layouts::name,
+  constexpr Layout kAll[] = {THINBIT_GPU_LAYOUTS(THINBIT_LIST_LAYOUT)};
+#undef THINBIT_LIST_LAYOUT
+  int index = 0;
+  while (kAll[index] != layout) ++index;
+  return index;
+}
+
 inline constexpr int kWarpLanes = 32;
 inline constexpr int kTileRows = 16;
 inline constexpr int kTileColumns = 128;

@@ -107,16 +107,11 @@ __device__ void store_int8(const TiledInputParams& p, const SlabPart& part, floa
 template <Layout L>
 __device__ void multiply_thin_row(const TiledInputParams& p, int row) {
   const ProjectionInput& input = p.input;
-  const auto& [matrix, output] = p.thin;
+  const ProjectionOutput& output = p.thin.output;
   const int token = static_cast<int>(blockIdx.x);
-  constexpr TileFormat kFormat(L);
-  const std::byte* tiles = matrix.tiles + row / kStripRows * matrix.strip_bytes() +
-                           row / kTileRows % kStripTiles * kFormat.bytes;
   const auto gained_weights = [&](int column) {
     if (column >= input.columns) return float4{};
-    const float4 weights =
-        widen<L>(float_weights<L>(tiles + column / kTileColumns * kFormat.pair_bytes(),
-                                  place_of(row % kTileRows, column % kTileColumns)));
+    const float4 weights = row_weights<L>(p.thin.matrix, row, column);
     return input.gain != nullptr ? weights * load_as<float4>(input.gain + column) : weights;
   };
   const int stride = static_cast<int>(4 * blockDim.x);
@@ -152,10 +147,7 @@ __device__ void int8_for_gemv(const TiledInputParams& p) {
   start_successor();
   const int slabs = static_cast<int>(gridDim.y) - p.thin.matrix.rows;
   if (const int row = static_cast<int>(blockIdx.y) - slabs; row >= 0) {
-    const CodeKind kind = p.thin.matrix.layout.kind;
-    if (kind == CodeKind::kHalf) return multiply_thin_row<layouts::f16>(p, row);
-    if (kind == CodeKind::kBFloat16) return multiply_thin_row<layouts::bf16>(p, row);
-    return multiply_thin_row<layouts::f32>(p, row);
+    return with_float_layout(p.thin.matrix.layout, [&]<Layout L>() { multiply_thin_row<L>(p, row); });
   }
   const SlabPart part(p.input, static_cast<int>(blockIdx.y) * slab_columns());
   wait_for_predecessor();

@@ -46,6 +46,10 @@ struct StaleCounters {
   int bytes;  ///< a multiple of 16; none if they are zero already
 };
 
+constexpr bool is_thin(const PackedMatrix& matrix) {
+  return !matrix.layout.is_integer() && matrix.rows <= 128;
+}
+
 /// For a GEMM, a block transforms a token. For a GEMV the grid is (tokens, slabs and then thin
 /// rows), a slab being a chunk for each warp.
 struct TiledInputParams {
