@@ -210,6 +210,8 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.buffers[buffer].row(row), values);
   }
 
+  [[nodiscard]] bool has_resident_kernel() const { return resident_ != nullptr; }
+
   void start_profile() override { stream().start_profile(); }
   std::vector<KernelTime> stop_profile() override { return stream().stop_profile(); }
 
@@ -299,6 +301,11 @@ class CudaBackend final : public Backend {
 };
 
 }  // namespace
+
+bool has_resident_kernel(const Backend& backend) {
+  const auto* own = dynamic_cast<const CudaBackend*>(&backend);
+  return own != nullptr && own->has_resident_kernel();
+}
 
 std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
                                       const Options& options) {

@@ -60,4 +60,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity);
 std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
                                       const Options& options);
 
+/// Whether a back end decodes small batches in the resident kernel, which not every model suits.
+bool has_resident_kernel(const Backend& backend);
+
 }  // namespace thinbit::cuda

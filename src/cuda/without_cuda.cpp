@@ -22,4 +22,6 @@ std::unique_ptr<Backend> make_backend(const Model& /*model*/, const Capacity& /*
   fail("{}", probe().problem);
 }
 
+bool has_resident_kernel(const Backend& /*backend*/) { return false; }
+
 }  // namespace thinbit::cuda

@@ -161,7 +161,7 @@ TEST_P(Attending, LargeCacheIsAddressedPastTwoToThe31BytesAndElements) {
   constexpr std::size_t kPageElements = 2 * kPageTokens * kShape.kv_heads * kShape.head_size;
   constexpr std::int32_t kPagesIn2To31Elements = (std::size_t{1} << 31) / kPageElements;
   constexpr std::size_t kPages = kPagesIn2To31Elements + 2;
-  if (GetParam() == BackendKind::kCuda &&
+  if (is_cuda(GetParam()) &&
       cuda::free_bytes(usable_card()) < kPages * kPageElements * sizeof(Half) * 9 / 8) {
     GTEST_SKIP() << "needs 4.5 GiB of free GPU memory";
   }

@@ -169,7 +169,7 @@ class DeltaNets : public BackendTest {
     if (row.position == 0) {
       reference = {.nets = std::vector<ReferenceDeltaNet>(nets_.begin(), nets_.end())};
     }
-    if (!decodes && GetParam() == BackendKind::kCuda) reference.error = tensor_core_error_;
+    if (!decodes && is_cuda(GetParam())) reference.error = tensor_core_error_;
   }
 
   std::vector<GatedDeltaNet> nets_;

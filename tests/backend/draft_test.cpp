@@ -120,7 +120,7 @@ class Drafts : public BackendTest {
 
  private:
   /// The GPU may use fp16 or tf32 products where a sequence has several rows.
-  [[nodiscard]] static double net_error() { return GetParam() == BackendKind::kCuda ? 5e-3 : 1e-4; }
+  [[nodiscard]] static double net_error() { return is_cuda(GetParam()) ? 5e-3 : 1e-4; }
 
   BufferId project_embedding(std::size_t width) {
     const BufferId output = builder_.buffer(width);

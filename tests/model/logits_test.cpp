@@ -112,7 +112,7 @@ class Logits : public BackendTest {
 
   static double float_tolerance(const LogitCase& logit_case) {
     const bool is_hybrid = logit_case.model.architecture == "qwen35";
-    return is_hybrid && GetParam() == BackendKind::kCuda ? kGpuHybridTolerance : kFloatTolerance;
+    return is_hybrid && is_cuda(GetParam()) ? kGpuHybridTolerance : kFloatTolerance;
   }
 
   void check_gguf(const LogitCase& logit_case,

@@ -10,6 +10,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -19,11 +20,16 @@
 
 namespace thinbit::test {
 
-enum class BackendKind : std::uint8_t { kCpu, kCpuScalar, kCuda };
+/// kCudaSeparate does without the resident kernel, which kCuda uses wherever it can.
+enum class BackendKind : std::uint8_t { kCpu, kCpuScalar, kCuda, kCudaSeparate };
+
+inline bool is_cuda(BackendKind kind) {
+  return kind == BackendKind::kCuda || kind == BackendKind::kCudaSeparate;
+}
 
 /// Ends up in the test's name, where "Cuda" earns the label `gpu`.
 inline std::ostream& operator<<(std::ostream& out, BackendKind kind) {
-  if (kind == BackendKind::kCuda) return out << "Cuda";
+  if (is_cuda(kind)) return out << (kind == BackendKind::kCuda ? "Cuda" : "CudaSeparate");
   return out << (kind == BackendKind::kCpu ? "Cpu" : "CpuScalar");
 }
 
@@ -34,24 +40,30 @@ inline int usable_card() {
   return 0;
 }
 
+/// THINBIT_TEST_BLOCKS=28 gives the resident kernel no more multiprocessors than an RTX 3060 has.
+inline int resident_blocks() {
+  const char* text = std::getenv("THINBIT_TEST_BLOCKS");
+  return text != nullptr ? std::stoi(text) : 0;
+}
+
 /// A back end whose memory starts as NaN.
 inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& model,
                                              const Capacity& capacity) {
-  if (kind != BackendKind::kCuda) {
+  if (!is_cuda(kind)) {
     // A fixed team, so that work is split in the same way on every machine.
     return cpu::make_backend(
         model, capacity, {.threads = 2, .scalar = kind == BackendKind::kCpuScalar, .poison = true});
   }
   return cuda::make_backend(
       model, capacity,
-      {.card = usable_card(), .portable = cuda::portable_kernels_requested(), .poison = true});
+      {.card = usable_card(), .portable = cuda::portable_kernels_requested(), .poison = true, .resident = kind == BackendKind::kCuda, .resident_blocks = resident_blocks()});
 }
 
 /// Skips, saying why, when its back end cannot run here.
 class BackendTest : public ::testing::TestWithParam<BackendKind> {
  protected:
   void SetUp() override {
-    if (GetParam() != BackendKind::kCuda) return;
+    if (!is_cuda(GetParam())) return;
     const std::string problem = cuda::probe().problem;
     if (!problem.empty()) GTEST_SKIP() << problem;
     // Otherwise every back end would start it anew, which takes longer than most tests.
@@ -69,5 +81,5 @@ class BackendTest : public ::testing::TestWithParam<BackendKind> {
   INSTANTIATE_TEST_SUITE_P(, suite,                                                    \
                            ::testing::Values(::thinbit::test::BackendKind::kCpu,       \
                                              ::thinbit::test::BackendKind::kCpuScalar, \
-                                             ::thinbit::test::BackendKind::kCuda),     \
+                                             ::thinbit::test::BackendKind::kCuda, ::thinbit::test::BackendKind::kCudaSeparate),     \
                            ::testing::PrintToStringParamName())

@@ -1,0 +1,121 @@
+// Writing the resident kernel's program needs no GPU.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <vector>
+
+#include "cuda/resident_plan.h"
+
+namespace thinbit::cuda {
+namespace {
+
+constexpr int kWidth = 4096;
+constexpr int kFeedForward = 12288;
+constexpr int kHeadSize = 128;
+constexpr int kHeads = kWidth / kHeadSize;
+constexpr int kKvHeads = 8;
+constexpr int kMixed = (kHeads + (2 * kKvHeads)) * kHeadSize;
+
+DeviceTraits rtx_3060() { return {"RTX 3060", 86, 28, 99 * 1024, 100 * 1024}; }
+
+/// A dense model's steps. Planning never looks behind an address.
+class ResidentPlanning : public testing::Test {
+ protected:
+  enum Buffer : std::uint8_t { kResidual, kQkv, kAttended, kHidden, kLogits, kGain, kBuffers };
+
+  float* at(Buffer buffer) { return &addresses_.at(buffer); }
+
+  BoundProjection project(Buffer input, int columns, Buffer output, int outputs,
+                          FusedEpilogue epilogue, Layout layout = layouts::base3) {
+    const int rows = epilogue == FusedEpilogue::kSwiGlu ? 2 * outputs : outputs;
+    return {{.values = at(input), .gain = input == kResidual ? at(kGain) : nullptr, .pitch = columns, .columns = columns},
+            at(output),
+            outputs,
+            {{.matrix = {nullptr, layout, rows, columns}, .epilogue = epilogue, .outputs = outputs}}};
+  }
+
+  std::vector<BoundStep> body(int layers) {
+    std::vector<BoundStep> steps;
+    for (int layer = 0; layer < layers; ++layer) {
+      steps.emplace_back(project(kResidual, kWidth, kQkv, kMixed, FusedEpilogue::kStore));
+      steps.emplace_back(AttentionStep{.sequences = {.context = 32768},
+                                       .input = at(kQkv),
+                                       .output = at(kAttended),
+                                       .heads = kHeads,
+                                       .kv_heads = kKvHeads,
+                                       .head_size = kHeadSize});
+      steps.emplace_back(project(kAttended, kWidth, kResidual, kWidth, FusedEpilogue::kAdd));
+      steps.emplace_back(project(kResidual, kWidth, kHidden, kFeedForward, FusedEpilogue::kSwiGlu));
+      steps.emplace_back(project(kHidden, kFeedForward, kResidual, kWidth, FusedEpilogue::kAdd));
+    }
+    return steps;
+  }
+
+  std::vector<BoundStep> head(Layout layout = layouts::base3) {
+    return {project(kResidual, kWidth, kLogits, 151'669, FusedEpilogue::kStore, layout)};
+  }
+
+  static ResidentPlan plan(const std::vector<BoundStep>& body, const std::vector<BoundStep>& head, int blocks = 28) {
+    return plan_resident(body, head, blocks, rtx_3060()).value_or(ResidentPlan{});
+  }
+
+ private:
+  std::array<float, kBuffers> addresses_{};
+};
+
+TEST_F(ResidentPlanning, EveryStepReadsLettersThatNoLaterLinkHasWrittenOver) {
+  const ResidentProgram program = plan(body(36), head()).program;
+  ASSERT_EQ(program.steps.size(), 1 + (5 * 36) + 1);
+  std::map<int, int> link_in;      // each mailbox
+  std::map<int, int> last_reader;  // of each mailbox; here every step is a link
+  for (int link = 0; const ResidentStep& step : program.steps) {
+    const Mailbox prior = step.kind == StepKind::kProduct ? step.product.prior : Mailbox{};
+    for (const Mailbox box : {step.input, prior}) {
+      if (!box.exists()) continue;
+      EXPECT_EQ(link_in.at(box.at), box.link) << "read by link " << link;
+      last_reader[box.at] = link;
+    }
+    for (const Mailbox box : {step.outlet.floats, step.outlet.codes_by_16, step.outlet.codes_by_32}) {
+      if (!box.exists()) continue;
+      if (last_reader.contains(box.at)) {
+        EXPECT_GE(link, last_reader[box.at] + kLinksUntilReuse);
+      }
+      link_in[box.at] = link;
+    }
+    ++link;
+  }
+}
+
+TEST_F(ResidentPlanning, TheMailDoesNotGrowWithTheLayers) {
+  EXPECT_EQ(plan(body(80), head()).program.row_letters, plan(body(8), head()).program.row_letters);
+}
+
+TEST_F(ResidentPlanning, FitsAConsumerCardWithAnyNumberOfBlocks) {
+  for (const int blocks : {1, 28, 46, 132, 170}) {
+    const ResidentPlan planned = plan(body(2), head(), blocks);
+    ASSERT_TRUE(planned.has_head());
+    for (const ResidentSchedule& schedule : {planned.lone_row, planned.several_rows}) {
+      EXPECT_LE(schedule.ring_at + schedule.ring_bytes, rtx_3060().shared_bytes_per_block);
+      for (const ResidentStep& step : planned.program.steps) {
+        EXPECT_LT(step.first_block, blocks);
+        EXPECT_LE(step.scratch_bytes, schedule.ring_bytes);
+      }
+    }
+    // The splits of a context wait for each other, so each needs a block to itself.
+    const ResidentAttention& attention = planned.program.steps.at(2).attention;
+    for (int rows = 1; rows <= kResidentRows; ++rows) {
+      const int splits = attention.most_splits[rows - 1];
+      EXPECT_TRUE(splits == 1 || splits * attention.teams * rows <= blocks);
+    }
+  }
+}
+
+TEST_F(ResidentPlanning, FloatWeightsAreLeftToTheirOwnKernels) {
+  const ResidentPlan planned = plan(body(2), head(layouts::f16));
+  EXPECT_FALSE(planned.program.steps.empty());
+  EXPECT_FALSE(planned.has_head());
+  EXPECT_FALSE(plan_resident(head(layouts::f16), {}, 28, rtx_3060()));
+}
+
+}  // namespace
+}  // namespace thinbit::cuda

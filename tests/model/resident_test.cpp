@@ -1,0 +1,186 @@
+// Whole models in the resident kernel, against the same models in separate kernels.
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "model/model_file.h"
+#include "support/backends.h"
+#include "support/temp_dir.h"
+#include "support/tiny_model.h"
+
+namespace thinbit::test {
+namespace {
+
+constexpr double kTolerance = 0.06;
+constexpr std::size_t kSequences = 6;
+constexpr std::size_t kContext = 2048;
+constexpr std::size_t kPagesEach = kContext / kPageTokens;
+
+/// Sequences of fixed texts on one back end.
+class Texts {
+ public:
+  Texts(BackendKind kind, const TinyModel& tiny, KvTypes kv_types = {}) {
+    const TempDir folder;
+    tiny.gguf().write(folder / "tiny.gguf");
+    const Model model = ModelFile(folder / "tiny.gguf").model();
+    logits_ = model.logits;
+    vocabulary_ = model.vocabulary;
+    backend_ = make_backend(kind, model,
+                            {.sequences = kSequences,
+                             .context = kContext,
+                             .pages = kSequences * kPagesEach,
+                             .rows = kContext,
+                             .kv_types = kv_types,
+                             .drafts = kMaxDrafts});
+    std::vector<std::int32_t> pages(kPagesEach);
+    for (std::size_t sequence = 0; sequence < kSequences; ++sequence) {
+      std::iota(pages.begin(), pages.end(), static_cast<std::int32_t>(sequence * kPagesEach));
+      backend_->set_pages(sequence, 0, pages);
+    }
+  }
+
+  [[nodiscard]] Backend& backend() const { return *backend_; }
+
+  void prefill(std::size_t sequence, std::size_t count) {
+    std::vector<Row> rows;
+    append(sequence, count, rows);
+    backend_->submit({.rows = rows});
+    backend_->collect();
+  }
+
+  /// Decodes `counts[s]` tokens of each sequence s, all but the first as drafts that are accepted.
+  std::vector<std::vector<float>> decode(const std::vector<std::size_t>& counts) {
+    std::vector<Row> rows;
+    for (std::size_t sequence = 0; sequence < counts.size(); ++sequence) {
+      append(sequence, counts[sequence], rows);
+    }
+    backend_->submit({rows, rows.size(), true, std::ranges::max(counts) > 1});
+    backend_->collect();
+    std::vector<std::vector<float>> logits(rows.size(), std::vector<float>(vocabulary_));
+    for (std::size_t row = 0; row < rows.size(); ++row) backend_->read(logits_, row, logits[row]);
+    for (std::size_t sequence = 0; sequence < counts.size(); ++sequence) {
+      if (counts[sequence] > 1) backend_->accept_drafts(sequence, counts[sequence] - 1);
+    }
+    return logits;
+  }
+
+ private:
+  void append(std::size_t sequence, std::size_t count, std::vector<Row>& rows) {
+    std::vector<TokenId> tokens;
+    const std::size_t first = lengths_[sequence];
+    for (std::size_t position = first; position < first + count; ++position) {
+      tokens.push_back(static_cast<TokenId>(((position * 37) + sequence) % vocabulary_));
+      rows.push_back({static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(position)});
+    }
+    if (count > 0) backend_->set_tokens(sequence, first, tokens);
+    lengths_[sequence] += count;
+  }
+
+  std::unique_ptr<Backend> backend_;
+  BufferId logits_ = 0;
+  std::size_t vocabulary_ = 0;
+  std::array<std::size_t, kSequences> lengths_{};
+};
+
+double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / size);
+}
+
+class Resident : public BackendTest {
+ protected:
+  /// Batches of more than four rows leave the resident kernel, so sequences come and go.
+  static void check(TinyModel tiny, KvTypes kv_types = {}) {
+    tiny.context = kContext;
+    Texts resident(BackendKind::kCuda, tiny, kv_types);
+    Texts separate(BackendKind::kCudaSeparate, tiny, kv_types);
+    ASSERT_TRUE(cuda::has_resident_kernel(resident.backend()));
+    for (Texts* texts : {&resident, &separate}) {
+      texts->prefill(0, 1918);
+      texts->prefill(1, 126);
+      texts->prefill(2, 300);
+    }
+    const std::vector<std::vector<std::size_t>> batches{
+        {1},       {4},          {0, 1}, {0, 3},          {1, 1, 1, 1},    {1, 1, 1, 1, 1, 1},
+        {2, 0, 2}, {0, 0, 0, 1}, {7},    {0, 1, 0, 0, 3}, {1, 0, 1, 0, 1}, {1}};
+    for (const auto& counts : batches) {
+      const auto actual = resident.decode(counts);
+      const auto expected = separate.decode(counts);
+      for (std::size_t row = 0; row < expected.size(); ++row) {
+        ASSERT_LE(relative_error(actual[row], expected[row]), kTolerance)
+            << "row " << row << " of " << testing::PrintToString(counts);
+      }
+    }
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Resident, testing::Values(BackendKind::kCuda),
+                         testing::PrintToStringParamName());
+
+TEST_P(Resident, AgreesInADenseModel) { check({.type = "q2_0", .layers = 5}); }
+
+TEST_P(Resident, AgreesWithBiasesAndAQuantizedCache) {
+  check({.architecture = "qwen2", .type = "q6_k", .head_size = 128, .every_bias = true},
+        {KvType::kQ8, KvType::kQ8});
+}
+
+TEST_P(Resident, AgreesInAHybridModel) {
+  check({.architecture = "qwen35", .type = "q4_k", .layers = 4, .head_size = 256, .net_head_size = 128});
+}
+
+TEST_P(Resident, AgreesInARotatedModelWithFloatGates) {
+  check({.architecture = "qwen35", .type = "pq2_0", .layers = 4, .value_heads = 4, .gate_type = "bf16", .rotation_block = 256});
+}
+
+TEST_P(Resident, AgreesInALargeModelWhoseInputComesInWindows) {
+  check({.type = "q1_0", .layers = 1, .width = 1024, .feed_forward = 13312, .heads = 16, .kv_heads = 1});
+}
+
+// A lost or early hand-off would show in a log probability, which depends on every logit.
+TEST_P(Resident, ALargeNumberOfTokensGiveTheSameBitsTwice) {
+  constexpr std::size_t kTokens = 100'000;
+  const Texts texts(BackendKind::kCuda, {.architecture = "qwen35",
+                                   .type = "q2_0",
+                                   .width = 1024,
+                                   .feed_forward = 4608,
+                                   .heads = 16,
+                                   .kv_heads = 8,
+                                   .context = kContext,
+                                   .key_heads = 8,
+                                   .value_heads = 16});
+  Backend& backend = texts.backend();
+  ASSERT_TRUE(cuda::has_resident_kernel(backend));
+  const auto decode = [&] {
+    std::vector<std::uint32_t> bits;
+    const auto collect = [&] {
+      backend.collect();
+      bits.push_back(std::bit_cast<std::uint32_t>(backend.logprobs(0).chosen));
+    };
+    for (std::size_t step = 0; step < kTokens; ++step) {
+      const Row row{0, static_cast<std::int32_t>(step % kContext)};
+      if (row.position == 0) {
+        backend.set_tokens(0, 0, std::array{TokenId{0}});
+        backend.set_sampling(0, {.temperature = 1, .seed = step, .logprobs = true});
+      }
+      backend.submit({{&row, 1}, 1, true});
+      if (step > 0) collect();
+    }
+    collect();
+    return bits;
+  };
+  const std::vector<std::uint32_t> first = decode();
+  EXPECT_TRUE(decode() == first);
+  EXPECT_GT(std::set(first.begin(), first.end()).size(), kTokens / 2);
+}
+
+}  // namespace
+}  // namespace thinbit::test
