@@ -1,3 +1,4 @@
-pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(curl REQUIRED libcurl)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
-thinbit_module(hub thinbit_base nlohmann_json::nlohmann_json PkgConfig::curl PkgConfig::crypto)
+thinbit_module(hub thinbit_base nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS} PkgConfig::crypto)
+target_include_directories(thinbit_hub SYSTEM PRIVATE ${curl_INCLUDE_DIRS})

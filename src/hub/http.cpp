@@ -1,7 +1,5 @@
 #include "hub/http.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -9,6 +7,7 @@
 #include <utility>
 
 #include "hub/ascii.h"
+#include "hub/curl.h"
 
 namespace thinbit::hub {
 namespace {
@@ -20,15 +19,15 @@ constexpr std::size_t kMaxIgnoredBytes = std::size_t{1} << 20;  // headers, and 
 constexpr long kReceiveBufferBytes = 1L << 18;
 
 /// "scheme://host:port". Fails unless `url` is an HTTP or HTTPS address.
-std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), &curl_url_cleanup);
+std::string origin_of(const Curl& curl, const std::string& url) {
+  const std::unique_ptr<CURLU, decltype(curl.url_cleanup)> parsed(curl.url(), curl.url_cleanup);
   const auto part = [&](CURLUPart which) {
     char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, decltype(&curl_free)> owner(text, &curl_free);
+    curl.url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, decltype(curl.free)> owner(text, curl.free);
     return text == nullptr ? std::string() : lower_case(text);
   };
-  const bool valid = curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK;
+  const bool valid = curl.url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK;
   const std::string scheme = part(CURLUPART_SCHEME);
   if (!valid || (scheme != "http" && scheme != "https")) {
     fail("cannot download from '{}': it is not an http:// or https:// address", printable(url));
@@ -95,9 +94,10 @@ int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
 
 HttpClient::HttpClient(HubSettings settings)
     : settings_(std::move(settings)),
-      trusted_origin_(origin_of(settings_.endpoint)),
-      curl_(curl_easy_init(), &curl_easy_cleanup) {
-  if (!curl_) fail("libcurl could not start");
+      curl_(std::make_shared<const Curl>()),
+      trusted_origin_(origin_of(*curl_, settings_.endpoint)),
+      handle_(curl_->easy_init(), curl_->easy_cleanup) {
+  if (!handle_) fail("libcurl could not start");
   if (std::ranges::any_of(settings_.token, is_control)) {
     fail("the Hugging Face token holds a line break or another control character");
   }
@@ -108,7 +108,7 @@ HttpResponse HttpClient::get(std::string url, std::uint64_t offset, const Sink& 
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     HttpResponse response = get_once(url, offset, sink);
     char* next = nullptr;
-    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
+    curl_->easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &next);
     if (next == nullptr) return response;
     url = next;
   }
@@ -116,38 +116,38 @@ HttpResponse HttpClient::get(std::string url, std::uint64_t offset, const Sink& 
 }
 
 HttpResponse HttpClient::get_once(const std::string& url, std::uint64_t offset, const Sink& sink) {
-  const std::string origin = origin_of(url);
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(nullptr,
-                                                                      &curl_slist_free_all);
+  const Curl& curl = *curl_;
+  const std::string origin = origin_of(curl, url);
+  std::unique_ptr<curl_slist, decltype(curl.slist_free_all)> headers(nullptr, curl.slist_free_all);
   if (origin == trusted_origin_ && !settings_.token.empty()) {
-    headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + settings_.token).c_str()));
+    headers.reset(curl.slist_append(nullptr, ("Authorization: Bearer " + settings_.token).c_str()));
   }
   Transfer transfer{.sink = sink, .stall_timeout = settings_.stall_timeout};
   std::array<char, CURL_ERROR_SIZE> detail{};
 
-  CURL* curl = curl_.get();
-  curl_easy_reset(curl);
-  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "thinbit");
-  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  if (offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
+  CURL* handle = handle_.get();
+  curl.easy_reset(handle);
+  curl.easy_setopt(handle, CURLOPT_URL, url.c_str());
+  curl.easy_setopt(handle, CURLOPT_USERAGENT, "thinbit");
+  curl.easy_setopt(handle, CURLOPT_HTTPHEADER, headers.get());
+  if (offset > 0) curl.easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
   if (!settings_.certificates.empty()) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.certificates.c_str());
+    curl.easy_setopt(handle, CURLOPT_CAINFO, settings_.certificates.c_str());
   }
-  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kReceiveBufferBytes);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &on_bytes<&Transfer::take_header>);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &on_bytes<&Transfer::take_body>);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &on_tick);
-  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  const CURLcode result = curl_easy_perform(curl);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);  // the handle outlives `detail`
+  curl.easy_setopt(handle, CURLOPT_BUFFERSIZE, kReceiveBufferBytes);
+  curl.easy_setopt(handle, CURLOPT_ERRORBUFFER, detail.data());
+  curl.easy_setopt(handle, CURLOPT_HEADERFUNCTION, &on_bytes<&Transfer::take_header>);
+  curl.easy_setopt(handle, CURLOPT_HEADERDATA, &transfer);
+  curl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, &on_bytes<&Transfer::take_body>);
+  curl.easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
+  curl.easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, &on_tick);
+  curl.easy_setopt(handle, CURLOPT_XFERINFODATA, &transfer);
+  curl.easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
+  const CURLcode result = curl.easy_perform(handle);
+  curl.easy_setopt(handle, CURLOPT_ERRORBUFFER, nullptr);  // the handle outlives `detail`
 
   if (transfer.failure) std::rethrow_exception(transfer.failure);
-  const char* cause = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
+  const char* cause = detail[0] != '\0' ? detail.data() : curl.easy_strerror(result);
   switch (result) {
     case CURLE_OK:
       return std::move(transfer.response);

@@ -12,6 +12,8 @@
 
 namespace thinbit::hub {
 
+class Curl;
+
 /// A failure that may pass: no connection, a broken or stalled one, an overloaded server.
 class Unreachable : public Error {
  public:
@@ -47,8 +49,9 @@ class HttpClient {
   HttpResponse get_once(const std::string& url, std::uint64_t offset, const Sink& sink);
 
   HubSettings settings_;
+  std::shared_ptr<const Curl> curl_;
   std::string trusted_origin_;
-  std::unique_ptr<void, void (*)(void*)> curl_;
+  std::unique_ptr<void, void (*)(void*)> handle_;
 };
 
 /// Percent-encodes all that is special in a URL, except slashes.
