@@ -16,7 +16,7 @@ target_link_libraries(thinbit_library PRIVATE thinbit_engine)
 target_link_options(thinbit_library PRIVATE LINKER:--no-undefined LINKER:--exclude-libs=ALL
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(thinbit_library PROPERTIES
-  OUTPUT_NAME thinbit EXPORT_NAME thinbit VERSION ${PROJECT_VERSION} SOVERSION 0
+  OUTPUT_NAME thinbit EXPORT_NAME thinbit SOVERSION 0
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
