@@ -14,6 +14,9 @@ sys.path.insert(0, str(ROOT / "bench"))
 
 import synth_gguf  # noqa: E402
 
+# The Python package needs 3.11, which Ubuntu 22.04 lacks.
+collect_ignore = [] if sys.version_info >= (3, 11) else ["package", "python"]
+
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 
 class Error(RuntimeError):
@@ -76,7 +76,7 @@ def checked(name: str, *parameters: Any) -> Callable[..., None]:
 class Options(ctypes.Structure):
     """The base of the versioned structs. It holds `size`, so `_fields_` lists those after it."""
 
-    _fields_ = (("size", ctypes.c_size_t),)
+    _fields_: ClassVar[Sequence[Any]] = (("size", ctypes.c_size_t),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)

@@ -1,0 +1,90 @@
+"""Turns messages and tools, as OpenAI's chat completions have them, into the library's structs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from thinbit import _engine
+from thinbit._engine import optional_text, sized, text
+from thinbit._library import InvalidArgumentError
+
+Object = Mapping[str, Any]
+
+_MESSAGE_KEYS = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name"}
+
+
+def json_text(value: Object | str | None, name: str) -> bytes | None:
+    """A string is taken to be JSON already."""
+    if isinstance(value, Mapping):
+        value = json.dumps(dict(value), ensure_ascii=False, allow_nan=False)
+    return optional_text(value, name)
+
+
+def _object(value: Any, name: str) -> Object:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a dict, not {type(value).__name__}")
+    return value
+
+
+def _function(value: Any, name: str) -> Object:
+    """Of a tool or a call, which may have it nested or flat."""
+    outer = _object(value, name)
+    if outer.get("type", "function") != "function":
+        raise InvalidArgumentError(f"{name} has the type {outer['type']!r}, not 'function'")
+    function = _object(outer.get("function", outer), f"{name}['function']")
+    if "name" not in function:
+        raise InvalidArgumentError(f"{name} has no name")
+    return function
+
+
+def _content(content: Any, name: str) -> bytes | None:
+    if not isinstance(content, list | tuple):
+        return optional_text(content, name)
+    if any(_object(part, f"a part of {name}").get("type") != "text" for part in content):
+        raise InvalidArgumentError(f"{name} has a part that is not text")
+    return b"\n".join(text(part.get("text"), f"the text of a part of {name}") for part in content)
+
+
+def _tool_call(call: Object, name: str) -> _engine.ToolCall:
+    function = _function(call, name)
+    return _engine.ToolCall(
+        optional_text(call.get("id"), f"the id of {name}"),
+        text(function["name"], f"the name of {name}"),
+        json_text(function.get("arguments"), f"the arguments of {name}"),
+    )
+
+
+def message(given: Object, index: int) -> _engine.Message:
+    name = f"messages[{index}]"
+    # A misspelt key would otherwise lose its text.
+    for key, value in _object(given, name).items():
+        if value and key not in _MESSAGE_KEYS:
+            raise InvalidArgumentError(f"{name} has the unknown key {key!r}")
+    if "role" not in given:
+        raise InvalidArgumentError(f"{name} has no role")
+    calls = [_tool_call(call, f"a tool call of {name}") for call in given.get("tool_calls") or ()]
+    return _engine.Message(
+        text(given["role"], f"{name}['role']"),
+        _content(given.get("content"), f"{name}['content']"),
+        optional_text(given.get("reasoning_content"), f"{name}['reasoning_content']"),
+        *sized(_engine.ToolCall, calls),
+        optional_text(given.get("tool_call_id"), f"{name}['tool_call_id']"),
+    )
+
+
+def tool(given: Object, index: int) -> _engine.Tool:
+    name = f"tools[{index}]"
+    function = _function(given, name)
+    return _engine.Tool(
+        text(function["name"], f"the name of {name}"),
+        optional_text(function.get("description"), f"the description of {name}"),
+        json_text(function.get("parameters"), f"the parameters of {name}"),
+        bool(function.get("strict")),
+    )
+
+
+def tool_choice(given: Object | str) -> tuple[bytes, bytes | None]:
+    """The fields tool_choice and tool_name."""
+    if isinstance(given, str):
+        return text(given, "tool_choice"), None
+    return b"required", text(_function(given, "tool_choice")["name"], "the name of tool_choice")
