@@ -30,6 +30,8 @@ foreach(module base formats text model convert cpu cuda engine api hub server cl
   add_subdirectory(src/${module})
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(THINBIT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Builds build/release/thinbit, with kernels for every supported GPU.
+# Builds for every supported GPU, and leaves the wheel and the archive in build/release/dist.
 source "$(dirname "$0")/lib/common.sh"
 
 need_packages "${BUILD_PACKAGES[@]}"
 configure release ON
 cmake --build --preset release
+scripts/archive.sh build/release
+scripts/wheel.sh build/release

@@ -4,6 +4,7 @@ source "$(dirname "$0")/lib/common.sh"
 
 need_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
 need_python_packages test
+need_python_packages package
 configure test "$(cuda_mode AUTO)"
 cmake --build --preset test
 

@@ -44,8 +44,8 @@ def precompile(for_tests: bool) -> None:
 
 def command(source: Path, flags: dict[Path, list[str]]) -> list[str]:
     if source.suffix != ".cu":
-        # A file that this build leaves out needs no more than the sources' folder.
-        own = flags.get(source.resolve(), [f"-I{Path('src').resolve()}"])
+        # A file that this build leaves out needs no more than our own headers.
+        own = flags.get(source.resolve(), [f"-I{Path(f).resolve()}" for f in ("src", "include")])
         header = precompiled("-DTHINBIT_TEST_PROGRAM" in own)
         return [*CLANG_TIDY, str(source), "--", *HOST, *own, "-include-pch", str(header)]
     toolkit = cuda_toolkit()
