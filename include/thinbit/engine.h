@@ -50,7 +50,7 @@ typedef struct thinbit_model_info {
   size_t vocabulary;
   size_t context; /* the most tokens of a prompt and its reply */
   size_t sequences;
-  size_t memory_bytes; /* taken on the device */
+  size_t memory_bytes; /* taken on a GPU; the most that will be, on the CPU */
   int32_t gpu;         /* the CUDA device's number, or -1 for the CPU */
 } thinbit_model_info;
 

@@ -6,7 +6,7 @@ import ctypes
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NoReturn
 
 from thinbit._library import InvalidArgumentError, Options, checked, function
 
@@ -180,17 +180,29 @@ class Handle:
     def close(self) -> None:
         self._owner = None
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a model or a reply cannot be pickled: load the model where it is used")
+
     @property
     def closed(self) -> bool:
         return self._owner is None
 
 
-def text(value: str, name: str) -> bytes:
+def utf8(value: str, name: str) -> bytes:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, not {type(value).__name__}")
-    if "\0" in value:
+    try:
+        return value.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"{name} holds a lone surrogate, at {error.start}") from None
+
+
+def text(value: str, name: str) -> bytes:
+    """For a string that has no length beside it."""
+    data = utf8(value, name)
+    if b"\0" in data:
         raise InvalidArgumentError(f"{name} holds a NUL character")
-    return value.encode()
+    return data
 
 
 def optional_text(value: str | None, name: str) -> bytes | None:
@@ -198,10 +210,18 @@ def optional_text(value: str | None, name: str) -> bytes | None:
 
 
 def integer(value: int, name: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     number = operator.index(value)
     if not least <= number <= most:
         raise InvalidArgumentError(f"{name} must be from {least} to {most}, not {number}")
     return number
+
+
+def real(value: float, name: str) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    return float(value)
 
 
 def optional_count(value: int | None, name: str) -> int:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
 from thinbit import _engine, _messages
-from thinbit._engine import Handle, integer, optional_count, optional_text, sized
+from thinbit._engine import Handle, integer, optional_count, optional_text, real, sized
 from thinbit._library import Error, InvalidArgumentError
 from thinbit._messages import Object, json_text
 from thinbit._reply import Reply, Stream, read_logits
@@ -110,6 +110,8 @@ class Model:
 
         Messages and tools are as in OpenAI's chat completions; a string is one message of the user.
         """
+        if isinstance(messages, Mapping) or isinstance(tools, Mapping):
+            raise TypeError("messages and tools must be lists of dicts, even if there is only one")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         conversation = _engine.Conversation(
@@ -143,7 +145,7 @@ class Model:
     ) -> list[int]:
         """`add_bos` starts with a BOS token, if the model's texts do. `parse_control` lets a name
         such as "<|im_end|>" stand for its control token."""
-        data = str.encode(text)
+        data = _engine.utf8(text, "the text")
         flags = _engine.ADD_BOS * bool(add_bos) | _engine.PARSE_CONTROL * bool(parse_control)
         with self._use() as model:
             arguments = (model, data, len(data), flags)
@@ -201,7 +203,7 @@ class Model:
             _engine.model_sampling(model, sampling)
         for name, kind, *_ in _engine.Sampling._fields_:
             if name in given and kind is ctypes.c_float:
-                setattr(sampling, name, given[name])
+                setattr(sampling, name, real(given[name], name))
             elif name in given:
                 most = 2**64 - 1 if name == "seed" else 2**31 - 1
                 setattr(sampling, name, integer(given[name], name, most=most))
@@ -217,10 +219,11 @@ class Model:
         result.stop, result.stop_count = sized(
             ctypes.c_char_p, [_engine.text(each, "a stop string") for each in stop]
         )
-        biases = given.get("logit_bias", {}).items()
-        result.logit_bias, result.logit_bias_count = sized(
-            _engine.TokenValue, [(integer(token, "a biased token"), bias) for token, bias in biases]
-        )
+        biases = [
+            (integer(token, "a biased token"), real(bias, "a logit bias"))
+            for token, bias in given.get("logit_bias", {}).items()
+        ]
+        result.logit_bias, result.logit_bias_count = sized(_engine.TokenValue, biases)
         return result
 
 

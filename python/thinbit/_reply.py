@@ -137,8 +137,11 @@ class Reply:
         self._stop_reason: StopReason | None = None
         self._stream = stream
 
-    def __iter__(self) -> Iterator[str]:
-        return (event.text for event in self.events() if event.kind == "text")
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        return next(event.text for event in self.events() if event.kind == "text")
 
     def events(self) -> Iterator[Event]:
         """All that is yet to be read: tokens, text, reasoning and tool calls."""

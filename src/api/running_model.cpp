@@ -6,6 +6,7 @@
 
 #include "api/arguments.h"
 #include "base/process.h"
+#include "base/text_file.h"
 #include "formats/q2_layout.h"
 #include "formats/quantize.h"
 #include "model/kv_names.h"
@@ -53,6 +54,8 @@ struct RunningModel::Settings {
     if (options.q2_layout != nullptr) parse_q2_layout(file.q2_layout);
     if (options.chat_template != nullptr) {
       chat_template = text_of(options.chat_template, "chat_template");
+      // A template that was read from a file may still have its mark, which would reach the prompt.
+      if (chat_template->starts_with(kUtf8Mark)) chat_template->erase(0, kUtf8Mark.size());
     }
   }
 

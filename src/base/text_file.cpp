@@ -23,7 +23,6 @@ struct WideEncoding {
   bool big_endian;
 };
 
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 constexpr WideEncoding kUtf16Le{"UTF-16", "\xFF\xFE"sv, 2, false};
 constexpr WideEncoding kUtf16Be{"UTF-16", "\xFE\xFF"sv, 2, true};
 constexpr WideEncoding kUtf32Le{"UTF-32", "\xFF\xFE\0\0"sv, 4, false};

@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace thinbit {
+
+inline constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 enum class LineEnds : std::uint8_t { kCrlfToLf, kKeep };
 

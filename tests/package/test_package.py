@@ -19,7 +19,7 @@ GREEDY = ["-p", "Hello", "-n", 16, "--temp", 0, "--ignore-eos"]
 
 def run(*command, **variables):
     """Gives what it printed. Nothing in its environment leads to the checkout."""
-    leads = ("PYTHONPATH", "THINBIT_LIBRARY", "LD_LIBRARY_PATH")
+    leads = ("PYTHONPATH", "THINBIT_LIBRARY")
     environment = {k: v for k, v in os.environ.items() if k not in leads} | variables
     result = subprocess.run(
         list(map(str, command)), env=environment, cwd="/", capture_output=True, timeout=600

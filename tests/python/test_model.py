@@ -1,5 +1,6 @@
 """thinbit.Model, against the program and against models that recite a script."""
 
+import copy
 import gc
 import json
 import os
@@ -147,6 +148,21 @@ def test_messages_stay_text_and_the_template_gets_its_variables(model):
         assert prompt_tokens(begun, continue_last_message=True) == 3
 
 
+def test_a_template_saved_on_windows_gives_the_same_prompt(model):
+    def reply(template):
+        with Model(model, threads=1, chat_template=template) as loaded:
+            read = loaded.chat("Hello", temperature=0, max_tokens=4).wait()
+            return read.usage, read.tokens
+
+    clean = "{% for m in messages %}\n{{ m.content }}\n{% endfor %}\n"
+    assert reply("\ufeff" + clean.replace("\n", "\r\n")) == reply(clean)
+
+
+def test_a_model_refuses_to_be_copied(tiny):
+    with pytest.raises(TypeError, match="load the model where it is used"):
+        copy.deepcopy(tiny)
+
+
 def test_stop_strings_and_biases(tiny):
     reply = tiny.complete([1], logit_bias={ord("a"): 100}, stop="aaa").wait()
     assert (reply.text, reply.tokens, reply.stop_reason) == ("", [ord("a")] * 3, "stop_string")
@@ -168,6 +184,10 @@ def test_tokenizing(tiny, make_model):
     ("messages", "options", "error", "words"),
     [
         ("a\0b", {}, InvalidArgumentError, "NUL"),
+        ("a\ud800", {}, InvalidArgumentError, "surrogate"),
+        ({"role": "user", "content": "a"}, {}, TypeError, "lists of dicts"),
+        ("a", {"top_p": "1"}, TypeError, "top_p must be a number"),
+        ("a", {"max_tokens": 1.5}, TypeError, "max_tokens must be an integer"),
         ([], {}, InvalidArgumentError, "no message"),
         (["Hello"], {}, TypeError, r"messages\[0\] must be a dict"),
         ([{"content": "a"}], {}, InvalidArgumentError, "no role"),
@@ -230,7 +250,7 @@ def test_a_waiting_reader_lets_threads_run_and_can_be_cancelled(model):
         waiting = single.chat("b")
         reader = threading.Thread(target=waiting.wait)
         reader.start()
-        next(iter(ahead))
+        next(ahead)
         waiting.cancel()
         reader.join()
         assert (waiting.stop_reason, waiting.tokens) == ("cancelled", [])
@@ -243,7 +263,7 @@ def test_closing_unloads_it_though_replies_and_tracebacks_remain(model):
     before = thread_count()
     loaded = Model(model, device="cpu", threads=2)
     reply = loaded.chat("Hello", ignore_eos=True)
-    next(iter(reply))
+    next(reply)
     with pytest.raises(InvalidArgumentError) as kept:
         loaded.logits([-1])
     assert thread_count() > before
