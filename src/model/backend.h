@@ -35,6 +35,11 @@ struct MemoryUse {
   std::size_t state = 0;  ///< recurrent, of all sequences and snapshots
 
   [[nodiscard]] std::size_t total() const { return weights + kv_cache + scratch + state; }
+
+  friend MemoryUse operator+(const MemoryUse& a, const MemoryUse& b) {
+    return {a.weights + b.weights, a.kv_cache + b.kv_cache, a.scratch + b.scratch,
+            a.state + b.state};
+  }
 };
 
 /// Time spent in one kind of kernel since profiling began.

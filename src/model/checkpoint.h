@@ -49,6 +49,17 @@ struct TensorNames {
     std::string_view beta_alpha;
   } fused;
 
+  /// What a draft layer has besides the tensors of an attention layer.
+  struct Draft {
+    std::string_view embedding_norm;
+    std::string_view hidden_norm;
+    std::string_view join;
+    // Without one of these, it takes the model's.
+    std::string_view embedding;
+    std::string_view head_norm;
+    std::string_view head;
+  } draft;
+
   [[nodiscard]] std::string in_layer(std::size_t layer, std::string_view name) const;
 };
 
@@ -59,6 +70,7 @@ struct Checkpoint {
   TensorNames names;
   TensorTable tensors;                  ///< all but those known to play no part in the logits
   std::shared_ptr<const void> storage;  ///< keeps their bytes alive
+  bool holds_draft_layer = false;       ///< whether its tensors are among them
 
   /// Takes the vocabulary from the tensors' shapes, and the head size and the number of KV heads
   /// too where they are still 0. The head size is not always width / heads.
@@ -71,7 +83,8 @@ inline constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
 TensorNames gguf_tensor_names(const Architecture& architecture);
 
 /// Each refuses, by name, whatever would change the maths and is not supported.
-Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file);
+Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file,
+                                bool with_draft_layer = false);
 /// `weights` is `folder` again, or one .safetensors file in it.
 Checkpoint read_hf_checkpoint(const std::filesystem::path& folder,
                               const std::filesystem::path& weights);

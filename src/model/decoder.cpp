@@ -6,11 +6,20 @@
 #include <utility>
 
 #include "base/error.h"
+#include "model/derived_matrices.h"
 
 namespace thinbit {
 namespace {
 
-enum Buffer : std::uint8_t { kResidual, kMixerInput, kMixed, kGated, kLogits };
+enum Buffer : std::uint8_t {
+  kResidual,
+  kMixerInput,
+  kMixed,
+  kGated,
+  kLogits,
+  kHidden,
+  kDraftInput
+};
 
 std::string to_string(const std::vector<std::size_t>& shape) {
   std::string text;
@@ -62,16 +71,19 @@ void check_heads(const Hyperparameters& h) {
 class DecoderBuilder {
  public:
   explicit DecoderBuilder(const Checkpoint& checkpoint)
-      : h_(checkpoint.hyperparameters),
+      : checkpoint_(checkpoint),
+        h_(checkpoint.hyperparameters),
         names_(checkpoint.names),
         tensors_(checkpoint.tensors),
         rope_(make_rope(h_.rope)) {}
 
   Model build() {
-    Model model{
-        .logits = kLogits, .vocabulary = h_.vocabulary, .trained_context = h_.trained_context};
+    Model model{.logits = kLogits,
+                .vocabulary = h_.vocabulary,
+                .trained_context = h_.trained_context,
+                .storage = checkpoint_.storage};
     widths_ = {h_.width, 0, 0, h_.feed_forward, h_.vocabulary};
-    model.body.emplace_back(embedding());
+    model.body.emplace_back(embedding(names_.embedding, kResidual));
     for (layer_ = 0; layer_ < h_.layers; ++layer_) {
       if (h_.is_recurrent(layer_)) {
         add_delta_net(model.body);
@@ -80,12 +92,8 @@ class DecoderBuilder {
       }
       add_feed_forward(model.body);
     }
-    model.head.emplace_back(with_weights(
-        {.label = "head",
-         .input = kResidual,
-         .norm = norm(names_.head_norm, h_.width),
-         .output = kLogits},
-        h_.width, {{std::string(h_.tied_head ? names_.embedding : names_.head), h_.vocabulary}}));
+    model.head.emplace_back(head(names_.head_norm, head_name()));
+    if (checkpoint_.holds_draft_layer) add_draft_layer(model);
     refuse_leftovers();
     model.buffer_widths = widths_;
     return model;
@@ -102,16 +110,84 @@ class DecoderBuilder {
     return names_.in_layer(layer_, name);
   }
 
-  [[nodiscard]] bool has_fused(std::string_view name) const {
+  [[nodiscard]] bool has(std::string_view name) const {
     return !name.empty() && tensors_.find(weight(in_layer(name))) != nullptr;
   }
 
-  Embedding embedding() {
-    Embedding step{.table = matrix(names_.embedding, h_.vocabulary, h_.width), .output = kResidual};
-    if (is_rotated(names_.embedding)) {
-      step.inverse_rotation = h_.rotation->rotation_for(weight(names_.embedding), h_.width);
-    }
+  [[nodiscard]] std::string_view head_name() const {
+    return h_.tied_head ? names_.embedding : names_.head;
+  }
+
+  Embedding embedding(std::string_view name, BufferId output) {
+    Embedding step{.table = matrix(name, h_.vocabulary, h_.width), .output = output};
+    if (is_rotated(name)) step.inverse_rotation = h_.rotation->rotation_for(weight(name), h_.width);
     return step;
+  }
+
+  Projection head(std::string_view norm_name, std::string_view name) {
+    return with_weights(
+        {.label = "head", .input = kResidual, .norm = norm(norm_name, h_.width), .output = kLogits},
+        h_.width, {{std::string(name), h_.vocabulary}});
+  }
+
+  /// An attention layer on join * [norm(embedding) | norm(hidden state)], where a hidden state is
+  /// what a head reads: the residual after the head's norm.
+  void add_draft_layer(Model& model) {
+    const auto own_or = [&](std::string_view own, std::string_view shared) {
+      return has(own) ? in_layer(own) : std::string(shared);
+    };
+    const auto derived = std::make_shared<DerivedMatrices>(std::move(model.storage));
+    model.storage = derived;
+    const Projection join = with_weights({.label = "join", .output = kResidual}, 2 * h_.width,
+                                         {{in_layer(names_.draft.join), h_.width}});
+    const Matrix identity = derived->identity(h_.width, join.matrices[0].type->layout.is_integer());
+    const auto hidden_state = [&](std::string_view head_norm) {
+      return Projection{.label = "hidden",
+                        .input = kResidual,
+                        .norm = norm(head_norm, h_.width),
+                        .matrices = {identity},
+                        .output = kHidden};
+    };
+    widths_[kMixed] = std::max(widths_[kMixed], h_.width);
+    widths_.insert(widths_.end(), {h_.width, h_.width});
+
+    DraftLayer layer{
+        .handover = {hidden_state(names_.head_norm)}, .hidden = kHidden, .input = kDraftInput};
+    layer.feed = {embedding(own_or(names_.draft.embedding, names_.embedding), kMixed),
+                  half_of_join(join, 0, *derived), half_of_join(join, 1, *derived)};
+    add_attention(layer.feed);
+    layer.predict.push_back(std::move(layer.feed.back()));
+    layer.feed.pop_back();
+    add_feed_forward(layer.predict);
+    const std::string head_norm = own_or(names_.draft.head_norm, names_.head_norm);
+    layer.predict.emplace_back(hidden_state(head_norm));
+    layer.predict.emplace_back(head(head_norm, own_or(names_.draft.head, head_name())));
+    model.draft_layer = std::move(layer);
+  }
+
+  /// Each half of its input has a norm of its own, so each is a projection of its own.
+  Projection half_of_join(Projection join, std::size_t half, DerivedMatrices& derived) {
+    Matrix& matrix = join.matrices[0];
+    if (h_.width % matrix.type->block_weights != 0 ||
+        (join.rotation && h_.width % join.rotation->block != 0)) {
+      fail("a block of tensor '{}' spans both halves of its input, which is not supported",
+           weight(in_layer(names_.draft.join)));
+    }
+    matrix = derived.columns(matrix, half * h_.width, h_.width);
+    if (join.rotation) {
+      const auto signs = std::span(*join.rotation->signs).subspan(half * h_.width, h_.width);
+      join.rotation->signs = std::make_shared<const std::vector<float>>(signs.begin(), signs.end());
+    }
+    if (half == 0) {
+      join.input = kMixed;
+      join.norm = norm(in_layer(names_.draft.embedding_norm), h_.width);
+    } else {
+      join.input = kDraftInput;
+      join.norm = norm(in_layer(names_.draft.hidden_norm), h_.width);
+      join.bias.clear();
+      join.epilogue = Epilogue::kAdd;
+    }
+    return join;
   }
 
   /// The projection that feeds a layer's attention or delta net.
@@ -146,7 +222,7 @@ class DecoderBuilder {
     std::vector<Part> parts{{in_layer(names_.query), attention.first_key()},
                             {in_layer(names_.key), keys},
                             {in_layer(names_.value), keys}};
-    if (has_fused(names_.fused.query_key_value)) {
+    if (has(names_.fused.query_key_value)) {
       parts = {{in_layer(names_.fused.query_key_value), attention.input_width()}};
     }
     steps.emplace_back(mixer_input("qkv", parts));
@@ -191,9 +267,9 @@ class DecoderBuilder {
     const TensorNames::DeltaNet& names = names_.delta_net;
     std::vector<Part> parts{{in_layer(names.qkv), net.channels()},
                             {in_layer(names.z), net.output_width()}};
-    if (has_fused(names_.fused.qkv_z)) parts = {{in_layer(names_.fused.qkv_z), net.first_alpha()}};
+    if (has(names_.fused.qkv_z)) parts = {{in_layer(names_.fused.qkv_z), net.first_alpha()}};
     const std::size_t first_gate = parts.size();
-    const bool beta_first = has_fused(names_.fused.beta_alpha);
+    const bool beta_first = has(names_.fused.beta_alpha);
     if (beta_first) {
       parts.push_back({in_layer(names_.fused.beta_alpha), 2 * net.value_heads});
     } else {
@@ -313,6 +389,7 @@ class DecoderBuilder {
     }
   }
 
+  const Checkpoint& checkpoint_;
   const Hyperparameters& h_;
   const TensorNames& names_;
   const TensorTable& tensors_;
@@ -327,9 +404,7 @@ class DecoderBuilder {
 
 Model build_decoder(const Checkpoint& checkpoint) {
   check_heads(checkpoint.hyperparameters);
-  Model model = DecoderBuilder(checkpoint).build();
-  model.storage = checkpoint.storage;
-  return model;
+  return DecoderBuilder(checkpoint).build();
 }
 
 }  // namespace thinbit

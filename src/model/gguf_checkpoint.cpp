@@ -39,6 +39,12 @@ constexpr TensorNames kNames{
     .fused = {.query_key_value = "attn_qkv",
               .qkv_z = "attn_qkv_gate",
               .beta_alpha = "ssm_beta_alpha"},
+    .draft = {.embedding_norm = "nextn.enorm",
+              .hidden_norm = "nextn.hnorm",
+              .join = "nextn.eh_proj",
+              .embedding = "nextn.embed_tokens",
+              .head_norm = "nextn.shared_head_norm",
+              .head = "nextn.shared_head_head"},
 };
 
 /// Vision and audio towers, their projector, and draft heads, which Ollama packs into one file.
@@ -269,7 +275,8 @@ std::size_t read_layers(const ModelKeys& keys, std::size_t blocks) {
 void add_tensors(const TensorTable& tensors, std::size_t blocks, Checkpoint& checkpoint) {
   Hyperparameters& h = checkpoint.hyperparameters;
   std::vector<std::string> unused(kCompanionPrefixes.begin(), kCompanionPrefixes.end());
-  for (std::size_t draft = h.layers; draft < blocks; ++draft) {
+  for (std::size_t draft = h.layers + (checkpoint.holds_draft_layer ? 1 : 0); draft < blocks;
+       ++draft) {
     unused.push_back(kNames.in_layer(draft, ""));
   }
   for (const TensorInfo& tensor : tensors) {
@@ -292,7 +299,8 @@ TensorNames gguf_tensor_names(const Architecture& architecture) {
   return names;
 }
 
-Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
+Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file,
+                                bool with_draft_layer) {
   const Metadata& metadata = file->metadata();
   if (file->tensors().empty()) fail("the file holds no weights");
   const Architecture& architecture =
@@ -307,6 +315,11 @@ Checkpoint read_gguf_checkpoint(const std::shared_ptr<const GgufFile>& file) {
   h.architecture = architecture;
   const std::size_t blocks = keys.count("block_count", kMaxLayers);
   h.layers = read_layers(keys, blocks);
+  // Other families join the token to the hidden state in other ways.
+  h.has_draft_layer =
+      architecture.is_hybrid && h.layers < blocks &&
+      file->tensors().find(kNames.in_layer(h.layers, kNames.draft.join) + ".weight") != nullptr;
+  checkpoint.holds_draft_layer = with_draft_layer && h.has_draft_layer;
   h.width = keys.count("embedding_length", kMaxWidth);
   h.feed_forward = keys.count("feed_forward_length", kMaxWidth);
   h.heads = keys.count("attention.head_count", kMaxHeads);

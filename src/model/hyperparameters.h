@@ -54,6 +54,7 @@ inline constexpr std::size_t kDefaultAttentionInterval = 4;
 struct Hyperparameters {
   Architecture architecture;
   std::size_t layers = 0;
+  bool has_draft_layer = false;  ///< after those, and of a kind that can be used
   std::size_t width = 0;
   std::size_t feed_forward = 0;
   std::size_t heads = 0;

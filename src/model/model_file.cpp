@@ -89,6 +89,16 @@ Model ModelFile::model() const {
   });
 }
 
+Model ModelFile::model_with_draft_layer() const {
+  return naming(path_, [&] {
+    const Checkpoint source = gguf_ ? read_gguf_checkpoint(gguf_, true) : Checkpoint{};
+    if (!source.holds_draft_layer) {
+      fail("there is no draft layer to use: only qwen35 GGUF files with MTP tensors have one");
+    }
+    return build_decoder(source);
+  });
+}
+
 Tokenizer ModelFile::tokenizer() const {
   return naming(gguf_ ? path_ : folder_, [&] {
     return gguf_ ? Tokenizer::from_gguf(gguf_->metadata()) : Tokenizer::from_folder(folder_);

@@ -50,6 +50,8 @@ class ModelFile {
 
   /// The result outlives this object. No matrix is read, unless it has to be quantised.
   [[nodiscard]] Model model() const;
+  /// The same with its DraftLayer. Fails if it has none.
+  [[nodiscard]] Model model_with_draft_layer() const;
   [[nodiscard]] Tokenizer tokenizer() const;
   /// The Jinja source of the chat template.
   [[nodiscard]] std::optional<std::string> chat_template() const;

@@ -39,6 +39,7 @@ struct Weight {
 };
 
 bool is_hybrid(const TinyModel& m) { return m.architecture == "qwen35"; }
+std::uint32_t blocks_of(const TinyModel& m) { return m.layers + (m.draft_layer ? 1 : 0); }
 
 Bytes to_bytes(const std::vector<float>& values) {
   const auto bytes = std::as_bytes(std::span(values));
@@ -112,11 +113,12 @@ std::vector<Weight> make_weights(const TinyModel& m) {
     add_norm("ssm_norm", "linear_attn.norm", m.net_head_size);
     add_matrix("ssm_out", "linear_attn.out_proj", m.width, values, false);
   };
-  for (std::uint32_t layer = 0; layer < m.layers; ++layer) {
+  for (std::uint32_t layer = 0; layer < blocks_of(m); ++layer) {
+    const bool drafts = layer == m.layers;
     gguf_prefix = fmt::format("blk.{}.", layer);
-    hf_prefix = fmt::format("model.layers.{}.", layer);
+    hf_prefix = drafts ? "mtp.layers.0." : fmt::format("model.layers.{}.", layer);
     add_norm("attn_norm", "input_layernorm", m.width);
-    if (is_hybrid(m) && (layer + 1) % m.attention_interval != 0) {
+    if (is_hybrid(m) && !drafts && (layer + 1) % m.attention_interval != 0) {
       add_delta_net();
     } else {
       add_attention();
@@ -126,6 +128,13 @@ std::vector<Weight> make_weights(const TinyModel& m) {
     add_matrix("ffn_gate", "mlp.gate_proj", m.feed_forward, m.width, m.every_bias);
     add_matrix("ffn_up", "mlp.up_proj", m.feed_forward, m.width, m.every_bias);
     add_matrix("ffn_down", "mlp.down_proj", m.width, m.feed_forward, m.every_bias);
+  }
+  if (m.draft_layer) {
+    hf_prefix = "mtp.";
+    add_matrix("nextn.eh_proj", "fc", m.width, std::uint64_t{2} * m.width, false);
+    add_norm("nextn.enorm", "pre_fc_norm_embedding", m.width);
+    add_norm("nextn.hnorm", "pre_fc_norm_hidden", m.width);
+    add_norm("nextn.shared_head_norm", "norm", m.width);
   }
   return weights;
 }
@@ -314,7 +323,8 @@ GgufWriter TinyModel::gguf() const {
   GgufWriter file;
   file.set("general.architecture", architecture);
   file.set("general.name", "tiny " + architecture);
-  file.set(architecture + ".block_count", layers);
+  file.set(architecture + ".block_count", blocks_of(*this));
+  if (draft_layer) file.set(architecture + ".nextn_predict_layers", 1U);
   file.set(architecture + ".context_length", context);
   file.set(architecture + ".embedding_length", width);
   file.set(architecture + ".feed_forward_length", feed_forward);

@@ -53,6 +53,7 @@ struct TinyModel {
   std::uint32_t value_heads = 6;
   std::uint32_t net_head_size = 64;
   std::string gate_type;  ///< of ssm_alpha and ssm_beta, if not `type`
+  bool draft_layer = false;
 
   std::uint32_t rotation_block = 0;  ///< of a Hadamard rotation, or 0 for none
   bool gdn_v_grouped = true;
