@@ -1,7 +1,6 @@
 #include "engine/batch_planner.h"
 
 #include <algorithm>
-#include <cstdint>
 
 #include "base/error.h"
 
@@ -72,6 +71,15 @@ std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t flight) {
   return Batch{.rows = rows_, .outputs = sampling_.size(), .sample = !sampling_.empty()};
 }
 
+Batch BatchPlanner::plan_check(Jobs& running, std::size_t flight) {
+  rows_.clear();
+  for (Job& job : running) {
+    job.in_flight[flight] = {.rows = job.drafts.size() + 1, .output = rows_.size()};
+    append(job, job.in_flight[flight].rows);
+  }
+  return {.rows = rows_, .outputs = rows_.size(), .sample = true, .checks_drafts = true};
+}
+
 /// Up to half of the room goes to prompts that fit in it whole, so that they need not wait for a
 /// long one. The rest goes to the oldest.
 void BatchPlanner::share_out(Jobs& running, std::size_t room) {
@@ -94,10 +102,7 @@ void BatchPlanner::share_out(Jobs& running, std::size_t room) {
 }
 
 void BatchPlanner::append(Job& job, std::size_t count) {
-  for (; count > 0; --count) {
-    rows_.push_back({.sequence = static_cast<std::int32_t>(job.sequence),
-                     .position = static_cast<std::int32_t>(job.computed++)});
-  }
+  for (; count > 0; --count) rows_.push_back(job.row_at(job.computed++));
 }
 
 }  // namespace thinbit

@@ -23,6 +23,8 @@ class BatchPlanner {
   /// Moves the jobs on, and notes their shares in Job::in_flight[flight]. They must have the pages
   /// that they need. The batch lasts until the next call; there is none if no job can go on.
   std::optional<Batch> plan(Jobs& running, std::size_t flight);
+  /// The same for a batch of each job's last token and its drafts. Share::output is its first row.
+  Batch plan_check(Jobs& running, std::size_t flight);
 
  private:
   void share_out(Jobs& running, std::size_t room);

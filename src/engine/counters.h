@@ -20,6 +20,8 @@ struct Counters {
   std::uint64_t prompt_tokens = 0;  ///< of requests that have started
   std::uint64_t reused_tokens = 0;  ///< of those, the ones taken from the cache
   std::uint64_t generated_tokens = 0;
+  std::uint64_t drafted_tokens = 0;   ///< that were checked
+  std::uint64_t accepted_tokens = 0;  ///< of those, the ones that saved a step
   std::uint64_t batches = 0;
   std::uint64_t rows = 0;  ///< of all batches
 };

@@ -42,15 +42,6 @@ bool awaits_logits(const Job& job) {
          });
 }
 
-/// As TokenConstraint::fill_mask, but fails if no token of the vocabulary is allowed.
-bool fill_mask(TokenConstraint& constraint, std::span<std::uint32_t> mask, std::size_t vocabulary) {
-  std::ranges::fill(mask, 0U);
-  if (!constraint.fill_mask(mask)) return false;
-  mask.back() &= ~0U >> ((mask.size() * 32) - vocabulary);
-  if (std::ranges::max(mask) == 0) fail("the constraint allows no token");
-  return true;
-}
-
 }  // namespace
 
 Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t rows) {
@@ -65,16 +56,19 @@ Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t r
 }
 
 Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
-               std::size_t state_bytes)
+               std::size_t state_bytes, Speculation speculation)
     : backend_(&backend),
       capacity_(capacity),
       vocabulary_(vocabulary),
       recurrent_(state_bytes > 0),
       scheduler_(backend, capacity, recurrent_),
       planner_(capacity),
-      mask_(mask_words(vocabulary)) {
-  pending_.reserve(capacity.sequences);
-  reported_.reserve(capacity.sequences);
+      masks_(vocabulary, capacity.drafts) {
+  if (capacity.drafts > 0 && (speculation.lookup || speculation.drafter)) {
+    speculator_.emplace(std::move(speculation), capacity, vocabulary);
+  }
+  pending_.reserve(std::max(capacity.sequences, capacity.outputs));
+  reported_.reserve(pending_.capacity());
 }
 
 // The last token that is generated is never computed, so it needs no position.
@@ -104,7 +98,8 @@ RequestId Engine::submit(Request request) {
 
 void Engine::cancel(RequestId id) {
   if (const Job* running = find_job(scheduler_.running(), id)) {
-    end(*running, Finish::kCancelled);
+    report(*running).finish = Finish::kCancelled;
+    scheduler_.finish(*running, false);
   } else if (const Job* waiting = find_job(scheduler_.waiting(), id)) {
     report(*waiting).finish = Finish::kCancelled;
     scheduler_.remove_waiting(*waiting);
@@ -122,6 +117,8 @@ std::size_t Engine::progress(RequestId id) const {
 Counters Engine::counters() const {
   Counters counters = scheduler_.counters();
   counters.generated_tokens = generated_;
+  counters.drafted_tokens = drafted_;
+  counters.accepted_tokens = accepted_;
   counters.batches = submitted_;
   counters.rows = rows_;
   return counters;
@@ -132,11 +129,22 @@ bool Engine::busy() const {
          !pending_.empty();
 }
 
+void Engine::admit() {
+  scheduler_.admit();
+  if (!speculator_) return;
+  for (Job& job : scheduler_.running()) {
+    if (std::exchange(job.known_to_speculator, true)) continue;
+    speculator_->begin(job, scheduler_.running().size() == 1);
+  }
+}
+
 std::span<const Event> Engine::step() {
   admit();
-  const std::size_t depth = backend_->is_asynchronous() ? kMaxBatchesInFlight : 1;
-  while (in_flight() < depth) {
-    if (!submit_batch()) break;
+  if (!speculate()) {
+    const std::size_t depth = backend_->is_asynchronous() ? kMaxBatchesInFlight : 1;
+    while (in_flight() < depth) {
+      if (!submit_batch()) break;
+    }
   }
   if (in_flight() > 0) collect_batch();
   // Two lists, so that the caller may cancel while it reads the events.
@@ -145,31 +153,59 @@ std::span<const Event> Engine::step() {
   return reported_;
 }
 
+/// Whether drafts would pay. If so it submits them, unless their last token is still in flight.
+bool Engine::speculate() {
+  if (!speculator_) return false;
+  Jobs& running = scheduler_.running();
+  if (in_flight() > 0) return speculator_->plan(running);
+  scheduler_.provide_pages(true);
+  if (!speculator_->plan(running)) return false;
+
+  for (Job& job : running) {
+    scheduler_.set_mask(job, {});  // a draft layer would sample under the last token's
+    job.masked_output.reset();
+  }
+  speculator_->draft();
+  for_each_job(running, [this](Job& job) { apply_constraint(job); });
+  if (running.empty()) return true;
+  for (const Job& job : running) {
+    if (!job.drafts.empty()) backend_->set_tokens(job.sequence, job.tokens.size(), job.drafts);
+  }
+  launch(planner_.plan_check(running, submitted_ % kMaxBatchesInFlight));
+  return true;
+}
+
 bool Engine::submit_batch() {
   if (std::ranges::any_of(scheduler_.running(), awaits_logits)) return false;
   if (!scheduler_.provide_pages(in_flight() == 0)) return false;
   for_each_job(scheduler_.running(), [this](Job& job) { apply_constraint(job); });
   const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight);
   if (!batch) return false;
-  backend_->submit(*batch);
-  ++submitted_;
-  rows_ += batch->rows.size();
+  launch(*batch);
+  if (speculator_) speculator_->after_batch(batch->rows, scheduler_.running());
   scheduler_.take_snapshots();
   return true;
 }
 
+void Engine::launch(const Batch& batch) {
+  if (speculator_) speculator_->before_batch(batch.rows);
+  backend_->submit(batch);
+  flights_[submitted_++ % kMaxBatchesInFlight] = batch;
+  rows_ += batch.rows.size();
+}
+
 /// Sets the mask of the job's next token, unless that depends on a token still in flight.
 void Engine::apply_constraint(Job& job) {
-  TokenConstraint* constraint = job.request.constraint.get();
+  const TokenConstraint* constraint = job.request.constraint.get();
   if (constraint == nullptr) return;
   job.paced = constraint->free_tokens() < kMaxBatchesInFlight;
   if (job.held_back() || job.masked_output == job.next_output()) return;
-  bool restricts = false;
-  if (job.paced) {
-    auto failure = failure_of([&] { restricts = fill_mask(*constraint, mask_, vocabulary_); });
-    if (failure) return end(job, Finish::kConstraint, std::move(*failure));
+  std::span<const std::uint32_t> masks;
+  if (auto failure = failure_of([&] { masks = masks_.for_next_rows(job); })) {
+    report_end(job, Finish::kConstraint, std::move(*failure));
+    return release_if_ended(job);
   }
-  scheduler_.set_mask(job, std::span(mask_).first(restricts ? mask_.size() : 0));
+  scheduler_.set_mask(job, masks);
   job.masked_output = job.next_output();
 }
 
@@ -177,20 +213,61 @@ void Engine::apply_constraint(Job& job) {
 void Engine::collect_batch() {
   const std::span<const TokenId> sampled = backend_->collect();
   const std::size_t flight = collected_++ % kMaxBatchesInFlight;
-  for_each_job(scheduler_.running(), [&](Job& job) {
+  const Batch& batch = flights_[flight];
+  Jobs& running = scheduler_.running();
+  if (speculator_) {
+    const std::size_t streams = batch.checks_drafts ? running.size() : batch.outputs;
+    speculator_->time_batch(batch.outputs == batch.rows.size() ? streams : 0, batch.outputs);
+  }
+  for (Job& job : running) {
     const std::optional<std::size_t> output = std::exchange(job.in_flight[flight], {}).output;
-    if (output) accept(job, sampled[*output], *output);
-  });
+    if (!output) continue;
+    job.drafted += job.drafts.size();
+    accept(job, sampled[*output], *output);
+    if (!job.drafts.empty()) accept_drafts(job, sampled, *output);
+  }
+  if (batch.checks_drafts) speculator_->after_batch(batch.rows, running);
+  for_each_job(running, [this](const Job& job) { release_if_ended(job); });
+}
+
+/// Goes on from the certain row's `output` for as long as the drafts were right, and takes back the
+/// rows that are left.
+void Engine::accept_drafts(Job& job, std::span<const TokenId> sampled, std::size_t output) {
+  const std::size_t drafts = job.drafts.size();
+  std::size_t count = 0;
+  bool wrong = false;
+  for (; count < drafts && !job.finish; ++count) {
+    wrong = job.drafts[count] != sampled[output++];
+    if (wrong) break;
+    bool stands = true;
+    if (job.request.constraint) {
+      auto failure = failure_of([&] { stands = masks_.lets_stand(job, sampled[output]); });
+      if (failure) report_end(job, Finish::kConstraint, std::move(*failure));
+    }
+    if (!stands || job.finish) break;
+    ++job.accepted;
+    accept(job, sampled[output], output);
+  }
+  speculator_->score(job, count, wrong);
+  drafted_ += drafts;
+  accepted_ += count;
+  job.drafts.clear();
+  job.computed -= drafts - count;
+  backend_->accept_drafts(job.sequence, count);
+  if (count < drafts && !job.finish) {
+    backend_->set_tokens(job.sequence, job.computed, std::span(job.tokens).last(1));
+  }
 }
 
 void Engine::accept(Job& job, TokenId token, std::size_t output) {
-  if (token == kNonFiniteLogits) return end(job, Finish::kNonFinite, kNonFiniteMessage);
+  if (token == kNonFiniteLogits) return report_end(job, Finish::kNonFinite, kNonFiniteMessage);
   const Request& request = job.request;
   job.tokens.push_back(token);
   if (request.constraint) {
     auto failure = failure_of([&] { request.constraint->accept(token); });
-    if (failure) return end(job, Finish::kConstraint, std::move(*failure));
+    if (failure) return report_end(job, Finish::kConstraint, std::move(*failure));
   }
+  if (speculator_) speculator_->follow(job);
   ++generated_;
   Event& event = report(job);
   event.token = token;
@@ -206,19 +283,26 @@ void Engine::accept(Job& job, TokenId token, std::size_t output) {
   } else if (job.tokens.size() > capacity_.context) {
     event.finish = Finish::kContextFull;
   }
-  if (event.finish) scheduler_.finish(job, false);
+  job.finish = event.finish;
 }
 
 Event& Engine::report(const Job& job) {
-  return pending_.emplace_back(
-      Event{.request = job.id, .reused = job.reused, .matched = job.matched});
+  return pending_.emplace_back(Event{.request = job.id,
+                                     .reused = job.reused,
+                                     .matched = job.matched,
+                                     .drafted = job.drafted,
+                                     .accepted = job.accepted});
 }
 
-void Engine::end(const Job& job, Finish finish, std::string error) {
+void Engine::report_end(Job& job, Finish finish, std::string error) {
   Event& event = report(job);
-  event.finish = finish;
+  event.finish = job.finish = finish;
   event.error = std::move(error);
-  scheduler_.finish(job, finish == Finish::kNonFinite);  // the cache may hold the cause
+}
+
+void Engine::release_if_ended(const Job& job) {
+  // The cache may hold the cause of non-finite logits.
+  if (job.finish) scheduler_.finish(job, job.finish == Finish::kNonFinite);
 }
 
 }  // namespace thinbit

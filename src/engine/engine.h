@@ -1,15 +1,19 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/batch_planner.h"
 #include "engine/counters.h"
+#include "engine/masks.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
+#include "engine/speculator.h"
 #include "model/backend.h"
 
 namespace thinbit {
@@ -29,7 +33,7 @@ class Engine {
   /// `backend` was made with `capacity`, outlives the engine, and gets no other work meanwhile.
   /// `state_bytes` is Model::state_bytes.
   Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
-         std::size_t state_bytes);
+         std::size_t state_bytes, Speculation speculation = {});
 
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
   [[nodiscard]] bool is_recurrent() const { return recurrent_; }
@@ -50,22 +54,26 @@ class Engine {
   [[nodiscard]] bool busy() const;
 
   /// Readies a sequence for each waiting request that there is room for. step() begins with this.
-  void admit() { scheduler_.admit(); }
+  void admit();
 
   /// Queues batches until two are in flight, then waits for the older, so that the device works
   /// while the caller handles the events. They last until the next step. Decoding allocates
-  /// nothing.
+  /// nothing. A batch that checks drafts is alone in flight, since it decides what follows it.
   std::span<const Event> step();
 
  private:
   [[nodiscard]] std::size_t positions_of(const Request& request) const;
   [[nodiscard]] std::size_t in_flight() const { return submitted_ - collected_; }
+  bool speculate();
   bool submit_batch();
+  void launch(const Batch& batch);
   void apply_constraint(Job& job);
   void collect_batch();
+  void accept_drafts(Job& job, std::span<const TokenId> sampled, std::size_t output);
   void accept(Job& job, TokenId token, std::size_t output);
   Event& report(const Job& job);
-  void end(const Job& job, Finish finish, std::string error = {});
+  void report_end(Job& job, Finish finish, std::string error = {});
+  void release_if_ended(const Job& job);
 
   Backend* backend_;
   Capacity capacity_;
@@ -73,7 +81,9 @@ class Engine {
   bool recurrent_;
   Scheduler scheduler_;
   BatchPlanner planner_;
-  std::vector<std::uint32_t> mask_;
+  Masks masks_;
+  std::optional<Speculator> speculator_;
+  std::array<Batch, kMaxBatchesInFlight> flights_;  // only the latest still has its rows
   std::vector<Event> pending_;
   std::vector<Event> reported_;
   RequestId next_id_ = 1;
@@ -81,6 +91,8 @@ class Engine {
   std::uint64_t collected_ = 0;
   std::uint64_t rows_ = 0;
   std::uint64_t generated_ = 0;
+  std::uint64_t drafted_ = 0;
+  std::uint64_t accepted_ = 0;
 };
 
 }  // namespace thinbit

@@ -17,6 +17,8 @@ Outcome generate(Engine& engine, Request request, const Listener& listener) {
     if (listener.should_stop && listener.should_stop()) engine.cancel(id);
     for (const Event& event : engine.step()) {
       outcome.reused = event.reused;
+      outcome.drafted = event.drafted;
+      outcome.accepted = event.accepted;
       if (event.finish) outcome.finish = *event.finish;
       if (!event.error.empty()) error = event.error;
       if (!event.token) continue;

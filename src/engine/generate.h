@@ -13,6 +13,8 @@ struct Outcome {
   std::size_t prompt = 0;
   std::size_t reused = 0;
   std::size_t generated = 0;  ///< an end token included
+  std::size_t drafted = 0;    ///< as in Event, like `accepted`
+  std::size_t accepted = 0;
   double first_token_seconds = 0;
   double last_token_seconds = 0;
 };

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <optional>
 #include <vector>
 
 #include "base/portable.h"
+#include "engine/odds.h"
 #include "engine/prefix_cache.h"
 #include "engine/request.h"
 
@@ -28,7 +30,11 @@ struct Job {
   bool started = false;         ///< stays set if it is pre-empted
   std::size_t reused = 0;       ///< when it first started, as is `matched`
   std::size_t matched = 0;
-  RequestId leader = 0;  ///< an older job whose prompt it has waited for
+  RequestId leader = 0;                     ///< an older job whose prompt it has waited for
+  std::size_t drafted = 0;                  ///< drafts that have been checked
+  std::size_t accepted = 0;                 ///< of those, the ones that saved a step
+  std::vector<std::uint32_t> guessed_mask;  ///< see Masks; empty for none
+  Odds mask_odds{0.9, 16};                  ///< that such a guess does
 
   // The rest holds while it runs.
   std::size_t sequence = 0;
@@ -39,6 +45,9 @@ struct Job {
   /// Whether its constraint must see each token before the next can be sampled.
   bool paced = false;
   std::optional<std::size_t> masked_output;  ///< the position for which its mask has been set
+  std::optional<Finish> finish;              ///< once reported, until it leaves its sequence
+  bool known_to_speculator = false;
+  std::vector<TokenId> drafts;  ///< guesses at what follows `tokens`, while they are checked
 
   /// Known tokens that are yet to be planned: a prompt, or all that a pre-emption lost.
   [[nodiscard]] std::size_t backlog() const {
@@ -52,6 +61,13 @@ struct Job {
     return ceil_div(std::min(next_output() + 1, positions), kPageTokens);
   }
   [[nodiscard]] std::size_t most_pages() const { return ceil_div(positions, kPageTokens); }
+  /// The positions that it could compute with the pages that it has.
+  [[nodiscard]] std::size_t paged_positions() const {
+    return std::min(pages.size() * kPageTokens, positions);
+  }
+  [[nodiscard]] Row row_at(std::size_t position) const {
+    return {static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(position)};
+  }
 };
 
 /// The oldest first.

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/portable.h"
+#include "engine/layer_drafter.h"
 #include "model/memory_plan.h"
 
 namespace thinbit {
 namespace {
+
+using Use = DraftSources::Use;
 
 constexpr std::size_t kGpuRows = 2048;
 constexpr std::size_t kCpuRows = 64;
@@ -22,6 +26,8 @@ constexpr std::size_t kSnapshotsPerSequence = 3;
 constexpr std::size_t kLeastRoom = 256;
 /// GPU memory that is left free for the desktop and other programs, unless --max-vram says more.
 constexpr std::size_t kMargin = std::size_t{512} << 20;
+/// Roughly how many tokens of a prompt take as long as one of a reply.
+constexpr double kGpuPromptSpeedUp = 40;
 
 std::size_t gpu_budget(int card, std::optional<std::size_t> max_vram) {
   const std::size_t free = cuda::free_bytes(card);
@@ -36,10 +42,54 @@ LoadedModel::LoadedModel(const std::function<LocalModel()>& locate, Placement pl
       local_(locate()),
       file_(local_.open()),
       summary_(file_.summary()),
-      model_(file_.model()),
+      model_(build_model()),
       weight_bytes_(weight_bytes_per_token(model_)),
       kv_bytes_(kv_bytes_per_token(model_, placement_.kv_types)),
-      state_bytes_(model_.state_bytes()) {}
+      state_bytes_(model_.state_bytes()) {
+  if (placement_.drafts.locate_model) draft_model_.emplace(placement_.drafts.locate_model(), file_);
+}
+
+Model LoadedModel::build_model() const {
+  const DraftSources& drafts = placement_.drafts;
+  if (drafts.layer == Use::kAlways) return file_.model_with_draft_layer();
+  if (drafts.layer == Use::kAuto && !drafts.locate_model &&
+      summary_.hyperparameters.has_draft_layer) {
+    try {
+      return file_.model_with_draft_layer();
+    } catch (const Error& error) {
+      placement_.notice(fmt::format("warning: the draft layer is not used: {}", error.what()));
+    }
+  }
+  return file_.model();
+}
+
+bool LoadedModel::looks_up() const {
+  const Use use = placement_.drafts.lookup;
+  return use == Use::kAlways || (use == Use::kAuto && (model_.draft_layer || draft_model_));
+}
+
+Engine LoadedModel::make_engine() const {
+  Speculation speculation{.lookup = looks_up(), .adaptive = placement_.drafts.adaptive};
+  if (model_.draft_layer) speculation.drafter = make_layer_drafter(*backend_, capacity_);
+  if (draft_model_) {
+    speculation.drafter = draft_model_->make_drafter();
+    speculation.guessed_costs.step =
+        static_cast<double>(draft_model_->weight_bytes()) / static_cast<double>(weight_bytes_);
+    if (card()) speculation.guessed_costs.rows_per_step = kGpuPromptSpeedUp;
+  }
+  return make_engine(std::move(speculation));
+}
+
+std::string LoadedModel::describe_drafts() const {
+  if (capacity_.drafts == 0) return "";
+  std::string text = model_.draft_layer ? "the draft layer" : "";
+  if (draft_model_) {
+    text = fmt::format("{} (which takes {} more)", draft_model_->name(),
+                       format_bytes(draft_model_->memory_use().total()));
+  }
+  if (looks_up()) text += text.empty() ? "the context" : " and the context";
+  return text;
+}
 
 double LoadedModel::bytes_per_token(std::size_t position, std::size_t count,
                                     std::size_t streams) const {
@@ -51,7 +101,8 @@ double LoadedModel::bytes_per_token(std::size_t position, std::size_t count,
 std::optional<std::size_t> LoadedModel::spare_gpu_bytes() const {
   if (!card()) return std::nullopt;
   const std::size_t budget = gpu_budget(*card(), placement_.max_vram);
-  return budget - std::min(budget, weight_bytes_);
+  return budget -
+         std::min(budget, weight_bytes_ + (draft_model_ ? draft_model_->weight_bytes() : 0));
 }
 
 /// Recurrent states and their snapshots get at most a third of the memory beside the weights.
@@ -98,12 +149,21 @@ Capacity LoadedModel::plan(const Needs& needs, const Device& device) const {
   wanted.outputs = needs.outputs;
   wanted.snapshots = needs.snapshots;
   wanted.kv_types = placement_.kv_types;
+  const bool speculates = looks_up() || model_.draft_layer || draft_model_;
+  const std::size_t drafts = speculates ? placement_.drafts.most_drafts : needs.drafts;
+  if (drafts > 0) wanted = with_drafts(wanted, drafts);
+  if (speculates && wanted.drafts == 0) {
+    placement_.notice("warning: batches of one token have no room for drafts: raise -b");
+  }
   wanted = with_context(wanted, wanted.context);
   if (!device.card) return wanted;
 
   const Capacity planned = (needs.shared ? plan_shared_memory : plan_memory)(
       wanted, with_room(kLeastRoom), gpu_budget(*device.card, placement_.max_vram),
-      [&](const Capacity& capacity) { return cuda::planned_memory(model_, capacity); });
+      [&](const Capacity& capacity) {
+        return cuda::planned_memory(model_, capacity) +
+               (draft_model_ ? draft_model_->planned_gpu_memory(capacity) : MemoryUse{});
+      });
   if (planned.base3) {
     placement_.notice("GPU memory is short, so ternary weights stay in base 3, which is slower");
   }
@@ -121,19 +181,23 @@ void LoadedModel::load(const Needs& needs) {
     placement_.notice("warning: --max-vram does not limit the CPU");
   }
   if (!summary_.q2_layout.empty()) placement_.notice(summary_.q2_layout);
-  capacity_ = plan(needs, device);
+  try {
+    capacity_ = plan(needs, device);
+  } catch (const Error&) {
+    if (!model_.draft_layer || placement_.drafts.layer != Use::kAuto) throw;
+    model_ = file_.model();
+    kv_bytes_ = kv_bytes_per_token(model_, placement_.kv_types);
+    capacity_ = plan(needs, device);
+    placement_.notice("GPU memory is short, so the draft layer is not used");
+  }
   if (capacity_.context > model_.trained_context) {
     placement_.notice(
         fmt::format("warning: a context of {} is beyond the {} that the model was trained for",
                     capacity_.context, model_.trained_context));
   }
   backend_ = make_backend(device, model_, capacity_, placement_.backend);
+  if (draft_model_) draft_model_->load(device, capacity_, placement_.backend);
   load_seconds_ = since_located_.seconds();
-
-  // Weights that were quantised while loading would otherwise be held twice.
-  model_.body.clear();
-  model_.head.clear();
-  model_.storage.reset();
 }
 
 }  // namespace thinbit

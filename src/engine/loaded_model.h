@@ -6,9 +6,12 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 
 #include "engine/device.h"
+#include "engine/draft_model.h"
 #include "engine/engine.h"
 #include "engine/stopwatch.h"
 #include "model/model_file.h"
@@ -19,6 +22,24 @@ inline constexpr std::int64_t kMaxThreads = 1024;
 inline constexpr std::int64_t kMaxBatchSize = 16'384;
 inline constexpr std::int64_t kMaxSequences = 1024;
 
+/// Where drafts are to come from; by default, nowhere.
+struct DraftSources {
+  enum class Use : std::uint8_t {
+    kNever,
+    kAlways,
+    /// The draft layer, if the file has one and there is no draft model. The look-up, if either of
+    /// those is used.
+    kAuto,
+  };
+
+  Use lookup = Use::kNever;
+  Use layer = Use::kNever;
+  std::function<LocalModel()>
+      locate_model;                      ///< empty for none; never with Use::kAlways for `layer`
+  std::size_t most_drafts = kMaxDrafts;  ///< of a sequence in one batch
+  bool adaptive = true;                  ///< as in Speculation
+};
+
 /// Where a model goes, and what it may take there.
 struct Placement {
   DeviceWish device;
@@ -26,6 +47,7 @@ struct Placement {
   std::optional<std::size_t> batch_size;
   KvTypes kv_types;
   std::optional<std::size_t> max_vram;
+  DraftSources drafts;
   /// Takes a line for the user about each thing that is not as was hoped.
   std::function<void(std::string_view)> notice;
 };
@@ -42,6 +64,7 @@ struct Needs {
   std::size_t pages = kUnlimited;  ///< if the sequences never all fill their contexts
   std::size_t outputs = 1;         ///< rows of one batch whose logits are of use
   std::size_t snapshots = 0;       ///< of a recurrent state, for the prefix cache
+  std::size_t drafts = 0;          ///< of a sequence in one batch, even with no DraftSources
   bool shared = false;             ///< if memory is short, pages give way before the context does
 };
 
@@ -64,7 +87,6 @@ class LoadedModel {
 
   [[nodiscard]] const ModelFile& file() const { return file_; }
   [[nodiscard]] const ModelSummary& summary() const { return summary_; }
-  /// After load(), it has no steps.
   [[nodiscard]] const Model& model() const { return model_; }
   /// The mean of what has to be read for each of `count` tokens decoded from `position` on, when
   /// so many `streams` share each reading of the weights.
@@ -82,12 +104,18 @@ class LoadedModel {
   // These need load().
   [[nodiscard]] Backend& backend() const { return *backend_; }
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
-  [[nodiscard]] Engine make_engine() const {
-    return {*backend_, capacity_, model_.vocabulary, state_bytes_};
+  /// It speculates as the Placement says.
+  [[nodiscard]] Engine make_engine() const;
+  [[nodiscard]] Engine make_engine(Speculation speculation) const {
+    return {*backend_, capacity_, model_.vocabulary, state_bytes_, std::move(speculation)};
   }
+  /// Where its drafts come from, for people; empty if from nowhere.
+  [[nodiscard]] std::string describe_drafts() const;
   [[nodiscard]] double load_seconds() const { return load_seconds_; }
 
  private:
+  [[nodiscard]] Model build_model() const;
+  [[nodiscard]] bool looks_up() const;
   /// Roughly what the GPU has left beside the weights; nothing if the CPU is used.
   [[nodiscard]] std::optional<std::size_t> spare_gpu_bytes() const;
   [[nodiscard]] Capacity plan(const Needs& needs, const Device& device) const;
@@ -100,6 +128,7 @@ class LoadedModel {
   ModelFile file_;
   ModelSummary summary_;
   Model model_;
+  std::optional<DraftModel> draft_model_;
   std::size_t weight_bytes_;
   std::size_t kv_bytes_;
   std::size_t state_bytes_;

@@ -11,6 +11,7 @@
 
 #include "base/token.h"
 #include "base/token_constraint.h"
+#include "model/batch.h"
 #include "model/model.h"
 #include "model/sampling.h"
 
@@ -42,6 +43,7 @@ struct Request {
   /// Model::logits, for each token to come with the logits that it was drawn from, as sampling
   /// leaves them. No batch is queued behind one that has such a token.
   std::optional<BufferId> logits;
+  std::size_t most_drafts = kMaxDrafts;  ///< in one batch, if the engine speculates
 };
 
 enum class Finish : std::uint8_t {
@@ -55,7 +57,8 @@ enum class Finish : std::uint8_t {
   kFatal,       ///< the device failed, and no request can be served any more
 };
 
-/// What one step did for one request. Every request gets exactly one event with a finish, its last.
+/// A token or the end of one request; a step that checks drafts gives it several. Every request
+/// gets exactly one event with a finish, its last.
 struct Event {
   RequestId request = 0;
   std::optional<TokenId> token;  ///< an end token is reported too
@@ -64,6 +67,8 @@ struct Event {
   /// Where the prompt diverged from all that was cached. Beyond `reused` by the last token, which
   /// is always computed, or by the distance from a recurrent model's nearest snapshot.
   std::size_t matched = 0;
+  std::size_t drafted = 0;           ///< guessed tokens that have been checked so far
+  std::size_t accepted = 0;          ///< of those, the ones that saved a step
   std::optional<Logprobs> logprobs;  ///< with each token, if Sampling::logprobs
   std::vector<float> logits;         ///< with each token, if Request::logits
   std::string error;

@@ -34,6 +34,7 @@ Scheduler::Scheduler(Backend& backend, const Capacity& capacity, bool recurrent)
     : backend_(&backend),
       snapshots_(recurrent && capacity.snapshots > 0),
       recurrent_(recurrent),
+      drafts_(capacity.drafts),
       cache_(capacity.pages, capacity.snapshots, recurrent),
       sequences_(capacity.sequences) {}
 
@@ -102,7 +103,7 @@ void Scheduler::start(Job& job, const PrefixCache::Match& match) {
                         static_cast<std::size_t>(job.pages.back()));
   }
   if (match.snapshot) backend_->load_snapshot(job.sequence, *match.snapshot);
-  grow(job, 0);
+  grow(job, 0, job.pages_needed());
   upload_request(job);
   if (snapshots_) plan_snapshots(job, match);
 }
@@ -151,7 +152,10 @@ void Scheduler::plan_snapshots(Job& job, const PrefixCache::Match& match) const 
 
 bool Scheduler::provide_pages(bool may_preempt) {
   for (Job& job : running_) {
-    if (job.pages.size() >= job.pages_needed()) continue;
+    if (job.pages.size() >= job.pages_needed()) {
+      page_drafts(job);
+      continue;
+    }
     if (cache_.available() == 0) reclaim_spare_pages();
     while (cache_.available() == 0) {
       if (!may_preempt) return false;
@@ -159,13 +163,20 @@ bool Scheduler::provide_pages(bool may_preempt) {
       preempt_youngest();
       if (is_youngest) return true;
     }
-    grow(job, job.pages.size());
+    grow(job, job.pages.size(), job.pages_needed());
   }
   return true;
 }
 
-void Scheduler::grow(Job& job, std::size_t first_unsent) {
-  cache_.resize(job.pages, job.pages_needed());
+/// Takes the next page early if drafts, or a draft layer's row after them, could reach it.
+void Scheduler::page_drafts(Job& job) {
+  if (drafts_ == 0 || cache_.available() < running_.size()) return;
+  const std::size_t end = std::min(job.next_output() + drafts_ + 2, job.positions);
+  if (job.paged_positions() < end) grow(job, job.pages.size(), job.pages.size() + 1);
+}
+
+void Scheduler::grow(Job& job, std::size_t first_unsent, std::size_t least) {
+  cache_.resize(job.pages, least);
   // Spare pages may push out no more than a quarter of what is cached.
   const std::size_t plenty = std::max(cache_.pages_free(), cache_.available() / 4);
   const std::size_t spare = std::min(kSparePages, plenty / sequences_.size());
@@ -186,6 +197,7 @@ void Scheduler::preempt_youngest() {
   job.computed = 0;
   job.stops.clear();
   job.masked_output.reset();
+  job.known_to_speculator = false;
   move_in_order(waiting_, running_, std::prev(running_.end()));
   ++totals_.preemptions;
 }

@@ -65,7 +65,8 @@ class Scheduler {
   void start(Job& job, const PrefixCache::Match& match);
   void upload_request(const Job& job);
   void plan_snapshots(Job& job, const PrefixCache::Match& match) const;
-  void grow(Job& job, std::size_t first_unsent);
+  void grow(Job& job, std::size_t first_unsent, std::size_t least);
+  void page_drafts(Job& job);
   void reclaim_spare_pages();
   void preempt_youngest();
   void publish(const Job& job);
@@ -75,6 +76,7 @@ class Scheduler {
   Backend* backend_;
   bool snapshots_;  // whether any are taken
   bool recurrent_;
+  std::size_t drafts_;
   PrefixCache cache_;
   std::vector<Sequence> sequences_;
   Jobs waiting_;

@@ -24,9 +24,13 @@ inline constexpr Sampling kVaried{.temperature = 0.7F, .seed = 5};
 
 class ModelTest : public BackendTest {
  protected:
-  explicit ModelTest(const TinyModel& tiny = {}) {
-    tiny.gguf().write(folder_ / "tiny.gguf");
-    model = ModelFile(folder_ / "tiny.gguf").model();
+  explicit ModelTest(const TinyModel& tiny = {}) : model(load(tiny)) {}
+
+  static Model load(const TinyModel& tiny) {
+    const TempDir folder;
+    tiny.gguf().write(folder / "tiny.gguf");
+    const ModelFile file(folder / "tiny.gguf");
+    return tiny.draft_layer ? file.model_with_draft_layer() : file.model();
   }
 
   struct Rig {
@@ -51,9 +55,9 @@ class ModelTest : public BackendTest {
     return tokens;
   }
 
-  /// Whether each token is the one that the request, which has no filters or penalties, draws from
-  /// the logits of a fresh run over the whole text. Batches of other shapes round differently, so a
-  /// token also counts if it is in a near tie with that one.
+  /// Whether each token is the one that the request, which has no filters, draws from the logits of
+  /// a fresh run over the whole text. Batches of other shapes round differently, so a token also
+  /// counts if it is in a near tie with that one. A constraint must be unused.
   [[nodiscard]] testing::AssertionResult is_reply_to(const Request& request,
                                                      const std::vector<TokenId>& reply) const {
     constexpr float kNearTie = 0.15F;  // of the logits' RMS; a token at random is 3 from the best
@@ -66,14 +70,22 @@ class ModelTest : public BackendTest {
     testing::AssertionResult result = testing::AssertionSuccess();
     std::size_t checked = 0;
     const auto check = [&](std::size_t position, std::span<const float> logits) {
+      const Sampling& sampling = request.sampling;
+      const std::span recent =
+          std::span(whole)
+              .first(position + 1)
+              .last(std::min(position + 1, static_cast<std::size_t>(sampling.penalty_window)));
       std::vector<float> scores;
       float squares = 0;
       for (const float logit : logits) {
-        const float uniform = request.sampling.uniform(static_cast<std::int32_t>(position),
-                                                       static_cast<TokenId>(scores.size()));
-        scores.push_back(logit - (request.sampling.temperature * std::log(-std::log(uniform))));
+        const auto token = static_cast<TokenId>(scores.size());
+        const float uniform = sampling.uniform(static_cast<std::int32_t>(position), token);
+        scores.push_back(
+            sampling.penalize(logit, static_cast<int>(std::ranges::count(recent, token))) -
+            (sampling.temperature * std::log(-std::log(uniform))));
         squares += logit * logit;
       }
+      guide(request, whole[position + 1], scores);
       const auto best = std::ranges::max_element(scores);
       const float gap = (*best - scores[static_cast<std::size_t>(whole[position + 1])]) /
                         std::sqrt(squares / static_cast<float>(logits.size()));
@@ -89,6 +101,20 @@ class ModelTest : public BackendTest {
              std::span(whole).first(whole.size() - 1), request.prompt.size() - 1, check);
     EXPECT_EQ(checked, reply.size());
     return result;
+  }
+
+  /// Applies the request's biases and mask, and moves its constraint on past `chosen`.
+  static void guide(const Request& request, TokenId chosen, std::vector<float>& scores) {
+    for (const auto& [token, bias] : request.logit_bias)
+      scores[static_cast<std::size_t>(token)] += bias;
+    if (!request.constraint) return;
+    std::vector<std::uint32_t> mask(mask_words(scores.size()));
+    if (request.constraint->fill_mask(mask)) {
+      for (TokenId token = 0; float& score : scores) {
+        if (!mask_allows(mask.data(), token++)) score = -INFINITY;
+      }
+    }
+    request.constraint->accept(chosen);
   }
 
   /// Three choices with room for their shared page and one each, which they all outgrow.
@@ -110,9 +136,6 @@ class ModelTest : public BackendTest {
   }
 
   Model model;
-
- private:
-  TempDir folder_;
 };
 
 }  // namespace thinbit::test

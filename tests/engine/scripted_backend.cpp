@@ -14,7 +14,7 @@ std::uint64_t mix(std::uint64_t digest, std::uint64_t value) {
   return digest ^ digest >> 29;
 }
 
-TokenId token_of(std::uint64_t digest, std::span<const LogitBias> biases,
+TokenId token_of(std::uint64_t digest, const Sampling& sampling, std::span<const LogitBias> biases,
                  std::span<const std::uint32_t> mask) {
   const auto allowed = [&](TokenId token) {
     const auto bias = std::ranges::find(biases, token, &LogitBias::token);
@@ -24,8 +24,12 @@ TokenId token_of(std::uint64_t digest, std::span<const LogitBias> biases,
   for (const auto& [token, bias] : biases) {
     if (bias > 0 && allowed(token)) return token;
   }
+  constexpr std::uint64_t kFirstOfTopK = 100;
+  digest >>= 1;
+  if (sampling.top_k > 0)
+    digest = kFirstOfTopK + (digest % static_cast<std::uint64_t>(sampling.top_k));
   for (std::uint64_t tried = 0; tried < ScriptedBackend::kPoison; ++tried) {
-    const auto token = static_cast<TokenId>(((digest >> 1) + tried) % ScriptedBackend::kPoison);
+    const auto token = static_cast<TokenId>((digest + tried) % ScriptedBackend::kPoison);
     if (allowed(token)) return token;
   }
   return kNonFiniteLogits;
@@ -40,7 +44,7 @@ std::uint64_t with_penalties(std::uint64_t digest, const Sampling& sampling,
 }
 
 Model scripted_model(bool recurrent) {
-  Model model{.vocabulary = ScriptedBackend::kVocabulary};
+  Model model{.vocabulary = ScriptedBackend::kVocabulary, .draft_layer = DraftLayer{}};
   if (recurrent) {  // whose state is two floats
     model.body.emplace_back(
         GatedDeltaNet{.input = 1, .value_heads = 2, .head_size = 1, .taps = 1, .output = 2});
@@ -58,9 +62,12 @@ ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous, bo
                  {.tokens = std::vector<TokenId>(capacity.context + 1),
                   .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
       cache_(capacity.pages * kPageTokens),
+      layer_cache_(cache_),
       snapshots_(capacity.snapshots) {
   for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
   last_rows_.reserve(capacity.rows);
+  hidden_.reserve(capacity.rows);
+  layer_hidden_.reserve(capacity.rows);
 }
 
 std::vector<TokenId> ScriptedBackend::continuation(const Request& request, std::size_t count) {
@@ -73,8 +80,8 @@ std::vector<TokenId> ScriptedBackend::continuation(const Request& request, std::
     if (position + 1 < tokens.size()) continue;
     std::vector<std::uint32_t> mask(mask_words(kVocabulary));
     if (!request.constraint || !request.constraint->fill_mask(mask)) mask.clear();
-    tokens.push_back(
-        token_of(with_penalties(attended, request.sampling, tokens), request.logit_bias, mask));
+    tokens.push_back(token_of(with_penalties(attended, request.sampling, tokens), request.sampling,
+                              request.logit_bias, mask));
     if (request.constraint) request.constraint->accept(tokens.back());
   }
   return {tokens.end() - static_cast<std::ptrdiff_t>(count), tokens.end()};
@@ -114,7 +121,9 @@ void ScriptedBackend::set_mask(std::size_t sequence, std::span<const std::uint32
 
 void ScriptedBackend::copy_page(std::size_t from, std::size_t to) {
   checks_.copy_page(from, to);
-  std::copy_n(&cache_[from * kPageTokens], kPageTokens, &cache_[to * kPageTokens]);
+  for (Cache* cache : {&cache_, &layer_cache_}) {
+    std::copy_n(&(*cache)[from * kPageTokens], kPageTokens, &(*cache)[to * kPageTokens]);
+  }
   ++counts_.page_copies;
 }
 
@@ -141,40 +150,99 @@ void ScriptedBackend::restore_state(std::size_t sequence, std::size_t position,
   std::memcpy(&sequences_[sequence].state, state.data(), kStateBytes);
 }
 
-std::uint64_t& ScriptedBackend::slot(const Sequence& sequence, std::size_t position) {
+std::uint64_t& ScriptedBackend::slot(Cache& cache, const Sequence& sequence, std::size_t position) {
   const auto page = static_cast<std::size_t>(sequence.pages[position / kPageTokens]);
-  return cache_[(page * kPageTokens) + (position % kPageTokens)];
+  return cache[(page * kPageTokens) + (position % kPageTokens)];
+}
+
+std::uint64_t ScriptedBackend::take_in(Cache& cache, Row row, std::uint64_t prefix) {
+  const Sequence& sequence = sequence_of(row);
+  const auto position = static_cast<std::size_t>(row.position);
+  const TokenId token = sequence.tokens[position];
+  const bool spoilt = prefix == kSpoilt || token == kPoison;
+  return slot(cache, sequence, position) =
+             spoilt ? kSpoilt : mix(prefix, static_cast<std::uint64_t>(token));
 }
 
 void ScriptedBackend::submit(const Batch& batch) {
   checks_.submit(batch);
+  if (on_submit) on_submit(batch.rows.size());
   last_rows_.assign(batch.rows.begin(), batch.rows.end());
   counts_.rows += batch.rows.size();
+  hidden_.clear();
   for (const Row& row : batch.rows) {
-    Sequence& sequence = sequences_[static_cast<std::size_t>(row.sequence)];
+    Sequence& sequence = sequence_of(row);
     const auto position = static_cast<std::size_t>(row.position);
     std::uint64_t prefix = 0;
-    if (position > 0) prefix = recurrent_ ? sequence.state : slot(sequence, position - 1);
-    sequence.state = mix(prefix, static_cast<std::uint64_t>(sequence.tokens[position]));
-    if (prefix == kSpoilt || sequence.tokens[position] == kPoison) sequence.state = kSpoilt;
-    slot(sequence, position) = sequence.state;
+    if (position > 0) prefix = recurrent_ ? sequence.state : slot(cache_, sequence, position - 1);
+    sequence.state = take_in(cache_, row, prefix);
+    hidden_.push_back(sequence.state);
   }
+  if (batch.checks_drafts) {
+    for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t count) {
+      Sequence& sequence = sequence_of(batch.rows[first]);
+      std::copy_n(&hidden_[first], count, sequence.checked.begin());
+      sequence.state = sequence.checked[0];
+    });
+  }
+  sample(cache_, batch.rows.last(batch.sample ? batch.outputs : 0), wrong_percent);
+}
 
+void ScriptedBackend::sample(Cache& cache, std::span<const Row> rows, std::uint64_t percent_wrong) {
   std::vector<TokenId>& sampled = results_[counts_.submitted++ % results_.size()];
   sampled.clear();
-  for (const Row& row : batch.rows.last(batch.sample ? batch.outputs : 0)) {
-    Sequence& sequence = sequences_[static_cast<std::size_t>(row.sequence)];
-    const auto length = static_cast<std::size_t>(row.position) + 1;
-    std::uint64_t attended = sequence.sampling.seed;
-    for (std::size_t position = 0; position < length; ++position) {
-      attended = mix(attended, slot(sequence, position));
+  for_each_sequence_run(rows, [&](std::size_t first, std::size_t count) {
+    Sequence& sequence = sequence_of(rows[first]);
+    std::span<const std::uint32_t> masks = sequence.mask;
+    std::size_t length = 0;
+    for (const Row& row : rows.subspan(first, count)) {
+      length = static_cast<std::size_t>(row.position) + 1;
+      std::uint64_t attended = sequence.sampling.seed;
+      for (std::size_t position = 0; position < length; ++position) {
+        attended = mix(attended, slot(cache, sequence, position));
+      }
+      attended = with_penalties(attended, sequence.sampling, {sequence.tokens.data(), length});
+      if (mix(attended, 0) % 100 < percent_wrong) attended = mix(attended, 1);
+      const std::span mask = masks.first(std::min(masks.size(), mask_words(kVocabulary)));
+      masks = masks.subspan(mask.size());
+      sampled.push_back(slot(cache, sequence, length - 1) == kSpoilt
+                            ? kNonFiniteLogits
+                            : token_of(attended, sequence.sampling, sequence.biases, mask));
     }
-    attended = with_penalties(attended, sequence.sampling, {sequence.tokens.data(), length});
-    sampled.push_back(slot(sequence, length - 1) == kSpoilt
-                          ? kNonFiniteLogits
-                          : token_of(attended, sequence.biases, sequence.mask));
     sequence.tokens[length] = std::max(sampled.back(), 0);
+  });
+}
+
+void ScriptedBackend::accept_drafts(std::size_t sequence, std::size_t count) {
+  checks_.accept_drafts(sequence, count);
+  if (count > 0) sequences_[sequence].state = sequences_[sequence].checked[count];
+}
+
+/// A row without a source takes the cache's word for it, so that any wrong draft is a fault.
+void ScriptedBackend::feed(const DraftBatch& batch) {
+  layer_hidden_.clear();
+  for (const Row& row : batch.rows) {
+    const std::int32_t source = batch.sources[layer_hidden_.size()];
+    std::uint64_t prefix = 0;
+    if (source != DraftBatch::kNoSource) {
+      prefix = hidden_[static_cast<std::size_t>(source)];
+    } else if (row.position > 0) {
+      prefix = slot(layer_cache_, sequence_of(row), static_cast<std::size_t>(row.position) - 1);
+    }
+    layer_hidden_.push_back(take_in(layer_cache_, row, prefix));
   }
+}
+
+void ScriptedBackend::feed_draft_layer(const DraftBatch& batch) {
+  checks_.feed_draft_layer(batch);
+  feed(batch);
+}
+
+void ScriptedBackend::submit_to_draft_layer(const DraftBatch& batch) {
+  checks_.submit_to_draft_layer(batch);
+  feed(batch);
+  hidden_.swap(layer_hidden_);
+  sample(layer_cache_, batch.rows, wrong_layer_percent);
 }
 
 std::span<const TokenId> ScriptedBackend::collect() {

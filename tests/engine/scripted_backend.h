@@ -17,7 +17,8 @@ namespace thinbit::test {
 /// recurrent one also keeps a digest for each sequence of the tokens that it has taken in.
 ///
 /// It samples the first allowed token from the digest on, so a constraint can dictate any reply. A
-/// positive bias forces its token, and a negative one bans it.
+/// positive bias forces its token, a negative one bans it, and top-k narrows the reply to so many
+/// tokens, which makes it repeat itself. Its draft layer predicts just what it samples.
 class ScriptedBackend final : public Backend {
  public:
   static constexpr std::size_t kVocabulary = 1000;
@@ -43,6 +44,11 @@ class ScriptedBackend final : public Backend {
 
   /// Called by each collect, if set: it may wait, as a slow device would, or throw.
   std::function<void()> on_collect;
+  /// Called with the size of each batch that will be collected, if set.
+  std::function<void(std::size_t rows)> on_submit;
+  /// The percentage of its tokens that are wrong (for a draft model), and of its draft layer's.
+  std::uint64_t wrong_percent = 0;
+  std::uint64_t wrong_layer_percent = 0;
 
   /// The `count` tokens that follow a request's prompt, worked out with no cache or scheduler.
   /// They are put to its constraint, if it has one.
@@ -67,13 +73,9 @@ class ScriptedBackend final : public Backend {
   std::span<const TokenId> collect() override;
   /// Token t alone, with the log probability -t.
   [[nodiscard]] Logprobs logprobs(std::size_t output) const override;
-  void accept_drafts(std::size_t sequence, std::size_t count) override {
-    checks_.accept_drafts(sequence, count);
-  }
-  void feed_draft_layer(const DraftBatch& batch) override { checks_.feed_draft_layer(batch); }
-  void submit_to_draft_layer(const DraftBatch& batch) override {
-    checks_.submit_to_draft_layer(batch);
-  }
+  void accept_drafts(std::size_t sequence, std::size_t count) override;
+  void feed_draft_layer(const DraftBatch& batch) override;
+  void submit_to_draft_layer(const DraftBatch& batch) override;
   void save_snapshot(std::size_t sequence, std::size_t slot) override;
   void load_snapshot(std::size_t sequence, std::size_t slot) override;
   void save_state(std::size_t sequence, std::span<std::byte> state) override;
@@ -96,15 +98,24 @@ class ScriptedBackend final : public Backend {
     std::vector<LogitBias> biases;
     std::vector<std::uint32_t> mask;
     std::uint64_t state = 0;
+    std::array<std::uint64_t, kMaxDrafts + 1> checked{};  ///< the state after each row of a check
   };
+  using Cache = std::vector<std::uint64_t>;
 
-  std::uint64_t& slot(const Sequence& sequence, std::size_t position);
+  Sequence& sequence_of(Row row) { return sequences_[static_cast<std::size_t>(row.sequence)]; }
+  static std::uint64_t& slot(Cache& cache, const Sequence& sequence, std::size_t position);
+  std::uint64_t take_in(Cache& cache, Row row, std::uint64_t prefix);
+  void feed(const DraftBatch& batch);
+  void sample(Cache& cache, std::span<const Row> rows, std::uint64_t percent_wrong);
 
   BackendChecks checks_;
   bool asynchronous_;
   bool recurrent_;
   std::vector<Sequence> sequences_;
-  std::vector<std::uint64_t> cache_;
+  Cache cache_;
+  Cache layer_cache_;
+  std::vector<std::uint64_t> hidden_;  // what each row of the latest batch left
+  std::vector<std::uint64_t> layer_hidden_;
   std::vector<std::uint64_t> snapshots_;
   std::array<std::vector<TokenId>, kMaxBatchesInFlight + 1> results_;
   std::vector<Row> last_rows_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "engine/layer_drafter.h"
+#include "engine/model_drafter.h"
 #include "engine/scripted_backend.h"
 #include "engine/transcript.h"
 
@@ -18,10 +20,25 @@ inline std::vector<TokenId> expected(const Request& request, std::size_t count) 
 /// An engine over the scripted back end.
 struct ScriptedRig {
   explicit ScriptedRig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
-                       bool recurrent = false)
+                       bool recurrent = false, Drafts drafts = Drafts::kNone,
+                       Speculation speculation = {.adaptive = false})
       : backend(capacity, asynchronous, recurrent),
+        draft_model(draft_model_capacity(capacity), asynchronous, recurrent),
         engine(backend, capacity, ScriptedBackend::kVocabulary,
-               recurrent ? ScriptedBackend::kStateBytes : 0) {}
+               recurrent ? ScriptedBackend::kStateBytes : 0,
+               with_source(std::move(speculation), drafts, capacity, recurrent)) {}
+
+  Speculation with_source(Speculation speculation, Drafts drafts, const Capacity& capacity,
+                          bool recurrent) {
+    if (drafts == Drafts::kLookup) speculation.lookup = true;
+    if (drafts == Drafts::kLayer) speculation.drafter = make_layer_drafter(backend, capacity);
+    if (drafts == Drafts::kModel) {
+      speculation.drafter = make_model_drafter(draft_model, draft_model_capacity(capacity),
+                                               ScriptedBackend::kVocabulary,
+                                               recurrent ? ScriptedBackend::kStateBytes : 0);
+    }
+    return speculation;
+  }
 
   /// How much of the prompt was reused, for a reply of 3 that must be right and cost only the rest.
   std::size_t reused_by(Request request) {
@@ -34,6 +51,7 @@ struct ScriptedRig {
   }
 
   ScriptedBackend backend;
+  ScriptedBackend draft_model;
   Engine engine;
   Transcript transcript{engine};
 };

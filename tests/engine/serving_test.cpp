@@ -160,8 +160,13 @@ TEST(Snapshots, AnAgentsTurnsCostOnlyTheirNewTokens) {
 /// cancelled at random.
 class Crowd {
  public:
-  Crowd(std::uint32_t seed, bool recurrent)
-      : random_(seed), capacity_(random_capacity()), rig_(capacity_, seed % 5 != 0, recurrent) {}
+  Crowd(std::uint32_t seed, bool recurrent, Drafts drafts = Drafts::kNone)
+      : random_(seed),
+        speculates_(drafts != Drafts::kNone),
+        capacity_(random_capacity()),
+        rig_(capacity_, seed % 5 != 0, recurrent, drafts, random_speculation()) {
+    rig_.draft_model.wrong_percent = rig_.backend.wrong_layer_percent = 20;
+  }
 
   void run() {
     while (requests_.size() < 30) {
@@ -181,12 +186,22 @@ class Crowd {
 
   Capacity random_capacity() {
     const std::size_t rows = 1 + below(1 + below(200));
-    return {.sequences = 1 + below(8),
-            .context = 256,
-            .pages = 4 + below(1 + below(24)),
-            .rows = rows,
-            .outputs = 1 + below(std::min<std::size_t>(rows, 8)),
-            .snapshots = below(8)};
+    const Capacity capacity{.sequences = 1 + below(8),
+                            .context = 256,
+                            .pages = 4 + below(1 + below(24)),
+                            .rows = rows,
+                            .outputs = 1 + below(std::min<std::size_t>(rows, 8)),
+                            .snapshots = below(8)};
+    return speculates_ ? with_drafts(capacity, 1 + below(kMaxDrafts)) : capacity;
+  }
+
+  /// An erratic clock makes the engine keep changing its mind.
+  Speculation random_speculation() {
+    if (!speculates_) return {};
+    return {
+        .lookup = below(2) == 0, .adaptive = below(2) == 0, .clock = [this, now = 0.0]() mutable {
+          return now += static_cast<double>(1 + below(3));
+        }};
   }
 
   RequestId submit() {
@@ -202,6 +217,7 @@ class Crowd {
                     .end_tokens = counting(8),
                     .boundaries = {below(80), below(256)}};
     request.sampling.logprobs = below(3) == 0;
+    if (speculates_) request.sampling.top_k = static_cast<std::int32_t>(below(3));
     if (below(8) == 0) request.logit_bias = {{expected(request, 1).front(), -1}};
     conversations_[below(conversations_.size())] = joined(prompt, expected(request, 20));
     Request copy = request;  // whose constraint is left fresh for the solo run
@@ -237,6 +253,7 @@ class Crowd {
   }
 
   std::mt19937 random_;
+  bool speculates_;
   Capacity capacity_;
   Rig rig_;
   std::array<Tokens, 3> conversations_;
@@ -259,6 +276,27 @@ TEST(Stress, EveryRequestInACrowdGetsItsSoloAnswerAndNoPageLeaks) {
     EXPECT_GT(preemptions, 20U);
     EXPECT_GT(reused, 5000U);
     EXPECT_GT(copies, 50U);
+  }
+}
+
+TEST(Stress, DraftsChangeNoAnswerInACrowd) {
+  for (const Drafts drafts : kEverySource) {
+    for (const bool recurrent : {false, true}) {
+      Counters sum;
+      for (std::uint32_t seed = 0; seed < 25 && !HasFailure(); ++seed) {
+        SCOPED_TRACE(fmt::format("source {}, seed {}, recurrent {}", static_cast<int>(drafts), seed,
+                                 recurrent));
+        Crowd crowd(seed, recurrent, drafts);
+        crowd.run();
+        const Counters counters = crowd.rig().engine.counters();
+        sum.preemptions += counters.preemptions;
+        sum.drafted_tokens += counters.drafted_tokens;
+        sum.accepted_tokens += counters.accepted_tokens;
+      }
+      EXPECT_GT(sum.preemptions, 5U);
+      EXPECT_GT(sum.accepted_tokens, 2000U);
+      EXPECT_GT(sum.drafted_tokens - sum.accepted_tokens, 2000U);
+    }
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,11 +17,18 @@
 
 namespace thinbit::test {
 
+/// Where a test's drafts come from.
+enum class Drafts : std::uint8_t { kNone, kLookup, kModel, kLayer };
+
+inline constexpr std::array kEverySource{Drafts::kLookup, Drafts::kModel, Drafts::kLayer};
+
 struct Reply {
   std::vector<TokenId> tokens;
   std::optional<Finish> finish;
   std::size_t reused = 0;
   std::size_t matched = 0;
+  std::size_t drafted = 0;
+  std::size_t accepted = 0;
   std::vector<Logprobs> logprobs;
   std::string error;
 
@@ -30,6 +39,8 @@ struct Reply {
     finish = event.finish;
     reused = event.reused;
     matched = event.matched;
+    drafted = event.drafted;
+    accepted = event.accepted;
     error = event.error;
   }
 };

@@ -1,0 +1,36 @@
+#pragma once
+
+namespace thinbit {
+
+/// The chance that a guess is right, from a prior belief and the latest outcomes.
+class Odds {
+ public:
+  /// About `memory` outcomes are remembered.
+  constexpr Odds(double prior, double memory) : prior_(prior), keep_(1 - (1 / memory)) {}
+
+  [[nodiscard]] double chance() const {
+    return (right_ + (kPriorWeight * prior_)) / (tried_ + kPriorWeight);
+  }
+
+  void record(bool right) {
+    right_ = (right_ * keep_) + (right ? 1 : 0);
+    tried_ = (tried_ * keep_) + 1;
+  }
+
+  /// Once for each step. The prior slowly returns, so a guess that was given up is tried again.
+  void fade() {
+    right_ *= kFading;
+    tried_ *= kFading;
+  }
+
+ private:
+  static constexpr double kPriorWeight = 4;
+  static constexpr double kFading = 1 - (1.0 / 512);
+
+  double prior_;
+  double keep_;
+  double right_ = 0;
+  double tried_ = 0;
+};
+
+}  // namespace thinbit
