@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/command.h"
+#include "cli/draft_flags.h"
 #include "cli/output.h"
 #include "cli/sampling_flags.h"
 #include "cli/session.h"
@@ -22,6 +23,9 @@ struct Result {
   Statistics rate;                             // tokens a second
   std::optional<double> gigabytes_per_second;  // a prompt's speed is not set by bandwidth
   std::vector<KernelTime> kernels;             // slowest first
+  std::optional<double> step_cost;             // of a check test, over that of a step of one token
+  std::uint64_t drafted = 0;                   // in all timed runs, as is `accepted`
+  std::uint64_t accepted = 0;
 };
 
 double gigabytes_per_second(const KernelTime& kernel) {
@@ -43,9 +47,16 @@ void print_profile(std::span<const KernelTime> kernels, double peak_bandwidth) {
 }
 
 void print_text(const Session& session, const BenchTest& test, const Result& result) {
-  const auto& speed = result.gigabytes_per_second;
+  std::string remark;
+  if (result.step_cost) {
+    remark = fmt::format(", a step costs {:.2f} times that of one token", *result.step_cost);
+  } else if (result.drafted > 0) {
+    remark = ", " + describe_acceptance(result.accepted, result.drafted);
+  } else if (result.gigabytes_per_second) {
+    remark = fmt::format(", {:.1f} GB/s", *result.gigabytes_per_second);
+  }
   print("{:<14}{:>10.2f} +/- {:.2f} tokens/s{}\n", test.name(), result.rate.mean(),
-        result.rate.deviation(), speed ? fmt::format(", {:.1f} GB/s", *speed) : "");
+        result.rate.deviation(), remark);
   if (!result.kernels.empty()) print_profile(result.kernels, session.backend().peak_bandwidth());
 }
 
@@ -67,6 +78,11 @@ void print_json(const Session& session, const BenchTest& test, const Result& res
             {"scratch_bytes", memory.scratch},
             {"file_bytes", file_bytes},
             {"load_seconds", session.load_seconds()}};
+  if (result.step_cost) line["step_cost"] = *result.step_cost;
+  if (result.drafted > 0) {
+    line["drafted_tokens"] = result.drafted;
+    line["accepted_tokens"] = result.accepted;
+  }
   const double peak = session.backend().peak_bandwidth();
   for (const KernelTime& kernel : result.kernels) {
     const double kernel_speed = gigabytes_per_second(kernel);
@@ -93,7 +109,7 @@ class BenchCommand final : public Command {
         list_flag("-d,--n-depth", depths_, kTokens, "Tokens cached beforehand (default 0)"));
     flags.push_back(list_flag("-np,--parallel", streams_, {1, BenchTest::kMaxStreams},
                               "Also generate in so many streams at once"));
-    flags.push_back({"--test", "NAME", "Run only the tests so named: pp512, tg128@4096, tg128x8",
+    flags.push_back({"--test", "NAME", "Run only these: pp512, tg128@4096, tg128x8, check4",
                      [this](std::string_view name) { named_.push_back(parse_test(name)); }});
     flags.push_back(count_flag("-r,--repetitions", repetitions_, {1, kMaxRepetitions},
                                "Timed runs of each test (default 5)"));
@@ -102,6 +118,7 @@ class BenchCommand final : public Command {
     flags.push_back(switch_flag("--json", json_, "Print one JSON object for each test"));
     flags.push_back(switch_flag("--profile", profile_, "Time each kernel, in one more run"));
     sampling_.declare(flags);
+    drafts_.declare(flags);
     session_flags_.declare(flags);
   }
 
@@ -109,12 +126,15 @@ class BenchCommand final : public Command {
     const std::vector<BenchTest> tests = list_tests();
     const Needs needs = needs_of(tests);
     const Sampling sampling = sampling_.sampling();
-    Session session(source_, session_flags_);
-    session.load(needs);
-    Engine engine = session.make_engine();
+    const bool checks = needs.drafts > 0;
+    if (checks && drafts_.ask_for_drafts()) {
+      fail("a check test brings its own drafts, so it takes no --spec-type or draft model");
+    }
+    Session session(source_, session_flags_, drafts_.ask_for_drafts() ? &drafts_ : nullptr);
+    session.load_and_report(needs);
+    Engine engine = checks ? session.make_engine(speculation_for_checks()) : session.make_engine();
     for (const BenchTest& test : tests) {
-      const Workload workload(engine, test, sampling, session.model().vocabulary);
-      (json_ ? print_json : print_text)(session, test, measure(session, test, workload));
+      (json_ ? print_json : print_text)(session, test, measure(session, engine, test, sampling));
     }
   }
 
@@ -151,6 +171,7 @@ class BenchCommand final : public Command {
       needs.context = std::max(needs.context, positions);
       needs.pages = std::max(needs.pages, test.streams * ceil_div(positions, kPageTokens));
       needs.sequences = needs.outputs = std::max(needs.sequences, test.streams);
+      if (test.checked > 0) needs.drafts = std::max(needs.drafts, test.checked - 1);
       if (test.depth > 0) needs.snapshots = std::max(needs.snapshots, test.streams);
     }
     if (context_ != 0 && context_ < needs.context) {
@@ -160,14 +181,41 @@ class BenchCommand final : public Command {
     return needs;
   }
 
-  [[nodiscard]] Result measure(const Session& session, const BenchTest& test,
-                               const Workload& workload) const {
+  /// The two take turns, so that a change of clock speed falls on both.
+  [[nodiscard]] double step_cost(const Engine& engine, const Workload& checking,
+                                 const Workload& plain) const {
+    const auto step_seconds = [&](const Workload& workload) {
+      const std::uint64_t before = engine.counters().batches;
+      const double seconds = workload.run();
+      return seconds / static_cast<double>(engine.counters().batches - before);
+    };
+    plain.warm_up();
+    Statistics cost;
+    for (std::size_t i = 0; i < repetitions_; ++i) {
+      const double unit = step_seconds(plain);
+      cost.add(step_seconds(checking) / unit);
+    }
+    return cost.mean();
+  }
+
+  [[nodiscard]] Result measure(const Session& session, Engine& engine, const BenchTest& test,
+                               const Sampling& sampling) const {
+    const std::size_t vocabulary = session.model().vocabulary;
+    const Workload workload(engine, test, sampling, vocabulary);
     workload.warm_up();
     Result result;
+    const Counters before = engine.counters();
     for (std::size_t i = 0; i < repetitions_; ++i) {
       result.rate.add(static_cast<double>(test.streams * test.count) / workload.run());
     }
-    if (test.generates) {
+    result.drafted = engine.counters().drafted_tokens - before.drafted_tokens;
+    result.accepted = engine.counters().accepted_tokens - before.accepted_tokens;
+    if (test.checked > 0) {
+      BenchTest plain = test;
+      plain.checked = 1;
+      result.step_cost = step_cost(engine, workload, {engine, plain, sampling, vocabulary});
+    }
+    if (test.generates && result.drafted == 0) {
       result.gigabytes_per_second =
           result.rate.mean() * session.bytes_per_token(test.depth, test.count, test.streams) / 1e9;
     }
@@ -191,6 +239,7 @@ class BenchCommand final : public Command {
   bool json_ = false;
   bool profile_ = false;
   SamplingFlags sampling_{Sampling{}};
+  DraftFlags drafts_;
   SessionFlags session_flags_;
 };
 

@@ -93,12 +93,12 @@ class ChatCommand final : public Command {
   }
 
   void run() override {
-    Session session(source_, session_flags_);
+    Session session(source_, session_flags_, &reply_.drafts);
     reply_.sampling.adopt(session.file().sampling_defaults());
     Conversation conversation(session, reply_);
     Needs needs = reply_.needs(session.model(), 0, kUnlimited);
     needs.snapshots = 3;  // where a turn resumed, where its message ends, and where its reply does
-    session.load(needs);
+    session.load_and_report(needs);
     Engine engine = session.make_engine();
 
     LineReader reader;

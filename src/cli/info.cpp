@@ -27,6 +27,7 @@ void print_model(const ModelSummary& model) {
                                           std::ranges::count(nets->layers, true), nets->value_heads,
                                           nets->head_size, nets->key_heads));
   }
+  if (h.has_draft_layer) print_field("draft layer", "yes, which the other figures leave out");
   if (h.rotation) print_field("rotation", describe(*h.rotation));
   print_field("trained context", std::to_string(h.trained_context));
   print_field("vocabulary",

@@ -26,7 +26,7 @@ class LogitsCommand final : public Command {
     const std::size_t context = context_ == 0 ? tokens.size() : context_;
     Session session(source_, session_flags_);
     check_prompt(tokens, context, session.model().vocabulary);
-    session.load({.context = context});
+    session.load_and_report({.context = context});
     evaluate(session.backend(), session.capacity(), session.model(), tokens, tokens.size() - 1,
              [](std::size_t, std::span<const float> logits) { print_json_array(logits); });
   }

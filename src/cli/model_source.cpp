@@ -1,5 +1,7 @@
 #include "cli/model_source.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "cli/download_meter.h"
 #include "formats/q2_layout.h"
@@ -40,6 +42,15 @@ void ModelSource::declare(Flags& flags) {
                      quant_ = name;
                    }});
   flags.push_back(q2_layout_flag(q2_layout_));
+}
+
+ModelSource ModelSource::other(std::optional<std::string> path,
+                               std::optional<std::string> repository) const {
+  ModelSource source;
+  source.path_ = std::move(path);
+  source.repository_ = std::move(repository);
+  source.offline_ = offline_;
+  return source;
 }
 
 std::string ModelSource::name() const {

@@ -18,6 +18,10 @@ class ModelSource {
   /// Downloads the model, if need be. `threads` is for quantising.
   [[nodiscard]] LocalModel locate(int threads = 0) const;
 
+  /// Another model, which is read as its files say, and is offline if this is.
+  [[nodiscard]] ModelSource other(std::optional<std::string> path,
+                                  std::optional<std::string> repository) const;
+
   /// What was given to -m.
   [[nodiscard]] const std::optional<std::string>& path() const { return path_; }
   /// What was given to -hf, or the last part of the path.

@@ -77,7 +77,7 @@ class PerplexityCommand final : public Command {
       fail("the text has {} tokens, fewer than one window of {}: use a longer text or a smaller -c",
            tokens.size(), window_);
     }
-    session.load({.context = window_, .outputs = kOutputs});
+    session.load_and_report({.context = window_, .outputs = kOutputs});
     if (logits_path_) logits_file_.emplace(*logits_path_);
 
     const std::optional<TokenId> bos = tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt;

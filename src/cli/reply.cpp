@@ -29,6 +29,10 @@ void report(const Session& session, const Outcome& outcome) {
   if (decoded == 0) return;
   const double rate =
       static_cast<double>(decoded) / (outcome.last_token_seconds - outcome.first_token_seconds);
+  if (outcome.drafted > 0) {  // then tokens say nothing of the bytes that were read
+    return note("reply: {} tokens, {:.1f} tokens/s, {}", outcome.generated, rate,
+                describe_acceptance(outcome.accepted, outcome.drafted));
+  }
   note("reply: {} tokens, {:.1f} tokens/s, {:.1f} GB/s", outcome.generated, rate,
        rate * session.bytes_per_token(outcome.prompt, decoded) / 1e9);
 }
@@ -54,6 +58,7 @@ void ReplyFlags::declare_defaults(Flags& flags) {
   flags.push_back(text_flag("--chat-template-file", "FILE", template_file,
                             "A Jinja template to use in place of the model's"));
   sampling.declare(flags);
+  drafts.declare(flags);
 }
 
 Needs ReplyFlags::needs(const Model& model, std::size_t prompt, std::size_t room) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/draft_flags.h"
 #include "cli/sampling_flags.h"
 #include "cli/session.h"
 #include "text/chat_template.h"
@@ -20,6 +21,7 @@ struct ReplyFlags {
   std::size_t max_tokens = kUnlimited;
   std::size_t context = kUnlimited;  ///< unless given
   SamplingFlags sampling{kUsualSampling};
+  DraftFlags drafts;
   bool ignore_eos = false;
   std::optional<std::string> system_prompt;
   std::optional<std::string> template_file;

@@ -24,7 +24,7 @@ class RunCommand final : public Command {
       fail("--raw uses no chat template, so it takes no --system-prompt or --chat-template-file");
     }
     const std::string text = read_prompt();
-    Session session(source_, session_flags_);
+    Session session(source_, session_flags_, &reply_.drafts);
     reply_.sampling.adopt(session.file().sampling_defaults());
     const Tokenizer tokenizer = session.file().tokenizer();
     const auto chat_template =
@@ -42,7 +42,8 @@ class RunCommand final : public Command {
     }
     if (request.prompt.empty()) fail("the prompt is empty");
 
-    session.load(reply_.needs(session.model(), request.prompt.size(), request.max_tokens));
+    session.load_and_report(
+        reply_.needs(session.model(), request.prompt.size(), request.max_tokens));
     Engine engine = session.make_engine();
     stream_reply(session, engine, std::move(request),
                  TextDecoder(tokenizer, {.continues_text = !chat_template}));

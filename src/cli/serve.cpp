@@ -17,16 +17,6 @@ namespace {
 constexpr std::int64_t kMaxCount = std::numeric_limits<std::int32_t>::max();
 constexpr std::size_t kMaxKeyFileBytes = std::size_t{1} << 20;
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  for (std::size_t begin = 0; begin <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, begin), text.size());
-    parts.emplace_back(trim(text.substr(begin, end - begin)));
-    begin = end + 1;
-  }
-  return parts;
-}
-
 /// An empty one is refused: `--api-key "$UNSET"` must not leave the server open.
 void append_list(std::vector<std::string>& list, std::string_view text) {
   for (std::string& item : split(text, ',')) {
@@ -74,13 +64,13 @@ class ServeCommand final : public Command {
     api_.log = [](const std::string& line) { note("{}", line); };
     server::HttpServer http(http_);
 
-    Session session(source_, session_flags_);
+    Session session(source_, session_flags_, &reply_.drafts);
     server::ServedModel model = describe(session);
     if (gpu_layers_ && *gpu_layers_ < session.summary().hyperparameters.layers) {
       fail("-ngl {} would split the model's {} layers, but it runs on one device: see --device",
            *gpu_layers_, session.summary().hyperparameters.layers);
     }
-    session.load(session.shared_needs(sharing(session.model())));
+    session.load_and_report(session.shared_needs(sharing(session.model())));
     const Capacity& capacity = session.capacity();
     model.context = capacity.context;
     model.sequences = capacity.sequences;

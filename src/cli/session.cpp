@@ -6,17 +6,19 @@
 
 namespace thinbit::cli {
 
-Session::Session(const ModelSource& source, const SessionFlags& flags)
+Session::Session(const ModelSource& source, const SessionFlags& flags, const DraftFlags* drafts)
     : LoadedModel([&] { return source.locate(flags.device.threads); },
                   {.device = flags.device.wish,
                    .backend = flags.device.backend_options(),
                    .batch_size = flags.batch_size,
                    .kv_types = flags.kv_types,
                    .max_vram = flags.max_vram,
+                   .drafts = drafts != nullptr ? drafts->sources(source, flags.device.threads)
+                                               : DraftSources{},
                    .notice = [](std::string_view line) { note("{}", line); }}) {}
 
-void Session::load(const Needs& needs) {
-  LoadedModel::load(needs);
+void Session::load_and_report(const Needs& needs) {
+  load(needs);
   const MemoryUse memory = backend().memory_use();
   note("device: {}, {} keys, {} values, batches of up to {}", backend().description(),
        kv_type_name(capacity().kv_types.keys), kv_type_name(capacity().kv_types.values),
@@ -26,6 +28,9 @@ void Session::load(const Needs& needs) {
   note("loaded in {:.2f} s: {} of weights, {} of scratch, {}{} of KV cache for {} tokens",
        load_seconds(), format_bytes(memory.weights), format_bytes(memory.scratch), state,
        format_bytes(memory.kv_cache), capacity().context);
+  if (const std::string drafts = describe_drafts(); !drafts.empty()) {
+    note("drafts: up to {} at a time, from {}", capacity().drafts, drafts);
+  }
 }
 
 }  // namespace thinbit::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/device_flags.h"
+#include "cli/draft_flags.h"
 #include "cli/model_source.h"
 #include "engine/loaded_model.h"
 
@@ -9,9 +10,10 @@ namespace thinbit::cli {
 /// A model that flags describe, and whose loading is reported on standard error.
 class Session : public LoadedModel {
  public:
-  Session(const ModelSource& source, const SessionFlags& flags);
+  /// Without `drafts`, it does not speculate.
+  Session(const ModelSource& source, const SessionFlags& flags, const DraftFlags* drafts = nullptr);
 
-  void load(const Needs& needs);
+  void load_and_report(const Needs& needs);
 };
 
 }  // namespace thinbit::cli

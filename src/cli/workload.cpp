@@ -12,17 +12,45 @@ namespace {
 
 constexpr std::size_t kParallelPrompt = 128;
 constexpr std::size_t kWarmUpTokens = 16;
+constexpr std::size_t kCheckedTokens = 128;  // rounded down to whole steps
 
 std::size_t parse_count(std::string_view text, std::size_t most) {
   return static_cast<std::size_t>(parse_integer(text, {1, static_cast<std::int64_t>(most)}));
+}
+
+/// A check test forces one token with a bias, so this is never wrong.
+class ForcedTokenDrafter final : public Drafter {
+ public:
+  [[nodiscard]] std::optional<std::size_t> backlog(const Job& job) const override {
+    if (job.request.logit_bias.empty()) return std::nullopt;
+    return 0;
+  }
+
+  void draft(std::span<const DraftOrder> orders) override {
+    for (const auto& [job, count] : orders) {
+      job->drafts.assign(count, job->request.logit_bias.front().token);
+    }
+  }
+};
+
+BenchTest parse_check_test(std::string_view numbers) {
+  const std::size_t mark = numbers.find('@');
+  const std::size_t checked = parse_count(numbers.substr(0, mark), kMaxDrafts + 1);
+  return {.generates = true,
+          .count = kCheckedTokens / checked * checked,
+          .depth = mark == std::string_view::npos
+                       ? 0
+                       : parse_count(numbers.substr(mark + 1), kMaxContext),
+          .checked = checked};
 }
 
 }  // namespace
 
 std::string BenchTest::name() const {
   if (parallel) return fmt::format("tg{}x{}", count, streams);
-  return fmt::format("{}{}{}", generates ? "tg" : "pp", count,
-                     depth == 0 ? "" : fmt::format("@{}", depth));
+  const std::string at_depth = depth == 0 ? "" : fmt::format("@{}", depth);
+  if (checked > 0) return fmt::format("check{}{}", checked, at_depth);
+  return fmt::format("{}{}{}", generates ? "tg" : "pp", count, at_depth);
 }
 
 BenchTest parallel_test(std::size_t count, std::size_t streams) {
@@ -34,9 +62,12 @@ BenchTest parallel_test(std::size_t count, std::size_t streams) {
 }
 
 BenchTest parse_test(std::string_view name) {
+  if (constexpr std::string_view kCheck = "check"; name.starts_with(kCheck)) {
+    return parse_check_test(name.substr(kCheck.size()));
+  }
   const bool generates = name.starts_with("tg");
   if (!generates && !name.starts_with("pp")) {
-    fail("'{}' is not a test such as pp512, tg128@4096 or tg128x8", name);
+    fail("'{}' is not a test such as pp512, tg128@4096, tg128x8 or check4", name);
   }
   name.remove_prefix(2);
   const std::size_t mark = name.find_first_of(generates ? "@x" : "@");
@@ -47,9 +78,16 @@ BenchTest parse_test(std::string_view name) {
   return {.generates = generates, .count = count, .depth = parse_count(rest, kMaxContext)};
 }
 
+Speculation speculation_for_checks() {
+  return {.drafter = std::make_unique<ForcedTokenDrafter>(), .adaptive = false};
+}
+
 Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampling,
                    std::size_t vocabulary)
     : engine_(&engine), depth_(test.depth) {
+  if (test.checked > engine.capacity().outputs) {
+    fail("{} needs batches of {} tokens: raise -b", test.name(), test.checked);
+  }
   for (std::size_t stream = 0; stream < test.streams; ++stream) {
     Request& request = requests_.emplace_back(
         Request{.prompt = std::vector<TokenId>(test.depth + (test.generates ? 1 : test.count)),
@@ -58,6 +96,10 @@ Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampli
                 .max_reuse = test.depth,
                 .boundaries = {test.depth},
                 .snapshot_at_end = false});
+    if (test.checked > 0) {
+      request.logit_bias = {{0, kMaxBias}};
+      request.most_drafts = test.checked - 1;
+    }
     // Each stream has a text of its own. The other tests all read from the start of one more, so
     // what one of them cached serves the next.
     std::mt19937 random(static_cast<std::uint32_t>(test.parallel ? stream + 1 : 0));

@@ -13,7 +13,8 @@
 namespace thinbit::cli {
 
 /// As in llama-bench: `count` positions are computed after `depth` that are cached, either as one
-/// prompt ("pp") or one at a time ("tg"). In a parallel test, each of its streams does so.
+/// prompt ("pp") or one at a time ("tg"). In a parallel test, each of its streams does so. A
+/// "check" test generates several at a time, from drafts that are all right.
 struct BenchTest {
   static constexpr std::size_t kMaxStreams = 256;
 
@@ -22,8 +23,9 @@ struct BenchTest {
   std::size_t depth = 0;
   bool parallel = false;
   std::size_t streams = 1;
+  std::size_t checked = 0;  ///< tokens in each step of a check test, else 0
 
-  /// "pp512", "tg128@16384" or "tg128x8".
+  /// "pp512", "tg128@16384", "tg128x8" or "check4".
   [[nodiscard]] std::string name() const;
 };
 
@@ -31,6 +33,9 @@ struct BenchTest {
 BenchTest parallel_test(std::size_t count, std::size_t streams);
 /// The reverse of name().
 BenchTest parse_test(std::string_view name);
+
+/// What the engine of a check test needs. It leaves the other tests as they are.
+Speculation speculation_for_checks();
 
 /// Runs one test on an engine that has room for all its streams at once, and leaves that idle.
 class Workload {

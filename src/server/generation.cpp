@@ -104,7 +104,10 @@ void Generation::count_token(const Letter& letter) {
     services_->metrics.time_first_token(letter.seconds);
   }
   usage.last_token_seconds = letter.seconds;
-  const bool is_first = !std::exchange(choices_[letter.choice].has_begun, true);
+  Choice& choice = choices_[letter.choice];
+  usage.drafted += letter.event.drafted - std::exchange(choice.drafted, letter.event.drafted);
+  usage.accepted += letter.event.accepted - std::exchange(choice.accepted, letter.event.accepted);
+  const bool is_first = !std::exchange(choice.has_begun, true);
   if (is_first && letter.choice % job_.choices_per_prompt == 0) {
     usage.cached += letter.event.reused;
     matched_ += letter.event.matched;
@@ -164,6 +167,8 @@ bool Generation::close(std::string_view outcome) {
         usage.cached, matched_, usage.first_token_seconds, usage.generated,
         usage.tokens_per_second());
   }
+  if (usage.drafted > 0)
+    line += fmt::format(", {} of {} drafts accepted", usage.accepted, usage.drafted);
   services_->log(fmt::format("{}: {}", line, outcome));
   services_->under_way.erase(shared_from_this());
   return true;

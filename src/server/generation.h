@@ -58,6 +58,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
   struct Choice {
     bool has_begun = false;
     bool is_finished = false;
+    std::size_t drafted = 0;  // as of its latest token, like `accepted`
+    std::size_t accepted = 0;
   };
 
   /// The only method that runs on the engine's thread.

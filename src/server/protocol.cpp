@@ -110,15 +110,17 @@ double Usage::tokens_per_second() const {
 
 Json Usage::timings() const {
   const auto computed = static_cast<double>(prompt - cached);
-  return Json::object({{"cache_n", cached},
-                       {"prompt_n", prompt - cached},
-                       {"prompt_ms", 1000 * first_token_seconds},
-                       {"prompt_per_token_ms", per(1000 * first_token_seconds, computed)},
-                       {"prompt_per_second", per(computed, first_token_seconds)},
-                       {"predicted_n", generated},
-                       {"predicted_ms", 1000 * (last_token_seconds - first_token_seconds)},
-                       {"predicted_per_token_ms", per(1000, tokens_per_second())},
-                       {"predicted_per_second", tokens_per_second()}});
+  Json timings = Json::object({{"cache_n", cached},
+                               {"prompt_n", prompt - cached},
+                               {"prompt_ms", 1000 * first_token_seconds},
+                               {"prompt_per_token_ms", per(1000 * first_token_seconds, computed)},
+                               {"prompt_per_second", per(computed, first_token_seconds)},
+                               {"predicted_n", generated},
+                               {"predicted_ms", 1000 * (last_token_seconds - first_token_seconds)},
+                               {"predicted_per_token_ms", per(1000, tokens_per_second())},
+                               {"predicted_per_second", tokens_per_second()}});
+  if (drafted > 0) timings.add("draft_n", drafted).add("draft_n_accepted", accepted);
+  return timings;
 }
 
 Order read_common_fields(const Field& body) {

@@ -54,6 +54,8 @@ struct Usage {
   std::size_t cached = 0;  ///< of those
   std::size_t generated = 0;
   std::size_t reasoning = 0;  ///< of those
+  std::size_t drafted = 0;    ///< as in Event, like `accepted`
+  std::size_t accepted = 0;
   double first_token_seconds = 0;
   double last_token_seconds = 0;
 
