@@ -38,6 +38,13 @@ typedef struct thinbit_model_options {
   const char* quant;         /* a type such as "q8_0" for a safetensors model's matrices */
   const char* q2_layout;     /* how to read GGUF type 42: "g64", "g128" or "oxibonsai" */
   const char* chat_template; /* Jinja source, in place of the model's own */
+  /* Speculative decoding, which leaves the output as it is. "auto", the default, drafts with the
+     `draft_model` or else the file's draft layer, if there is one. "ngram" drafts from the
+     request's own text even without those, and "none" never drafts. */
+  const char* drafts;
+  int32_t
+      no_draft_backoff;    /* if set, drafts are checked even where they cost more than they save */
+  const char* draft_model; /* the path of a smaller model with the same vocabulary */
 } thinbit_model_options;
 
 /* Only the library makes one, and later versions may add to its end. */
@@ -232,6 +239,8 @@ typedef struct thinbit_event {
   size_t prompt_tokens;
   size_t cached_tokens; /* of those, the ones that did not have to be computed */
   size_t generated_tokens;
+  size_t drafted_tokens;  /* guesses that were checked */
+  size_t accepted_tokens; /* of those, the ones that saved a step */
 } thinbit_event;
 
 #define THINBIT_FOREVER (-1)

@@ -4,6 +4,7 @@ import array
 import contextlib
 import ctypes
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, NoReturn
@@ -27,6 +28,9 @@ class ModelOptions(Options):
         ("quant", c_char_p),
         ("q2_layout", c_char_p),
         ("chat_template", c_char_p),
+        ("drafts", c_char_p),
+        ("no_draft_backoff", c_int32),
+        ("draft_model", c_char_p),
     )
 
 
@@ -131,6 +135,8 @@ class Event(ctypes.Structure):
         ("prompt_tokens", c_size_t),
         ("cached_tokens", c_size_t),
         ("generated_tokens", c_size_t),
+        ("drafted_tokens", c_size_t),
+        ("accepted_tokens", c_size_t),
     )
 
 
@@ -207,6 +213,12 @@ def text(value: str, name: str) -> bytes:
 
 def optional_text(value: str | None, name: str) -> bytes | None:
     return None if value is None else text(value, name)
+
+
+def path(value: str | os.PathLike[str], name: str) -> bytes:
+    if b"\0" in (data := os.fsencode(value)):
+        raise InvalidArgumentError(f"{name} holds a NUL character")
+    return data
 
 
 def integer(value: int, name: str, least: int = 0, most: int = 2**31 - 1) -> int:

@@ -70,9 +70,10 @@ class Model:
         quant: str | None = None,
         q2_layout: str | None = None,
         chat_template: str | None = None,
+        drafts: str = "auto",
+        no_draft_backoff: bool = False,
+        draft_model: str | os.PathLike[str] | None = None,
     ) -> None:
-        if b"\0" in (raw_path := os.fsencode(path)):
-            raise InvalidArgumentError("the path holds a NUL character")
         options = _engine.ModelOptions(
             device=optional_text(device, "device"),
             context=optional_count(context, "context"),
@@ -85,8 +86,11 @@ class Model:
             quant=optional_text(quant, "quant"),
             q2_layout=optional_text(q2_layout, "q2_layout"),
             chat_template=optional_text(chat_template, "chat_template"),
+            drafts=optional_text(drafts, "drafts"),
+            no_draft_backoff=bool(no_draft_backoff),
+            draft_model=None if draft_model is None else _engine.path(draft_model, "draft_model"),
         )
-        self._handle = _load(raw_path, options)
+        self._handle = _load(_engine.path(path, "the path"), options)
         self._streams: set[weakref.ref[Stream]] = set()
         with self._use() as model:
             self.info = _describe(model)

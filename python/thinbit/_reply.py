@@ -7,7 +7,7 @@ import secrets
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
 from thinbit import _engine
@@ -77,6 +77,8 @@ class Usage:
     prompt_tokens: int = 0
     cached_tokens: int = 0  # of those, the ones that did not have to be computed
     generated_tokens: int = 0
+    drafted_tokens: int = 0  # guesses that were checked
+    accepted_tokens: int = 0  # of those, the ones that saved a step
 
 
 class Stream:
@@ -191,7 +193,7 @@ class Reply:
         return f"<thinbit.Reply {self.text!r}, {self.stop_reason or 'not yet read to its end'}>"
 
     def _take(self, event: _engine.Event) -> Event | None:
-        self.usage = Usage(event.prompt_tokens, event.cached_tokens, event.generated_tokens)
+        self.usage = Usage(*(getattr(event, count.name) for count in fields(Usage)))
         text = ctypes.string_at(event.text, event.length).decode()
         match event.kind:
             case _Kind.TOKEN:

@@ -7,6 +7,7 @@
 #include "api/arguments.h"
 #include "base/process.h"
 #include "base/text_file.h"
+#include "formats/diagnostics.h"
 #include "formats/q2_layout.h"
 #include "formats/quantize.h"
 #include "model/kv_names.h"
@@ -27,6 +28,28 @@ std::optional<std::size_t> count_of(std::size_t count, std::size_t limit, std::s
 
 KvType kv_type_of(const char* name) { return name == nullptr ? KvType::kF16 : parse_kv_type(name); }
 
+DraftSources read_drafts(const thinbit_model_options& options, int threads) {
+  const std::string_view name = options.drafts == nullptr ? "auto" : options.drafts;
+  if (name == "none") {
+    if (options.draft_model != nullptr) refuse("a draft_model is of no use if drafts is none");
+    return {};
+  }
+  if (name != "auto" && name != "ngram") {
+    refuse("drafts must be auto, ngram or none, not '{}'", printable(name));
+  }
+  using enum DraftSources::Use;
+  DraftSources sources{.lookup = name == "ngram" ? kAlways : kAuto,
+                       .layer = kAuto,
+                       .adaptive = options.no_draft_backoff == 0};
+  if (options.draft_model != nullptr) {
+    if (*options.draft_model == '\0') refuse("the path of the draft_model is empty");
+    sources.locate_model = [model = LocalModel{options.draft_model, {.threads = threads}}] {
+      return model;
+    };
+  }
+  return sources;
+}
+
 }  // namespace
 
 /// The options, checked before anything is read.
@@ -38,7 +61,8 @@ struct RunningModel::Settings {
                  .backend = {.threads = threads, .portable = cuda::portable_kernels_requested()},
                  .batch_size = count_of(options.batch_size, kMaxBatchSize, "batch_size"),
                  .kv_types = {kv_type_of(options.key_type), kv_type_of(options.value_type)},
-                 .max_vram = count_of(options.max_vram, kUnlimited, "max_vram")};
+                 .max_vram = count_of(options.max_vram, kUnlimited, "max_vram"),
+                 .drafts = read_drafts(options, threads)};
     sharing = {.cache = count_of(options.context, kMaxContext, "context"),
                .sequences = count_of(options.sequences, kMaxSequences, "sequences"),
                .most_sequences = kMostDefaultSequences,

@@ -131,6 +131,8 @@ void thinbit_stream::translate(Event event) {
     return;
   }
   counts_.cached_tokens = event.reused;
+  counts_.drafted_tokens = event.drafted;
+  counts_.accepted_tokens = event.accepted;
   if (!parser_) {
     add(THINBIT_EVENT_LOGITS).logits = std::move(event.logits);
     add(THINBIT_EVENT_END).event.stop_reason = THINBIT_STOP_MAX_TOKENS;

@@ -2,6 +2,7 @@
 
 #include "thinbit/engine.hpp"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -197,6 +198,32 @@ TEST_P(Engine, CancellingWakesAReaderAndFreesTheSequence) {
   EXPECT_EQ(tokens_of(std::move(last)).size(), 2U);
 }
 
+TEST_P(Engine, EachSourceDraftsOnlyWhenAskedAndLeavesTheLogitsAlone) {
+  const TinyModel plain{.architecture = "qwen35"};
+  const TinyModel with_layer{.architecture = "qwen35", .draft_layer = true};
+  const std::string smaller = write(TinyModel{.layers = 1}.gguf());
+  const auto drafts = [&](const TinyModel& tiny, thinbit_model_options options) {
+    options.no_draft_backoff = 1;  // or the clock would decide
+    Model model = load(tiny, options);
+    const thinbit_token_value letter{'a', 100};
+    Stream stream = model.complete(
+        Tokens(8, 'a'), {.max_tokens = 100, .logit_bias = &letter, .logit_bias_count = 1});
+    EXPECT_EQ(stream.read(), std::string(100, 'a'));
+    const std::vector<float> expected = load(tiny, {.drafts = "none"}).logits(counting(9));
+    const auto [least, most] = std::ranges::minmax(expected);
+    EXPECT_THAT(model.logits(counting(9)),
+                testing::Pointwise(testing::FloatNear(0.01F * (most - least)), expected));
+    const thinbit_event& end = stream.next();
+    EXPECT_LE(end.accepted_tokens, end.drafted_tokens);
+    return end.accepted_tokens > 0;
+  };
+  EXPECT_FALSE(drafts(plain, {}));
+  EXPECT_TRUE(drafts(plain, {.drafts = "ngram"}));
+  EXPECT_TRUE(drafts(plain, {.draft_model = smaller.c_str()}));
+  EXPECT_TRUE(drafts(with_layer, {}));
+  EXPECT_FALSE(drafts(with_layer, {.drafts = "none"}));
+}
+
 TEST_P(Engine, AStreamOutlivesItsModel) {
   Stream stream = load().complete(counting(3), {.max_tokens = 20, .ignore_eos = 1});
   EXPECT_EQ(tokens_of(std::move(stream)).size(), 20U);
@@ -285,6 +312,8 @@ TEST_F(Arguments, BadOnesAreRefusedByName) {
   EXPECT_TRUE(refuses(load({.sequences = 9, .batch_size = 8}), "batch_size of 8"));
   EXPECT_TRUE(refuses(load({.value_type = "q3"}), "'q3'"));
   EXPECT_TRUE(refuses(load({.quant = "q9"}), "q9"));
+  EXPECT_TRUE(refuses(load({.drafts = "many"}), "'many'"));
+  EXPECT_TRUE(refuses(load({.drafts = "none", .draft_model = path.c_str()}), "draft_model"));
   EXPECT_TRUE(refuses(load({.chat_template = "{% if"}), "template"));
   EXPECT_TRUE(refuses([&] { Model(path + ".absent").info(); }, ".absent", THINBIT_FAILED));
 

@@ -163,6 +163,16 @@ def test_a_model_refuses_to_be_copied(tiny):
         copy.deepcopy(tiny)
 
 
+def test_a_draft_model_leaves_the_reply_as_it_is(tiny, model):
+    options = {"seed": 3, "max_tokens": 100, "ignore_eos": True}
+    with Model(
+        model, device="cpu", threads=1, draft_model=model, no_draft_backoff=True
+    ) as drafting:
+        drafted = drafting.chat("Hello", **options).wait()
+    assert drafted.tokens == tiny.chat("Hello", **options).wait().tokens
+    assert drafted.usage.drafted_tokens >= drafted.usage.accepted_tokens > 0
+
+
 def test_stop_strings_and_biases(tiny):
     reply = tiny.complete([1], logit_bias={ord("a"): 100}, stop="aaa").wait()
     assert (reply.text, reply.tokens, reply.stop_reason) == ("", [ord("a")] * 3, "stop_string")
