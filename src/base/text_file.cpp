@@ -130,7 +130,18 @@ std::string_view likely_cause(std::string_view bytes, std::size_t invalid_at) {
   return "the file is probably in a legacy encoding such as Latin-1; save it as UTF-8";
 }
 
-std::string decode(const std::string& name, std::string bytes) {
+void turn_crlf_into_lf(std::string& text) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool before_lf = at + 1 < text.size() && text[at + 1] == '\n';
+    if (text[at] != '\r' || !before_lf) text[kept++] = text[at];
+  }
+  text.resize(kept);
+}
+
+}  // namespace
+
+std::string decode_text(const std::string& name, std::string bytes) {
   // UTF-32 goes first, because its little-endian mark begins with UTF-16's.
   for (const WideEncoding& encoding : {kUtf32Le, kUtf32Be, kUtf16Le, kUtf16Be}) {
     if (bytes.starts_with(encoding.mark)) {
@@ -153,21 +164,10 @@ std::string decode(const std::string& name, std::string bytes) {
   return bytes;
 }
 
-void turn_crlf_into_lf(std::string& text) {
-  std::size_t kept = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const bool before_lf = at + 1 < text.size() && text[at + 1] == '\n';
-    if (text[at] != '\r' || !before_lf) text[kept++] = text[at];
-  }
-  text.resize(kept);
-}
-
-}  // namespace
-
 std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes,
                            LineEnds line_ends) {
   const std::string name = path.string();
-  std::string text = decode(name, read_bytes(name, max_bytes));
+  std::string text = decode_text(name, read_bytes(name, max_bytes));
   if (line_ends == LineEnds::kCrlfToLf) turn_crlf_into_lf(text);
   return text;
 }

@@ -18,4 +18,7 @@ enum class LineEnds : std::uint8_t { kCrlfToLf, kKeep };
 [[nodiscard]] std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes,
                                          LineEnds line_ends = LineEnds::kCrlfToLf);
 
+/// The same for the `bytes` of a file that errors call `name`. It keeps line ends.
+[[nodiscard]] std::string decode_text(const std::string& name, std::string bytes);
+
 }  // namespace thinbit

@@ -65,18 +65,22 @@ WeightHandle WeightStore::add(Stack stack) {
 
 void WeightStore::upload(Gpu& gpu, ThreadPool& threads) {
   memory_ = gpu.device.take<std::byte>(bytes_, "the weights");
+  upload_to(memory_.get(), gpu, threads);
+}
+
+void WeightStore::upload_to(std::byte* memory, Gpu& gpu, ThreadPool& threads) {
   std::vector<Piece> pieces;
   std::size_t offset = 0;
   for (std::size_t index = 0; index < matrices_.size(); ++index) {
     PackedMatrix& matrix = matrices_[index];
-    matrix.tiles = memory_.get() + offset;
+    matrix.tiles = memory + offset;
     for (int strip = 0; strip < matrix.strips(); ++strip) {
       pieces.push_back(
           {&pending_[index], static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
       offset += matrix.strip_bytes();
     }
   }
-  if (!pieces.empty()) stream_pieces(gpu, threads, pieces, memory_.get());
+  if (!pieces.empty()) stream_pieces(gpu, threads, pieces, memory);
   pending_.clear();
 }
 

@@ -4,16 +4,26 @@
 
 namespace thinbit::cuda {
 
-Context::Context(int card, bool portable) : traits_(query_traits(driver_, card, portable)) {
+Context::Context(int card, bool portable, CUcontext borrowed) : context_(borrowed) {
+  if (borrowed != nullptr) {
+    make_current();
+    driver_.check(driver_.cuCtxGetDevice(&card), "find the context's GPU");
+  }
+  traits_ = query_traits(driver_, card, portable);
   if (const std::string problem = unusable_because(traits_, driver_version()); !problem.empty()) {
     fail("{}", problem);
   }
-  driver_.check(driver_.cuDeviceGet(&device_, card), "open the GPU");
-  driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
+  if (borrowed != nullptr) return;
+  CUdevice device = 0;
+  driver_.check(driver_.cuDeviceGet(&device, card), "open the GPU");
+  driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+  retained_ = device;
   make_current();
 }
 
-Context::~Context() { driver_.cuDevicePrimaryCtxRelease(device_); }
+Context::~Context() {
+  if (retained_) driver_.cuDevicePrimaryCtxRelease(*retained_);
+}
 
 void Context::make_current() const {
   driver_.check(driver_.cuCtxSetCurrent(context_), "select the GPU");

@@ -38,11 +38,7 @@ int driver_version() {
 
 Driver::Driver() : library_(open_library()) {
   // Machine code loads on any driver of the compiler's major version.
-  const int needed = CUDA_VERSION / 1000 * 1000;
-  if (const int version = version_of(library_); version < needed) {
-    fail("the NVIDIA driver supports CUDA {}, and this build needs {}: update the driver",
-         version_text(version), version_text(needed));
-  }
+  need_version(CUDA_VERSION / 1000 * 1000, "this build");
   // cuda.h renames some functions (cuMemAlloc_v2), so a name is expanded before it is quoted.
 #define THINBIT_QUOTE(name) #name
 #define THINBIT_BIND_FUNCTION(name) library_.bind(name, THINBIT_QUOTE(name));
@@ -54,6 +50,13 @@ Driver::Driver() : library_(open_library()) {
     fail("the NVIDIA driver sees no card (is CUDA_VISIBLE_DEVICES set?)");
   }
   check(started, "start the NVIDIA driver");
+}
+
+void Driver::need_version(int needed, std::string_view by) const {
+  if (const int version = version_of(library_); version < needed) {
+    fail("the NVIDIA driver supports CUDA {}, and {} needs {}: update the driver",
+         version_text(version), by, version_text(needed));
+  }
 }
 
 void Driver::check(CUresult result, std::string_view action) const {

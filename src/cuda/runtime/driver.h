@@ -10,6 +10,8 @@
 namespace thinbit::cuda {
 
 #define THINBIT_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)                \
+  X(cuCtxGetDevice)                 \
   X(cuCtxSetCurrent)                \
   X(cuDeviceGet)                    \
   X(cuDeviceGetAttribute)           \
@@ -44,6 +46,7 @@ namespace thinbit::cuda {
   X(cuMemsetD8Async)                \
   X(cuModuleGetFunction)            \
   X(cuModuleLoadData)               \
+  X(cuModuleLoadDataEx)             \
   X(cuModuleUnload)                 \
   X(cuStreamBeginCapture)           \
   X(cuStreamCreate)                 \
@@ -66,12 +69,23 @@ class Driver {
   /// Fails unless `result` is success. `action` completes "cannot ...".
   void check(CUresult result, std::string_view action) const;
 
+  /// A function that came with CUDA 12.4. The engine needs none, and so runs on older drivers.
+  template <class Function>
+  Function* recent(const char* name) const {
+    need_version(12040, name);
+    Function* function = nullptr;
+    library_.bind(function, name);
+    return function;
+  }
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define THINBIT_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;
   THINBIT_DRIVER_FUNCTIONS(THINBIT_DECLARE_FUNCTION)
 #undef THINBIT_DECLARE_FUNCTION
 
  private:
+  void need_version(int needed, std::string_view by) const;
+
   SharedLibrary library_;
 };
 

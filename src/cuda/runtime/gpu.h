@@ -12,8 +12,8 @@ namespace thinbit::cuda {
 
 /// One card, ready for work: the parts of the runtime, in the order that they need each other.
 struct Gpu {
-  Gpu(int card, bool portable, bool poison)
-      : context(card, portable),
+  Gpu(int card, bool portable, bool poison, CUcontext borrowed = nullptr)
+      : context(card, portable, borrowed),
         modules(context),
         stream(context),
         device(context, MemoryKind::kDevice, stream.get(), poison),

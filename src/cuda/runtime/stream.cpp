@@ -7,12 +7,11 @@ namespace thinbit::cuda {
 
 Stream::Stream(const Context& context) : context_(context) {
   const Driver& driver = context.driver();
-  CUstream raw = nullptr;
-  driver.check(driver.cuStreamCreate(&raw, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
-  stream_ = own(raw, driver.cuStreamDestroy);
+  driver.check(driver.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a CUDA stream");
+  owned_ = own(stream_, driver.cuStreamDestroy);
 }
 
-void Stream::launch_function(CUfunction function, const Launch& launch, void* params) {
+void Stream::launch_function(CUfunction function, const Launch& launch, void** arguments) {
   CUlaunchAttribute attribute{};
   if (launch.cooperative) {
     attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -27,8 +26,8 @@ void Stream::launch_function(CUfunction function, const Launch& launch, void* pa
       .gridDimY = static_cast<unsigned>(launch.blocks.y),
       .gridDimZ = static_cast<unsigned>(launch.blocks.z),
       .blockDimX = static_cast<unsigned>(launch.threads),
-      .blockDimY = 1,
-      .blockDimZ = 1,
+      .blockDimY = static_cast<unsigned>(launch.threads_y),
+      .blockDimZ = static_cast<unsigned>(launch.threads_z),
       .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
       .hStream = get(),
       .attrs = &attribute,
@@ -36,7 +35,7 @@ void Stream::launch_function(CUfunction function, const Launch& launch, void* pa
   };
   const Driver& driver = context_.driver();
   if (profiler_) profiler_->before_kernel(launch.label, launch.bytes_read);
-  if (const CUresult result = driver.cuLaunchKernelEx(&config, function, &params, nullptr);
+  if (const CUresult result = driver.cuLaunchKernelEx(&config, function, arguments, nullptr);
       result != CUDA_SUCCESS) {
     driver.check(result, fmt::format("launch the kernel '{}'", launch.label));
   }

@@ -29,6 +29,8 @@ struct Launch {
   std::size_t bytes_read = 0;  ///< for profiles
   /// All blocks are resident at once, or the launch fails. It waits for the kernel before it.
   bool cooperative = false;
+  int threads_y = 1;
+  int threads_z = 1;
 };
 
 using Graph = Handle<CUgraphExec>;
@@ -41,18 +43,25 @@ using Graph = Handle<CUgraphExec>;
 class Stream {
  public:
   explicit Stream(const Context& context);
+  /// Someone else's, which may be a default stream. Borrowing costs no call of the driver.
+  Stream(const Context& context, CUstream borrowed) : context_(context), stream_(borrowed) {}
 
-  [[nodiscard]] CUstream get() const { return stream_.get(); }
+  [[nodiscard]] CUstream get() const { return stream_; }
   [[nodiscard]] const DeviceTraits& device() const { return context_.traits(); }
 
   /// The next kernel starts only once everything before it has finished.
   void begin_chain() { chained_ = false; }
+  /// The next kernel may overlap the last one, whoever launched that.
+  void continue_chain() { chained_ = true; }
 
   template <class Params>
   void launch(Kernel<Params> kernel, const Launch& launch, Params params) {
     static_assert(std::is_trivially_copyable_v<Params>);
-    launch_function(kernel.function, launch, &params);
+    void* argument = &params;
+    launch_function(kernel.function, launch, &argument);
   }
+  /// For a caller that has checked the `arguments`, of which these are the addresses.
+  void launch_function(CUfunction function, const Launch& launch, void** arguments);
 
   /// Records what `work` launches, as a chain of its own, without running it.
   Graph capture(const std::function<void()>& work);
@@ -79,12 +88,12 @@ class Stream {
   [[nodiscard]] bool profiling() const { return profiler_.has_value(); }
 
  private:
-  void launch_function(CUfunction function, const Launch& launch, void* params);
   void upload_bytes(void* device, std::span<const std::byte> bytes);
   void download_bytes(std::span<std::byte> bytes, const void* device);
 
   const Context& context_;
-  Handle<CUstream> stream_;
+  CUstream stream_ = nullptr;
+  Handle<CUstream> owned_;
   std::optional<Profiler> profiler_;
   bool chained_ = false;
 };
