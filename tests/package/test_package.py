@@ -125,6 +125,13 @@ def test_the_examples_build_with_cmake_and_answer(programs, reciter):
     assert run(programs / "batch", reciter, "Hello", "Why?") == "The sea is salty.\n" * 2
 
 
+def test_the_builder_example_replays_its_graph(programs):
+    result = subprocess.run([programs / "builder"], capture_output=True, text=True, timeout=60)
+    if re.search("no NVIDIA driver|sees no card|has no CUDA kernels", result.stderr):
+        pytest.skip(result.stderr)
+    assert result.stdout == f"values[999] = {8 + 7 * 999}\n", result.stderr
+
+
 def test_an_example_builds_with_pkg_config(prefix, reciter, tmp_path):
     search = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = run("pkg-config", "--cflags", "--libs", "thinbit", **search).split()
