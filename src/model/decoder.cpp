@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/diagnostics.h"
 #include "model/derived_matrices.h"
 
 namespace thinbit {
@@ -384,7 +385,8 @@ class DecoderBuilder {
     if (!h_.rotation) return;
     for (const std::string& name : h_.rotation->matrices) {
       if (!rotated_.contains(name)) {
-        fail("prism.hadamard.weight_names names '{:.120}', which is no matrix of this model", name);
+        fail("prism.hadamard.weight_names names '{}', which is no matrix of this model",
+             printable(name));
       }
     }
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/diagnostics.h"
 
 namespace thinbit {
 namespace {
@@ -29,7 +30,7 @@ const Architecture& find_architecture(std::string_view name,
     if (architecture.*kind == name) return architecture;
     names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.*kind);
   }
-  fail("the architecture '{:.60}' is not supported; these are: {}", name, names);
+  fail("the architecture '{}' is not supported; these are: {}", printable(name), names);
 }
 
 void DeltaNetSettings::interleave(std::size_t layer_count, std::size_t interval) {

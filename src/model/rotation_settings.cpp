@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/diagnostics.h"
 #include "formats/metadata.h"
 #include "model/hyperparameters.h"
 
@@ -70,7 +71,7 @@ void read_names(const Metadata& metadata, RotationSettings& settings) {
   for (const std::string_view name : metadata.get_array<std::string_view>(key("weight_names"))) {
     if (name == kEmbedding) fail("{} cannot name '{}'", key("weight_names"), name);
     if (!settings.matrices.emplace(name).second) {
-      fail("{} names '{:.120}' twice", key("weight_names"), name);
+      fail("{} names '{}' twice", key("weight_names"), printable(name));
     }
   }
   if (settings.matrices.empty()) fail("{} is empty", key("weight_names"));

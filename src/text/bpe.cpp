@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "formats/diagnostics.h"
 #include "text/spelling.h"
 
 namespace thinbit {
@@ -117,7 +118,7 @@ void Bpe::list_merges(std::span<const MergeSpec> merges) {
     const auto id_of = [&](std::string_view spelling) {
       if (const std::optional<TokenId> id = vocabulary_->find(spelling)) return *id;
       fail("the tokenizer's merge of '{}' and '{}' needs the token '{}', which does not exist",
-           listed.left.substr(0, 80), listed.right.substr(0, 80), spelling.substr(0, 160));
+           printable(listed.left), printable(listed.right), printable(spelling, 160));
     };
     joined.assign(listed.left).append(listed.right);
     const auto index = static_cast<std::int32_t>(merges_.size());

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/parse_number.h"
+#include "formats/diagnostics.h"
 #include "formats/json_file.h"
 #include "text/spelling.h"
 #include "text/tokenizer.h"
@@ -78,7 +79,8 @@ std::vector<const Json*> steps_of(const Json& stage, const char* key) {
 
 TokenSpec& token_slot(TokenizerSpec& spec, std::int64_t id, std::string_view spelling) {
   if (id < 0 || std::cmp_greater_equal(id, kMaxTokens)) {
-    fail("the token '{}' has the id {}; ids run from 0 to {}", spelling, id, kMaxTokens - 1);
+    fail("the token '{}' has the id {}; ids run from 0 to {}", printable(spelling), id,
+         kMaxTokens - 1);
   }
   const auto at = static_cast<std::size_t>(id);
   if (at >= spec.tokens.size()) spec.tokens.resize(at + 1);
@@ -88,7 +90,8 @@ TokenSpec& token_slot(TokenizerSpec& spec, std::int64_t id, std::string_view spe
 void define_token(TokenizerSpec& spec, std::int64_t id, TokenSpec token) {
   TokenSpec& slot = token_slot(spec, id, token.spelling);
   if (slot.kind != TokenKind::kUnused && slot.spelling != token.spelling) {
-    fail("the tokens '{}' and '{}' both have the id {}", slot.spelling, token.spelling, id);
+    fail("the tokens '{}' and '{}' both have the id {}", printable(slot.spelling),
+         printable(token.spelling), id);
   }
   slot = std::move(token);
 }
@@ -106,7 +109,7 @@ TokenSpec added_token(const Json& entry) {
 TokenId id_of(const TokenizerSpec& spec, std::string_view spelling, std::string_view source) {
   const auto found = std::ranges::find(spec.tokens, spelling, &TokenSpec::spelling);
   if (found == spec.tokens.end()) {
-    fail("{} is '{}', which is not in the vocabulary", source, spelling);
+    fail("{} is '{}', which is not in the vocabulary", source, printable(spelling));
   }
   return static_cast<TokenId>(found - spec.tokens.begin());
 }

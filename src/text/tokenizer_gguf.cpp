@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/diagnostics.h"
 #include "formats/metadata.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer_spec.h"
@@ -79,7 +80,11 @@ void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
   }
   apply_gguf_pre_tokenizer(*pre_tokenizer, spec);
 
-  const auto lines = metadata.get_array<std::string_view>("tokenizer.ggml.merges");
+  constexpr std::string_view kMerges = "tokenizer.ggml.merges";
+  if (const MetadataEntry* entry = metadata.entry(kMerges)) {
+    checked_count(entry->count, kMaxMerges, "merges");
+  }
+  const auto lines = metadata.get_array<std::string_view>(kMerges);
   std::vector<MergeSpec>& merges = spec.merges.emplace();
   merges.reserve(lines.size());
   for (const std::string_view line : lines) merges.push_back(parse_merge(line));
@@ -126,7 +131,7 @@ void apply_gguf_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
     fail(
         "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
         "qwen35, llama-bpe, smollm",
-        name);
+        printable(name));
   }
 }
 
@@ -146,7 +151,7 @@ Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   }
   if (model != "gpt2" && model != "llama") {
     fail("the tokenizer '{}' (tokenizer.ggml.model) is not supported; these are: gpt2, llama",
-         model);
+         printable(model));
   }
   refuse_if_set(metadata, "tokenizer.ggml.add_eos_token");
   refuse_if_set(metadata, "tokenizer.ggml.remove_extra_whitespaces");

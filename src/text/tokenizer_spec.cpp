@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/diagnostics.h"
 
 namespace thinbit {
 
@@ -16,7 +17,7 @@ TokenId TokenizerSpec::checked_id(std::int64_t id, std::string_view source) cons
 MergeSpec parse_merge(std::string_view line) {
   const std::size_t space = line.find(' ', 1);
   if (space == std::string_view::npos) {
-    fail("the tokenizer's merge '{}' is not two tokens with a space between", line.substr(0, 80));
+    fail("the tokenizer's merge '{}' is not two tokens with a space between", printable(line));
   }
   return {line.substr(0, space), line.substr(space + 1)};
 }

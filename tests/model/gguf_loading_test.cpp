@@ -408,6 +408,7 @@ TEST_F(HybridLoading, RefusesOtherMathsAndImpossibleSizesByName) {
   EXPECT_ERROR(load(with("qwen35.ssm.conv_kernel", 3U)), "ssm_conv1d.weight", "3 taps");
   EXPECT_ERROR(load(with("qwen35.rope.dimension_sections", std::vector{2, 2, 2, 2})), "fourth");
   EXPECT_ERROR(load(with("general.architecture", "qwen35moe")), "'qwen35moe'");
+  EXPECT_ERROR(load(with("general.architecture", "qwen3\xb5")), R"('qwen3\xb5')");
   EXPECT_ERROR(load(with_tensor("blk.1.ssm_a", 6, 0.5F)), "blk.1.ssm_a", "not positive");
   EXPECT_ERROR(load(with_tensor("blk.1.ssm_conv1d.bias", 640)), "blk.1.ssm_conv1d.bias");
   for (const GgufWriter::Entry& entry : file.entries) {

@@ -137,6 +137,15 @@ TEST(GgufTokenizer, RefusesWhatItDoesNotKnowByName) {
   EXPECT_ERROR(load(file), "tokenizer.ggml.pre is missing");
 }
 
+TEST(GgufTokenizer, EscapesWhatItQuotesFromTheFile) {
+  const GgufWriter file = small_byte_level();
+  const std::string odd = "\x1b\xb5";
+  EXPECT_ERROR(load_with(file, "model", odd), R"('\x1b\xb5')");
+  EXPECT_ERROR(load_with(file, "pre", odd), R"('\x1b\xb5')");
+  EXPECT_ERROR(load_with(file, "merges", Strings{odd}), R"('\x1b\xb5')");
+  EXPECT_ERROR(load_with(file, "merges", Strings{"a " + odd}), R"('\x1b\xb5')");
+}
+
 TEST(GgufTokenizer, RefusesBadText) {
   const Tokenizer tokenizer = load(small_sentence_piece());
   EXPECT_ERROR(tokenizer.encode("caf\xE9!"), "UTF-8", "0xE9 at offset 3");
