@@ -210,5 +210,10 @@ TEST(Prompt, RefusesBadRequestsByName) {
   EXPECT_ERROR(make_model(kTaggedXml, {.template_kwargs = "{"}), "chat_template_kwargs");
 }
 
+TEST(Probing, ATemplateThatNeverEndsIsRefusedByTheFirstProbe) {
+  const char* const source = "{% for a in range(99999) %}{% set b = range(99999) %}{% endfor %}";
+  EXPECT_ERROR(ChatModel(make_tokenizer(), source), "line 1", "steps");
+}
+
 }  // namespace
 }  // namespace thinbit::test

@@ -162,6 +162,10 @@ TEST(HostileTemplate, DeepNestingIsRefused) {
   expect_refused(std::string(2 << 20, 'a'), "larger than 1 MiB");
 }
 
+TEST(HostileTemplate, ASourceThatIsNotUtf8IsRefusedByLine) {
+  expect_refused("a\n{% raw %}\x87{% endraw %}", "line 2: byte 0x87 is not valid UTF-8");
+}
+
 TEST(HostileTemplate, VeryLongLoopStops) {
   expect_refused("{% for i in range(10 ** 12) %}{% endfor %}", "a range has more than");
   expect_refused(

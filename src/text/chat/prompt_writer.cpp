@@ -10,6 +10,7 @@
 #include "formats/diagnostics.h"
 #include "text/chat/history.h"
 #include "text/chat/json_mender.h"
+#include "text/jinja/limits.h"
 #include "text/json_text.h"
 
 namespace thinbit {
@@ -96,6 +97,19 @@ std::string try_render(const ChatTemplate& chat_template, Json& messages,
   return text;
 }
 
+/// Likewise for one message, but a template that runs out of steps there would on every probe.
+std::string render_alone(const ChatTemplate& chat_template, const Message& message) {
+  Json messages = Json::array();
+  append_messages({&message, 1}, messages);
+  try {
+    return chat_template.render(messages, true, {}).text;
+  } catch (const jinja::OutOfSteps&) {
+    throw;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
 /// Some templates insist on ids of nine characters.
 std::vector<Message> call_and_result(std::string_view tool, std::size_t calls) {
   std::vector<Message> messages{{.role = "assistant", .reasoning = "Hm"}};
@@ -123,7 +137,7 @@ TemplateTraits probe(const ChatTemplate& chat_template, std::string_view source)
   const Message user{"user", "Hello"};
   const Message system{"system", "Probe"};
   if (Json::accept(source)) fail("the chat template is JSON: give the Jinja text that it holds");
-  const std::string plain = render({user}, {});
+  const std::string plain = render_alone(chat_template, user);
   if (trim_spaces(source).empty() || (!plain.empty() && !holds(plain, user.content))) {
     fail("the chat template leaves out the user's message");
   }

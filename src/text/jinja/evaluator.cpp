@@ -24,6 +24,8 @@ class Evaluator {
     for (const auto& [name, value] : variables) scopes_.set(name.as_text().view(), value);
     try {
       run(program);
+    } catch (const OutOfSteps& error) {
+      throw OutOfSteps(at_line(line_, error.what()));
     } catch (const Error& error) {
       fail_at(line_, error.what());
     }

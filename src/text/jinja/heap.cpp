@@ -83,7 +83,9 @@ const Value* Heap::find(const Entries& entries, std::string_view key) {
 }
 
 void Heap::spend(std::size_t steps) {
-  if (steps > kMaxSteps - steps_) fail("rendering takes more than {} steps", kMaxSteps);
+  if (steps > kMaxSteps - steps_) {
+    throw OutOfSteps(fmt::format("rendering takes more than {} steps", kMaxSteps));
+  }
   steps_ += steps;
 }
 

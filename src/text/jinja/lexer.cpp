@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 
@@ -263,11 +264,18 @@ std::vector<Lexeme> lex(std::string_view source) {
   if (source.size() > kMaxSourceBytes) {
     fail("the chat template is larger than {} MiB", kMaxSourceBytes >> 20);
   }
+  if (const auto at = find_invalid_utf8(source)) {
+    fail_at(
+        1 + std::ranges::count(source.substr(0, *at), '\n'),
+        fmt::format("byte 0x{:02X} is not valid UTF-8", static_cast<unsigned char>(source[*at])));
+  }
   return Lexer(normalise_line_ends(source)).run();
 }
 
-void fail_at(std::size_t line, std::string_view message) {
-  fail("chat template, line {}: {}", line, message);
+std::string at_line(std::size_t line, std::string_view message) {
+  return fmt::format("chat template, line {}: {}", line, message);
 }
+
+void fail_at(std::size_t line, std::string_view message) { throw Error(at_line(line, message)); }
 
 }  // namespace thinbit::jinja

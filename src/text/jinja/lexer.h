@@ -30,6 +30,7 @@ struct Lexeme {
 /// and `lstrip_blocks`. The last lexeme is kEnd.
 std::vector<Lexeme> lex(std::string_view source);
 
+std::string at_line(std::size_t line, std::string_view message);
 [[noreturn]] void fail_at(std::size_t line, std::string_view message);
 
 }  // namespace thinbit::jinja

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "base/error.h"
+
 // A template arrives inside a downloaded model, so everything that it can consume is bounded.
 namespace thinbit::jinja {
 
@@ -20,5 +22,11 @@ inline constexpr std::size_t kMaxMemoryBytes = std::size_t{256} << 20;  ///< val
 
 /// A step is one expression, one item of a list or a few bytes of a string.
 inline constexpr std::size_t kMaxSteps = 30'000'000;
+
+/// The one refusal that takes long to reach, so it is not worth another try.
+class OutOfSteps : public Error {
+ public:
+  using Error::Error;
+};
 
 }  // namespace thinbit::jinja
