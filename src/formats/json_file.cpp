@@ -11,17 +11,25 @@
 namespace thinbit {
 namespace {
 
+/// Each takes up to 100 bytes of memory. A tokenizer has one for a token, three for a merge.
+constexpr std::size_t kMaxValues = std::size_t{1} << 23;
+
 /// Checks what the parser does not, and rewrites Python's non-finite numbers, which it refuses.
 std::string prepare(std::string text) {
   if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
     fail("not valid JSON: there is a NUL byte at offset {}", nul);
   }
   std::ptrdiff_t depth = 0;
+  std::size_t values = 0;
   bool in_string = false;
   std::string result;
   std::size_t copied = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
+    const bool announces_value = !in_string && (letter == ',' || letter == '[' || letter == '{');
+    if (announces_value && ++values > kMaxValues) {
+      fail("the JSON has more than {} values", kMaxValues);
+    }
     if (letter == '"') {
       in_string = !in_string;
     } else if (in_string) {
