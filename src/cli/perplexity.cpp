@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/output_file.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/session.h"
@@ -22,19 +23,32 @@ namespace {
 /// Logits are large, so only so many are computed at once.
 constexpr std::size_t kOutputs = 128;
 
-/// Raw little-endian float32 values, one row after another.
+/// Raw little-endian float32 values, one row after another. A file appears only once it is whole;
+/// a pipe, a device or a link is written as the rows come.
 class LogitsFile {
  public:
-  explicit LogitsFile(const std::string& path) : path_(path), stream_(path, std::ios::binary) {
-    check();
+  explicit LogitsFile(const std::string& path) : path_(path) {
+    using std::filesystem::file_type;
+    std::error_code ignored;  // opening it reports the cause
+    const file_type type = std::filesystem::symlink_status(path, ignored).type();
+    if (type == file_type::regular || type == file_type::not_found) {
+      staged_.emplace(path);
+    } else {
+      stream_.open(path, std::ios::binary);
+      check();
+    }
   }
 
   void append(std::span<const float> logits) {
     static_assert(std::endian::native == std::endian::little);
-    stream_.write(reinterpret_cast<const char*>(logits.data()),
-                  static_cast<std::streamsize>(logits.size_bytes()));
-    stream_.flush();
+    const std::string_view bytes(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
+    if (staged_) return staged_->file().append(bytes);
+    stream_ << bytes << std::flush;
     check();
+  }
+
+  void finish() {
+    if (staged_) staged_->commit();
   }
 
  private:
@@ -43,6 +57,7 @@ class LogitsFile {
   }
 
   std::string path_;
+  std::optional<StagedFile> staged_;
   std::ofstream stream_;
 };
 
@@ -87,6 +102,7 @@ class PerplexityCommand final : public Command {
       score(session, window);
       note("window {} of {}: {:.4f}", index + 1, windows, std::exp(surprises_.mean()));
     }
+    if (logits_file_) logits_file_->finish();
     const double perplexity = std::exp(surprises_.mean());
     const double error =
         surprises_.deviation() / std::sqrt(static_cast<double>(surprises_.count()));

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
@@ -8,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/output_file.h"
+#include "base/terminal.h"
 #include "hub/hub.h"
 #include "hub/mock_hub.h"
 #include "support/expect_error.h"
@@ -196,6 +199,38 @@ TEST_F(Fetch, InterruptedDownloadNeverPassesForAWholeOne) {
   EXPECT_FALSE(fs::exists(blob()));
   EXPECT_GT(fs::file_size(blob() += ".incomplete"), 0);
   EXPECT_ERROR(fetch_offline(), "no complete copy of acme/tiny");
+}
+
+TEST_F(Fetch, AKilledDownloadLeavesNoLockAndResumes) {
+  spoil("/resolve/", [](Response& response) { response.cut_after = 60'000; });
+  observer.progress = [](const DownloadProgress& progress) {
+    if (progress.done > 0) std::raise(SIGKILL);
+  };
+  EXPECT_EXIT(fetch(), testing::KilledBySignal(SIGKILL), "");
+  EXPECT_ERROR(fetch_offline(), "no complete copy of acme/tiny");
+
+  observer.progress = {};
+  EXPECT_EQ(contents(fetch().path), weights);
+  EXPECT_GT(hub.server.requests("/resolve/").at(1).offset, 0);
+  EXPECT_FALSE(noticed("waiting for another download"));
+}
+
+TEST_F(Fetch, ADiskThatFillsMidwayIsNamedAndTheDownloadResumes) {
+  constexpr rlimit kRoom{50'000, 50'000};
+  const auto fetch_without_room = [&] {
+    ignore_write_signals();
+    setrlimit(RLIMIT_FSIZE, &kRoom);
+    try {
+      fetch();
+    } catch (const Error& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::_Exit(1);
+  };
+  EXPECT_EXIT(fetch_without_room(), testing::ExitedWithCode(1), "cannot write .*incomplete");
+  EXPECT_ERROR(fetch_offline(), "no complete copy of acme/tiny");
+  EXPECT_EQ(contents(fetch().path), weights);
+  EXPECT_EQ(hub.server.requests("/resolve/").back().offset, kRoom.rlim_cur);
 }
 
 TEST_F(Fetch, PartOfTheShardsNeverPassesForAll) {
