@@ -92,3 +92,7 @@ class Server:
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def processor_seconds(self) -> float:
+        """Of all its threads. The number is the clock that clock_getcpuclockid(3) gives."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
