@@ -6,8 +6,8 @@ override MODEL := $(value MODEL)
 export PROMPT MODEL
 MAKEOVERRIDES :=
 
-.PHONY: build run test lint package release
-build run test package release:
+.PHONY: build run test lint fuzz races package release
+build run test fuzz races package release:
 	@scripts/$@.sh
 
 lint:

@@ -45,7 +45,8 @@ def precompile(for_tests: bool) -> None:
 def command(source: Path, flags: dict[Path, list[str]]) -> list[str]:
     if source.suffix != ".cu":
         # A file that this build leaves out needs no more than our own headers.
-        own = flags.get(source.resolve(), [f"-I{Path(f).resolve()}" for f in ("src", "include")])
+        folders = [f"-I{Path(name).resolve()}" for name in ("src", "include", "tests")]
+        own = flags.get(source.resolve(), folders)
         header = precompiled("-DTHINBIT_TEST_PROGRAM" in own)
         return [*CLANG_TIDY, str(source), "--", *HOST, *own, "-include-pch", str(header)]
     toolkit = cuda_toolkit()

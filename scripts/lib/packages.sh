@@ -12,6 +12,7 @@ if grep --quiet --no-messages '^ID=debian' /etc/os-release; then
   TEST_PACKAGES+=(haproxy chromium-headless-shell)
 fi
 LINT_PACKAGES=(git clang-22 clang-format-22 clang-tidy-22)
+SANITIZER_PACKAGES=(clang-22 libclang-rt-22-dev)
 VENV=build/venv
 
 is_installed() {

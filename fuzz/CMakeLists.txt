@@ -1,0 +1,47 @@
+# The program `fuzz`: the parsers alone, under libFuzzer and the sanitizers. See docs/fuzzing.md.
+cmake_minimum_required(VERSION 3.22)
+project(thinbit_fuzz LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+
+get_filename_component(root .. ABSOLUTE)
+set(src ${root}/src)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  ${src}/base/*.cpp ${src}/formats/*.cpp ${src}/text/*.cpp ${src}/model/*.cpp ${src}/server/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/server/(access|api|generation|http|metrics|workers).cpp$")
+list(FILTER sources EXCLUDE REGEX "/(backend_checks|mapped_file|memory_plan|random_weights|recode).cpp$")
+list(APPEND sources ${src}/engine/reply_progress.cpp ${src}/engine/request.cpp)
+add_library(parsers STATIC ${sources})
+target_include_directories(parsers PUBLIC ${src} ${root}/tests)
+target_compile_definitions(parsers PUBLIC THINBIT_VERSION="" _GLIBCXX_ASSERTIONS)
+# Warnings are the main build's to report. Traced comparisons would let addresses steer a seeded run.
+target_compile_options(parsers PUBLIC -w -fpch-instantiate-templates
+  -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+  $<$<BOOL:${CMAKE_UNITY_BUILD}>:-fno-sanitize-coverage=trace-cmp,stack-depth,indirect-calls>)
+target_link_libraries(parsers PUBLIC fmt::fmt nlohmann_json::nlohmann_json PkgConfig::text)
+target_precompile_headers(parsers PRIVATE ${root}/cmake/precompiled.h <nlohmann/json.hpp>)
+
+file(GLOB targets CONFIGURE_DEPENDS *.cpp)
+add_executable(fuzz ${targets} ${root}/tests/support/temp_dir.cpp ${root}/tests/chat/chat_fixture.cpp)
+target_link_libraries(fuzz PRIVATE parsers)
+target_link_options(fuzz PRIVATE -fsanitize=address,undefined,fuzzer)
+target_precompile_headers(fuzz REUSE_FROM parsers)
+
+# The short run sets CMAKE_UNITY_BUILD, since most of the time goes on instrumenting the same
+# templates for each file. Two files that define one name must be in different groups, or in none.
+function(mark pattern)
+  list(FILTER sources INCLUDE REGEX "/src/(${pattern})")
+  set_source_files_properties(${sources} PROPERTIES ${ARGN})
+endfunction()
+set_target_properties(parsers PROPERTIES UNITY_BUILD_MODE GROUP)
+mark("base/|formats/|model/|engine/|server/" UNITY_GROUP first)
+mark("text/|formats/safetensors|model/hf_checkpoint|server/anthropic_messages" UNITY_GROUP second)
+mark("text/jinja/(lexer|methods)|text/tokenizer_folder" UNITY_GROUP first)
+mark("formats/types/|text/jinja/sequence_filters" SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,89 @@
+// The target for request bodies: all that the server does with one, but for HTTP and the engine.
+
+#include <string>
+
+#include "chat/chat_fixture.h"
+#include "server/job.h"
+#include "target.h"
+
+namespace thinbit::fuzz {
+namespace {
+
+using namespace server;
+
+ServedModel served_model(const char* template_name) {
+  const Tokenizer tokenizer = test::make_tokenizer();
+  return {.view = {"model", tokenizer},
+          .chat = ChatModel(tokenizer, test::template_source(template_name)),
+          .vocabulary = tokenizer.size(),
+          .context = 4096};
+}
+
+void require_json(std::string_view text) {
+  require(is_valid_json(text), "a response is JSON", text);
+}
+
+/// Words the response to a model that writes `reply` for every choice.
+void respond(Job job, std::string_view reply) {
+  constexpr std::size_t kMostChoices = 3;
+  if (job.requests.size() > kMostChoices) return;
+  Result result{.choices = std::vector<FinishedChoice>(job.requests.size())};
+  std::string events;
+  if (job.stream) job.writer->begin(result.usage, events);
+  for (std::size_t choice = 0; choice < job.requests.size(); ++choice) {
+    const Request& request = job.requests[choice];
+    check_sampling(request.sampling);
+    check_biases(request.logit_bias, test::kFirstPiece);
+    FinishedChoice& outcome = result.choices[choice];
+    for (std::size_t at = 0; at <= reply.size(); ++at) {
+      Event event{.token = test::kEnd, .finish = Finish::kEndToken};
+      if (at < reply.size()) {
+        event = {.token = static_cast<unsigned char>(reply[at])};
+        if (at + 1 == request.max_tokens) event.finish = Finish::kLength;
+        if (request.sampling.logprobs) outcome.scores.push_back({*event.token, {.count = 1}});
+      }
+      const auto [deltas, stop_reason] = read_event(job.parsers[choice], event);
+      if (job.stream && (stop_reason || !deltas.empty())) {
+        job.writer->advance({choice, deltas, outcome.scores, stop_reason}, result.usage, events);
+        outcome.scores.clear();
+      }
+      if (stop_reason) {
+        outcome.reply = job.parsers[choice].reply();
+        outcome.stop_reason = *stop_reason;
+        break;
+      }
+    }
+  }
+  if (!job.stream) return require_json(job.writer->whole(result).text());
+
+  job.writer->end(result, events);
+  constexpr std::string_view kData = "data: ";
+  for (std::string_view rest = events; !rest.empty(); rest.remove_prefix(rest.find('\n') + 1)) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    if (line.starts_with(kData) && line != "data: [DONE]") require_json(line.substr(kData.size()));
+  }
+}
+
+}  // namespace
+
+void fuzz_request(std::string_view input) {
+  static const std::array models{served_model(test::kTaggedJson), served_model(test::kTaggedXml),
+                                 served_model("alternating")};
+  constexpr std::array kTranslated{translate_chat_completion, translate_completion,
+                                   translate_response, translate_message};
+  constexpr std::array kAnswered{tokenize, detokenize, apply_template, count_tokens};
+
+  // Two digits choose the route and the model.
+  const auto [options, text, reply] = split_parts<3>(input);
+  if (options.size() != 2) return;
+  const std::size_t route = static_cast<unsigned char>(options[0]) % 8;
+  const ServedModel& model = models.at(static_cast<unsigned char>(options[1]) % models.size());
+  const Field body = Field::parse(text);
+  if (route < kTranslated.size()) {
+    respond(prepare_job(kTranslated.at(route)(body, model.view), model), reply);
+  } else {
+    require_json(kAnswered.at(route - kTranslated.size())(body, model).text());
+  }
+}
+
+}  // namespace thinbit::fuzz
