@@ -23,6 +23,8 @@ LazyMemory::LazyMemory(std::size_t count, std::size_t item_bytes) : memory_(null
   memory_ = {address, Unmap{size}};
 }
 
+void LazyMemory::prefer_huge_pages() const { madvise(memory_.get(), bytes(), MADV_HUGEPAGE); }
+
 void LazyMemory::Unmap::operator()(void* address) const { munmap(address, bytes); }
 
 }  // namespace thinbit

@@ -17,6 +17,9 @@ class LazyMemory {
   }
   [[nodiscard]] std::size_t bytes() const { return memory_.get_deleter().bytes; }
 
+  /// For memory that will be filled from one end and streamed: reading it misses the TLB less.
+  void prefer_huge_pages() const;
+
  private:
   struct Unmap {
     std::size_t bytes;

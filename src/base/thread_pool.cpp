@@ -1,33 +1,46 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
+#include <chrono>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/processors.h"
 
 namespace thinbit {
 namespace {
 
+/// Leaves the core to its other hardware thread for a moment.
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 /// Returns the value that replaced `old`. A token's rounds are microseconds apart, less than a
-/// wake-up takes, so it polls briefly before it sleeps.
-std::uint32_t await_change(const std::atomic<std::uint32_t>& value, std::uint32_t old) {
-  constexpr int kPolls = 1 << 16;
-  for (int poll = 0; poll < kPolls && value.load(std::memory_order_relaxed) == old; ++poll) {
+/// wake-up takes, so it polls first; then it offers its processor to others, and then it sleeps.
+template <class T>
+T await_change(const std::atomic<T>& value, T old) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kPolling{50};
+  constexpr std::chrono::microseconds kYielding{1000};
+  constexpr int kPollsPerReading = 32;
+  const Clock::time_point start = Clock::now();
+  for (Clock::duration waited{}; waited < kYielding; waited = Clock::now() - start) {
+    for (int poll = 0; poll < kPollsPerReading; ++poll) {
+      if (const T now = value.load(); now != old) return now;
+      relax();
+    }
+    if (waited > kPolling) std::this_thread::yield();
   }
   value.wait(old);
   return value.load();
 }
 
 }  // namespace
-
-int available_threads() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
 
 ThreadPool::ThreadPool(int threads) {
   const int team = threads > 0 ? threads : available_threads();
@@ -44,7 +57,7 @@ ThreadPool::ThreadPool(int threads) {
 ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
-  task_ = nullptr;
+  stopping_ = true;
   ++round_;
   round_.notify_all();
   for (std::thread& worker : workers_) worker.join();
@@ -53,34 +66,38 @@ void ThreadPool::stop() {
 void ThreadPool::for_each(std::size_t count, const Task& task) {
   task_ = &task;
   count_ = count;
-  next_ = 0;
+  unfinished_ = count;
+  unclaimed_ = static_cast<std::ptrdiff_t>(count);
   if (count > 1) {
-    busy_ = static_cast<std::uint32_t>(workers_.size());
     ++round_;
     round_.notify_all();
   }
   drain(0);
-  for (std::uint32_t busy = busy_; busy != 0;) busy = await_change(busy_, busy);
+  for (std::size_t left = unfinished_; left != 0;) left = await_change(unfinished_, left);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void ThreadPool::serve(int thread) {
   for (std::uint32_t round = 0;;) {
     round = await_change(round_, round);
-    if (task_ == nullptr) return;
+    if (stopping_) return;
     drain(thread);
-    if (--busy_ == 0) busy_.notify_one();
   }
 }
 
 void ThreadPool::drain(int thread) {
-  try {
-    for (std::size_t index = next_++; index < count_; index = next_++) (*task_)(index, thread);
-  } catch (...) {
-    const std::scoped_lock lock(failure_mutex_);
-    if (!failure_) failure_ = std::current_exception();
-    next_ = count_;
+  std::size_t finished = 0;
+  for (std::ptrdiff_t left = unclaimed_--; left > 0; left = unclaimed_--) {
+    ++finished;
+    try {
+      (*task_)(count_ - static_cast<std::size_t>(left), thread);
+    } catch (...) {
+      const std::scoped_lock lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+      finished += static_cast<std::size_t>(std::max<std::ptrdiff_t>(unclaimed_.exchange(0), 0));
+    }
   }
+  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();
 }
 
 }  // namespace thinbit

@@ -11,10 +11,8 @@
 
 namespace thinbit {
 
-/// Processors that this process may run on.
-int available_threads();
-
-/// A fixed team of threads, of which the caller is one.
+/// A fixed team of threads, of which the caller is one. A round waits for its tasks and not for the
+/// threads, so one that is asleep or has lost its processor holds nothing up. Idle threads sleep.
 class ThreadPool {
  public:
   /// `thread` is below size(), and no two running tasks share one.
@@ -36,12 +34,16 @@ class ThreadPool {
   void drain(int thread);
   void stop();
 
+  static constexpr std::size_t kCacheLine = 64;
+
   std::vector<std::thread> workers_;
-  std::atomic<std::uint32_t> round_{0};
-  std::atomic<std::uint32_t> busy_{0};
-  std::atomic<std::size_t> next_{0};
-  const Task* task_ = nullptr;  // null tells the workers to leave
+  alignas(kCacheLine) std::atomic<std::uint32_t> round_{0};
+  std::atomic<bool> stopping_{false};
+  // Whoever lowers `unclaimed_` from above zero has a task, and may read the fields after it.
+  alignas(kCacheLine) std::atomic<std::ptrdiff_t> unclaimed_{0};
+  const Task* task_ = nullptr;
   std::size_t count_ = 0;
+  alignas(kCacheLine) std::atomic<std::size_t> unfinished_{0};
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
 };

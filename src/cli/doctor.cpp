@@ -1,6 +1,6 @@
 #include "base/byte_size.h"
 #include "base/error.h"
-#include "base/thread_pool.h"
+#include "base/processors.h"
 #include "cli/command.h"
 #include "cli/device_flags.h"
 #include "cli/output.h"
@@ -76,15 +76,16 @@ class DoctorCommand final : public Command {
     };
     // With no GPU, the CPU's fastest kernels are checked against its plainest.
     const BackendMaker reference = [&](const Model& model, const Capacity& capacity) {
-      return cpu::make_backend(model, capacity,
-                               {.threads = options.threads, .scalar = !device.card});
+      return cpu::make_backend(
+          model, capacity,
+          {.threads = options.threads, .instructions = device.card ? "" : "baseline"});
     };
 
     const Model idle{.buffer_widths = {kPageTokens}, .vocabulary = kPageTokens};
     const std::string subject = tested(idle, full_capacity(1, 1))->description();
     const std::string standard = reference(idle, full_capacity(1, 1))->description();
     if (subject == standard) {
-      print("\nThere are only the scalar kernels here, and so nothing to compare.\n");
+      print("\nThere are only the baseline kernels here, and so nothing to compare.\n");
       return;
     }
     print_field("checking", subject);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 #include <variant>
@@ -32,6 +33,7 @@ class CpuBackend final : public Backend {
   CpuBackend(const Model& model, const Capacity& capacity, const Options& options)
       : checks_(model, capacity),
         workspace_(model, capacity, options),
+        weights_(model, workspace_.kernels().tile_rows),
         body_(prepare_all(model.body, resources(model, capacity))),
         head_(prepare_all(model.head, resources(model, capacity))),
         draft_layer_(model.draft_layer.value_or(DraftLayer{})),
@@ -306,6 +308,11 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+std::string_view instructions_requested() {
+  const char* variable = std::getenv("THINBIT_CPU");
+  return variable != nullptr ? variable : "";
+}
 
 std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capacity,
                                       const Options& options) {

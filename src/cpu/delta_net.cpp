@@ -1,16 +1,23 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <utility>
 
+#include "cpu/activations.h"
 #include "cpu/step.h"
 
 namespace thinbit::cpu {
 namespace {
 
-using Head = std::array<float, kMaxHeadSize>;
-
 float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
+
+/// The convolution as [tap][channel], so that neighbouring channels make a vector.
+std::vector<float> by_tap(const GatedDeltaNet& step) {
+  std::vector<float> weights(step.convolution.size());
+  for (std::size_t index = 0; index < weights.size(); ++index) {
+    weights[(index % step.taps * step.channels()) + (index / step.taps)] = step.convolution[index];
+  }
+  return weights;
+}
 
 /// Key heads are independent of each other, and each value head belongs to one. So a task takes one
 /// key head through all of a sequence's rows, while its state stays in the processor's cache.
@@ -18,6 +25,7 @@ class PreparedDeltaNet final : public PreparedStep {
  public:
   PreparedDeltaNet(const GatedDeltaNet& step, const Resources& resources)
       : step_(step),
+        taps_(by_tap(step)),
         first_state_(
             std::exchange(*resources.state_floats, *resources.state_floats + step.state_floats())),
         most_drafts_(resources.capacity->drafts),
@@ -106,23 +114,21 @@ class PreparedDeltaNet final : public PreparedStep {
   }
 
   /// One head's channels after the convolution and SiLU. Their history moves on a position.
-  [[nodiscard]] Head convolve(const Token& token, std::size_t head) const {
+  [[nodiscard]] Head convolve(const Token& token, std::size_t head, const Kernels& kernels) const {
+    const std::size_t size = step_.head_size;
     const std::size_t channels = step_.channels();
-    const std::size_t earlier = step_.taps - 1;
+    const float* input = token.input + (head * size);
+    float* history = token.state + step_.matrix_floats() + (head * size);
     Head values{};
-    for (std::size_t i = 0; i < step_.head_size; ++i) {
-      const std::size_t channel = (head * step_.head_size) + i;
-      const float* taps = &step_.convolution[channel * step_.taps];
-      float* history = token.state + step_.matrix_floats() + channel;
-      float newer = token.input[channel];
-      float sum = taps[earlier] * newer;
-      for (std::size_t tap = earlier; tap-- > 0;) {
-        newer = std::exchange(history[tap * channels], newer);
-        if (token.is_first) newer = 0;
-        sum += taps[tap] * newer;
-      }
-      values[i] = silu(sum);
+    for (std::size_t tap = 0; tap < step_.taps; ++tap) {
+      const float* weights = &taps_[(tap * channels) + (head * size)];
+      const bool is_latest = tap + 1 == step_.taps;
+      if (token.is_first && !is_latest) std::fill_n(history + (tap * channels), size, 0.0F);
+      const float* source = is_latest ? input : history + (tap * channels);
+      for (std::size_t i = 0; i < size; ++i) values[i] += weights[i] * source[i];
+      if (tap > 0) std::copy_n(source, size, history + ((tap - 1) * channels));
     }
+    kernels.silu({values.data(), size});
     return values;
   }
 
@@ -138,13 +144,13 @@ class PreparedDeltaNet final : public PreparedStep {
   void advance(const Token& token, std::size_t key_head, const Kernels& kernels) const {
     const std::size_t size = step_.head_size;
     const Head query =
-        with_length(convolve(token, key_head), 1 / std::sqrt(static_cast<float>(size)));
-    const Head key = with_length(convolve(token, step_.key_heads + key_head), 1);
+        with_length(convolve(token, key_head, kernels), 1 / std::sqrt(static_cast<float>(size)));
+    const Head key = with_length(convolve(token, step_.key_heads + key_head, kernels), 1);
     for (std::size_t head = 0; head < step_.value_heads; ++head) {
       if (step_.key_head(head) != key_head) continue;
       float* matrix = token.state + (head * size * size);
       if (token.is_first) std::fill_n(matrix, size * size, 0.0F);
-      const Head value = convolve(token, (2 * step_.key_heads) + head);
+      const Head value = convolve(token, (2 * step_.key_heads) + head, kernels);
       const float alpha = token.input[step_.first_alpha() + head] + step_.alpha_bias[head];
       Head read;
       kernels.delta_rule({.size = size,
@@ -157,12 +163,15 @@ class PreparedDeltaNet final : public PreparedStep {
       if (token.output == nullptr) continue;
       float* output = token.output + (step_.output_head(head) * size);
       apply_norm(step_.output_norm, read.data(), output);
-      const float* gate = token.input + step_.channels() + (head * size);
-      for (std::size_t i = 0; i < size; ++i) output[i] *= silu(gate[i]);
+      Head gate;
+      std::copy_n(token.input + step_.channels() + (head * size), size, gate.begin());
+      kernels.silu({gate.data(), size});
+      for (std::size_t i = 0; i < size; ++i) output[i] *= gate[i];
     }
   }
 
   GatedDeltaNet step_;
+  std::vector<float> taps_;
   std::size_t first_state_;
   std::size_t most_drafts_;
   LazyMemory log_;         // the inputs of each sequence's latest drafts

@@ -1,3 +1,4 @@
+#include "cpu/activations.h"
 #include "cpu/step.h"
 
 namespace thinbit::cpu {

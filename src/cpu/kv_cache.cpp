@@ -50,6 +50,10 @@ std::size_t code_bytes(KvType type, std::size_t dimensions) {
   return dimensions * kPageTokens * static_cast<std::size_t>(code_bits(type)) / 8;
 }
 
+void clear_slots(std::span<Head> heads) {
+  for (Head& head : heads) std::fill_n(head.begin(), kPageTokens, 0.0F);
+}
+
 std::size_t place_bytes(KvType type, std::size_t width) {
   return kPageTokens * static_cast<std::size_t>(kv_bytes(type, static_cast<int>(width)));
 }
@@ -82,10 +86,12 @@ std::byte* KvCache::scales(KvType type, std::byte* codes, std::size_t block) con
   return codes + code_bytes(type, width_) + code_bytes(KvType::kF16, block);
 }
 
-PerSlot KvCache::read_scales(KvType type, std::byte* codes, std::size_t block) const {
+KvCache::PerSlot KvCache::read_scales(KvType type, std::byte* codes, std::size_t block) const {
   // A sum of one row converts it with the fast kernel.
   PerSlot floats{};
-  kernels_->add_rows(std::array{1.0F}, KvType::kF16, scales(type, codes, block), floats);
+  const float one = 1;
+  kernels_->add_rows({KvType::kF16, scales(type, codes, block), 1, kPageTokens}, 1, &one,
+                     floats.data());
   return floats;
 }
 
@@ -113,36 +119,53 @@ void KvCache::store(Place place, std::size_t slot, const Head& key, const Head& 
   });
 }
 
-PerSlot KvCache::score(Place place, const Head& query) const {
+void KvCache::score(Place place, std::span<const Head> queries, Head* scores) const {
   const KvType type = types_.keys;
   std::byte* codes = keys(place);
-  PerSlot scores{};
+  const auto dot = [&](std::size_t first, std::size_t dimensions, Head* dots) {
+    clear_slots({dots, queries.size()});
+    kernels_->add_rows({type, codes + code_bytes(type, first), dimensions, kPageTokens},
+                       queries.size(), &queries[0][first], dots->data());
+  };
   if (type == KvType::kF16) {
-    kernels_->add_rows({query.data(), width_}, type, codes, scores);
-    return scores;
-  }
-  for (std::size_t first = 0; first < width_; first += kBlock) {
-    PerSlot dots{};
-    kernels_->add_rows({&query[first], kBlock}, type, codes + code_bytes(type, first), dots);
-    const PerSlot factors = read_scales(type, codes, first / kBlock);
-    for (std::size_t slot = 0; slot < kPageTokens; ++slot)
-      scores[slot] += factors[slot] * dots[slot];
-  }
-  return scores;
-}
-
-void KvCache::mix(Place place, std::span<const float> weights, Head& sums) const {
-  const KvType type = types_.values;
-  std::byte* codes = values(place);
-  if (type == KvType::kF16) {
-    kernels_->add_rows(weights, type, codes, {sums.data(), width_});
+    dot(0, width_, scores);
     return;
   }
+  clear_slots({scores, queries.size()});
+  std::array<Head, kMaxQueries> dots;
   for (std::size_t first = 0; first < width_; first += kBlock) {
-    PerSlot factors = read_scales(type, codes, first / kBlock);
-    for (std::size_t slot = 0; slot < weights.size(); ++slot) factors[slot] *= weights[slot];
-    kernels_->add_rows({factors.data(), weights.size()}, type, codes + code_bytes(type, first),
-                       {&sums[first], kBlock});
+    dot(first, kBlock, dots.data());
+    const PerSlot factors = read_scales(type, codes, first / kBlock);
+    for (std::size_t query = 0; query < queries.size(); ++query) {
+      for (std::size_t slot = 0; slot < kPageTokens; ++slot) {
+        scores[query][slot] += factors[slot] * dots[query][slot];
+      }
+    }
+  }
+}
+
+void KvCache::mix(Place place, std::size_t first, std::size_t end, std::span<const Head> weights,
+                  Head* sums) const {
+  const KvType type = types_.values;
+  std::byte* codes = values(place);
+  const auto rows = [&](const std::byte* start, std::size_t width) {
+    return CachedRows{type, start + (first * code_bytes(type, width) / kPageTokens), end - first,
+                      width};
+  };
+  if (type == KvType::kF16) {
+    kernels_->add_rows(rows(codes, width_), weights.size(), &weights[0][first], sums->data());
+    return;
+  }
+  std::array<Head, kMaxQueries> scaled;
+  for (std::size_t column = 0; column < width_; column += kBlock) {
+    const PerSlot factors = read_scales(type, codes, column / kBlock);
+    for (std::size_t query = 0; query < weights.size(); ++query) {
+      for (std::size_t slot = first; slot < end; ++slot) {
+        scaled[query][slot] = factors[slot] * weights[query][slot];
+      }
+    }
+    kernels_->add_rows(rows(codes + code_bytes(type, column), kBlock), weights.size(),
+                       &scaled[0][first], &sums[0][column]);
   }
 }
 

@@ -10,9 +10,8 @@
 
 namespace thinbit::cpu {
 
-/// A query, key or value, followed by zeros.
-using Head = std::array<float, kMaxHeadSize>;
-using PerSlot = std::array<float, kPageTokens>;
+/// Queries that attend to a page together.
+inline constexpr std::size_t kMaxQueries = 8;
 
 /// The keys and values of one attention step. Scoring and mixing are both weighted sums of rows,
 /// because in a page each KV head holds
@@ -38,12 +37,16 @@ class KvCache {
 
   /// The slots of one place share bytes, so one thread must store them all.
   void store(Place place, std::size_t slot, const Head& key, const Head& value);
-  /// The dot product with the key in every slot, stale ones too.
-  [[nodiscard]] PerSlot score(Place place, const Head& query) const;
-  /// Adds the values in the first slots, each times its weight.
-  void mix(Place place, std::span<const float> weights, Head& sums) const;
+  /// Each query's dot product with the key in every slot, stale ones too. Queries and stored heads
+  /// are followed by zeros.
+  void score(Place place, std::span<const Head> queries, Head* scores) const;
+  /// For each set of weights, adds the values from slot `first` to `end`, each times its weight.
+  void mix(Place place, std::size_t first, std::size_t end, std::span<const Head> weights,
+           Head* sums) const;
 
  private:
+  using PerSlot = std::array<float, kPageTokens>;
+
   [[nodiscard]] std::byte* keys(Place place) const;
   [[nodiscard]] std::byte* values(Place place) const { return keys(place) + key_bytes_; }
   [[nodiscard]] std::byte* scales(KvType type, std::byte* codes, std::size_t block) const;

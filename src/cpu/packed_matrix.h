@@ -5,46 +5,57 @@
 #include <tuple>
 
 #include "base/lazy_memory.h"
+#include "base/mapped_pages.h"
 #include "base/thread_pool.h"
 #include "cpu/tile.h"
 #include "model/model.h"
 
 namespace thinbit::cpu {
 
-/// A matrix as a list of tiles.
+/// A matrix as a list of tiles, in memory that it does not own.
 class PackedMatrix {
  public:
-  PackedMatrix(const Matrix& matrix, ThreadPool& pool);
+  PackedMatrix(const Matrix& matrix, std::size_t tile_rows, std::byte* memory);
+
+  /// Fills the memory, which must be zero, from the same matrix.
+  void pack(const Matrix& matrix, ThreadPool& pool) const;
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
-  [[nodiscard]] std::size_t columns() const { return columns_; }
-  [[nodiscard]] std::size_t tiles() const { return ceil_div(rows_, kTileRows); }
-  [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
-  [[nodiscard]] const void* tile(std::size_t index) const {
-    return memory_.as<std::byte>() + (index * tile_bytes_);
-  }
+  [[nodiscard]] std::size_t tile_rows() const { return tile_rows_; }
+  [[nodiscard]] std::size_t tiles() const { return ceil_div(rows_, tile_rows_); }
+  [[nodiscard]] std::size_t bytes() const { return tiles() * tile_bytes_; }
+  [[nodiscard]] std::byte* tile(std::size_t index) const { return memory_ + (index * tile_bytes_); }
 
-  /// Writes the columns() weights of one row.
+  /// Writes the weights of one row.
   void read_row(std::size_t row, float* values) const;
 
  private:
   Layout layout_;
   std::size_t rows_;
   std::size_t columns_;
+  std::size_t tile_rows_;
   std::size_t tile_bytes_;
-  LazyMemory memory_;
+  std::byte* memory_;
 };
 
-/// Owns a model's packed matrices, one for each distinct source.
+/// Owns a model's packed matrices, one for each distinct source, end to end in huge pages.
 class Weights {
  public:
+  Weights(const Model& model, std::size_t tile_rows);
+
+  /// `matrix` is one of the model's. If it lies in a mapped file, the process gives up those pages.
   const PackedMatrix& pack(const Matrix& matrix, ThreadPool& pool);
-  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::size_t bytes() const { return used_; }
 
  private:
   /// Address, type, rows and columns.
   using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t>;
+
+  std::size_t tile_rows_;
+  LazyMemory memory_;
+  std::size_t used_ = 0;
+  MappedPages file_pages_;
   std::map<Source, PackedMatrix> matrices_;
 };
 

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
+#include "cpu/activations.h"
 #include "cpu/step.h"
 
 namespace thinbit::cpu {
@@ -10,8 +10,6 @@ namespace {
 
 /// Enough tasks that a thread which falls behind does not hold up the others.
 constexpr std::size_t kTasksPerThread = 4;
-
-using TileSums = std::array<PerRow<float>, kMaxTokens>;
 
 class PreparedProjection final : public PreparedStep {
  public:
@@ -31,17 +29,15 @@ class PreparedProjection final : public PreparedStep {
     for (const Matrix& matrix : std::span(step.matrices).first(first)) rows += matrix.rows;
     for (const Matrix& matrix : std::span(step.matrices).subspan(first, end - first)) {
       const PackedMatrix& packed = resources.weights->pack(matrix, resources.workspace->pool());
+      const auto alike = std::ranges::find_if(
+          parts_, [&](const Part& part) { return part.matrix->layout() == packed.layout(); });
       parts_.push_back({.matrix = &packed,
-                        .multiply = resources.workspace->kernels().multiply_for(packed.layout()),
+                        .product = resources.workspace->kernels().product_for(packed.layout()),
+                        .input = static_cast<std::size_t>(alike - parts_.begin()),
                         .first_row = rows,
                         .first_tile = tiles_});
       rows += packed.rows();
       tiles_ += packed.tiles();
-      if (!packed.layout().is_integer()) {
-        needs_floats_ = true;
-      } else {
-        (packed.layout().activation_block() == kHalfBlock ? needs_halves_ : needs_blocks_) = true;
-      }
     }
     if (epilogue_ == Epilogue::kSwiGlu) tiles_ = parts_.front().matrix->tiles();
   }
@@ -67,12 +63,13 @@ class PreparedProjection final : public PreparedStep {
   /// One matrix, and where it stands in the stack.
   struct Part {
     const PackedMatrix* matrix;
-    MultiplyTile multiply;
+    Product product;
+    std::size_t input;  ///< the first part with this layout, whose Activations it shares
     std::size_t first_row;
     std::size_t first_tile;
 
     [[nodiscard]] std::size_t rows_in(std::size_t tile) const {
-      return std::min(kTileRows, matrix->rows() - (tile * kTileRows));
+      return std::min(matrix->tile_rows(), matrix->rows() - (tile * matrix->tile_rows()));
     }
   };
 
@@ -87,13 +84,11 @@ class PreparedProjection final : public PreparedStep {
     workspace.for_each(piece.tokens,
                        [&](std::size_t token) { prepare_input(piece, token, workspace); });
 
-    const Activations input{workspace.by_halves(), workspace.by_blocks(), workspace.floats(),
-                            columns_, piece.tokens};
     const std::size_t tasks =
         std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
     workspace.for_each(tasks, [&](std::size_t task) {
       for (std::size_t tile = task * tiles_ / tasks; tile < (task + 1) * tiles_ / tasks; ++tile) {
-        compute_tile(tile, input, piece.first_output, workspace);
+        compute_tile(tile, piece, workspace);
       }
     });
   }
@@ -109,30 +104,29 @@ class PreparedProjection final : public PreparedStep {
       rotate(*rotation_, values, normed);
       values = normed;
     }
-    for (std::size_t first = 0; first < round_up(columns_, kSliceWeights); first += kBlockColumns) {
-      FloatBlock block{};
-      if (first < columns_) {
-        std::copy_n(values + first, std::min(kBlockColumns, columns_ - first), block.begin());
-      }
-      const std::size_t index = (first / kBlockColumns * piece.tokens) + token;
-      if (needs_halves_) workspace.by_halves()[index] = quantize(block, kHalfBlock);
-      if (needs_blocks_) workspace.by_blocks()[index] = quantize(block, kBlockColumns);
-      if (needs_floats_) workspace.floats()[index] = block;
+    for (std::size_t index = 0; const Part& part : parts_) {
+      if (part.input == index++) part.product.encode(values, token, input(part, piece, workspace));
     }
+  }
+
+  [[nodiscard]] Activations input(const Part& part, const Piece& piece,
+                                  const Workspace& workspace) const {
+    return {workspace.input(part.input), columns_, piece.tokens};
   }
 
   /// matrix * input + bias, for one tile of one part.
-  void multiply(const Part& part, std::size_t tile, const Activations& input,
+  void multiply(const Part& part, std::size_t tile, const Piece& piece, const Workspace& workspace,
                 TileSums& sums) const {
-    part.multiply(part.matrix->tile(tile), input, sums.data());
+    part.product.multiply(part.matrix->tile(tile), input(part, piece, workspace), sums);
     if (bias_.empty()) return;
-    const float* bias = &bias_[part.first_row + (tile * kTileRows)];
-    for (std::size_t token = 0; token < input.tokens; ++token) {
-      for (std::size_t row = 0; row < part.rows_in(tile); ++row) sums[token][row] += bias[row];
+    const float* bias = &bias_[part.first_row + (tile * part.matrix->tile_rows())];
+    const std::size_t rows = part.rows_in(tile);
+    for (std::size_t token = 0; token < piece.tokens; ++token) {
+      for (std::size_t row = 0; row < rows; ++row) sums[token][row] += bias[row];
     }
   }
 
-  void compute_tile(std::size_t stacked_tile, const Activations& input, std::size_t first_token,
+  void compute_tile(std::size_t stacked_tile, const Piece& piece,
                     const Workspace& workspace) const {
     const Part& part = *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& candidate) {
       return candidate.first_tile <= stacked_tile;
@@ -140,25 +134,25 @@ class PreparedProjection final : public PreparedStep {
     const std::size_t tile = stacked_tile - part.first_tile;
     TileSums sums;
     TileSums up;
-    multiply(part, tile, input, sums);
-    if (epilogue_ == Epilogue::kSwiGlu) multiply(parts_[1], tile, input, up);
+    multiply(part, tile, piece, workspace, sums);
+    if (epilogue_ == Epilogue::kSwiGlu) multiply(parts_[1], tile, piece, workspace, up);
 
+    const std::size_t first_row = part.first_row + (tile * part.matrix->tile_rows());
     const std::size_t rows = part.rows_in(tile);
-    for (std::size_t token = 0; token < input.tokens; ++token) {
-      float* output =
-          workspace.row(output_, first_token + token) + part.first_row + (tile * kTileRows);
-      for (std::size_t row = 0; row < rows; ++row) {
-        switch (epilogue_) {
-          case Epilogue::kStore:
-            output[row] = sums[token][row];
-            break;
-          case Epilogue::kAdd:
-            output[row] += sums[token][row];
-            break;
-          case Epilogue::kSwiGlu:
-            output[row] = silu(sums[token][row]) * up[token][row];
-            break;
-        }
+    for (std::size_t token = 0; token < piece.tokens; ++token) {
+      const std::span values(sums[token].data(), rows);
+      float* output = workspace.row(output_, piece.first_output + token) + first_row;
+      switch (epilogue_) {
+        case Epilogue::kStore:
+          std::ranges::copy(values, output);
+          break;
+        case Epilogue::kAdd:
+          for (std::size_t row = 0; row < rows; ++row) output[row] += values[row];
+          break;
+        case Epilogue::kSwiGlu:
+          workspace.kernels().silu(values);
+          for (std::size_t row = 0; row < rows; ++row) output[row] = values[row] * up[token][row];
+          break;
       }
     }
   }
@@ -174,9 +168,6 @@ class PreparedProjection final : public PreparedStep {
   Epilogue epilogue_;
   std::vector<Part> parts_;
   std::size_t tiles_ = 0;  // of the output
-  bool needs_halves_ = false;
-  bool needs_blocks_ = false;
-  bool needs_floats_ = false;
 };
 
 /// A projection of which only the leading matrices take the rotated input.

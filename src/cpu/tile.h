@@ -1,10 +1,17 @@
 #pragma once
 
-// How the CPU holds weights. A tile is 8 rows, interleaved so that each 32-bit lane of a vector
-// belongs to one row: a kernel gets 8 dot products without ever adding across lanes.
+// How the CPU holds weights. A tile is as many rows as two vectors have 32-bit lanes, interleaved
+// so that each lane belongs to one row: a kernel never adds across lanes. A tile is an array of
+// slices of 128 columns, padded with zero weights. A slice of an integer layout is
+//
+//     codes       [block][word][row]   32 bits each
+//     scales      [group][row]         fp16; just one group if there are two levels
+//     minima      likewise
+//     sub-scales  [group][row]         int8
+//     sub-minima  [group][row]         uint8
+//
+// without the fields that the layout lacks. One of a float layout is [column][row].
 
-#include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -16,113 +23,28 @@
 
 namespace thinbit::cpu {
 
-inline constexpr std::size_t kTileRows = 8;
-/// Columns that are unpacked together. Their activations have one scale, or one for each half.
+inline constexpr std::size_t kTileVectors = 2;
+inline constexpr std::size_t kMaxTileRows = 32;
+/// A row's codes in a block of columns fill as many words as a code has bits.
 inline constexpr std::size_t kBlockColumns = 32;
 inline constexpr std::size_t kSliceBlocks = kSliceWeights / kBlockColumns;
 /// A quad is 4 neighbouring columns: one lane's worth of bytes.
 inline constexpr std::size_t kQuadColumns = 4;
 inline constexpr std::size_t kBlockQuads = kBlockColumns / kQuadColumns;
 
-template <class T>
-using PerRow = std::array<T, kTileRows>;
-
-/// Byte 4 * row + i belongs to column i of a quad.
-using QuadBytes = std::array<std::uint8_t, kTileRows * kQuadColumns>;
-
-/// A run of each code's bits, 0, 1, 2, 4 or 8 wide, so that the quads of a block fill whole bytes.
+/// A run of each code's bits, 0, 1, 2, 4 or 8 wide. Byte i of a word holds column i of some quads.
 struct Plane {
   std::size_t first_bit;
   std::size_t width;
 
-  [[nodiscard]] constexpr std::size_t vector(std::size_t quad) const {
+  [[nodiscard]] constexpr std::size_t word(std::size_t quad) const {
     return first_bit + (quad * width / 8);
   }
   [[nodiscard]] constexpr int shift(std::size_t quad) const {
     return static_cast<int>(quad * width % 8);
   }
   /// The lowest `width` bits of each byte.
-  [[nodiscard]] constexpr std::uint32_t lane_mask() const {
-    return ((1U << width) - 1) * 0x01010101U;
-  }
-};
-
-/// The codes of 8 rows by 32 columns. Widths of 3, 5 and 6 bits are split into two planes.
-template <std::size_t Bits>
-struct CodeBlock {
-  static constexpr Plane kLow{.first_bit = 0, .width = std::bit_floor(Bits)};
-  static constexpr Plane kHigh{.first_bit = kLow.width, .width = Bits - kLow.width};
-  static_assert(kHigh.width != 3);
-
-  std::array<QuadBytes, Bits> vectors;
-
-  [[nodiscard]] QuadBytes unpack(std::size_t quad) const {
-    Lanes codes = unpack_plane(kLow, quad);
-    if constexpr (kHigh.width > 0) {
-      const Lanes high = unpack_plane(kHigh, quad);
-      for (std::size_t row = 0; row < kTileRows; ++row) codes[row] |= high[row];
-    }
-    return std::bit_cast<QuadBytes>(codes);
-  }
-
- private:
-  using Lanes = PerRow<std::uint32_t>;
-
-  [[nodiscard]] Lanes unpack_plane(Plane plane, std::size_t quad) const {
-    auto lanes = std::bit_cast<Lanes>(vectors[plane.vector(quad)]);
-    for (std::uint32_t& lane : lanes) {
-      lane = ((lane >> plane.shift(quad)) & plane.lane_mask()) << plane.first_bit;
-    }
-    return lanes;
-  }
-};
-
-template <class T>
-struct Absent {};
-
-template <bool Present, class T>
-using OnlyIf = std::conditional_t<Present, T, Absent<T>>;
-
-/// The Slices of 8 rows. A tile of an integer layout is an array of these; rows and columns past
-/// the matrix's edge have zero scales.
-template <Layout L>
-struct TileSlice {
-  static constexpr std::size_t kGroups = kSliceWeights / L.group;
-  static constexpr std::size_t kScales = L.two_level ? 1 : kGroups;
-  /// A run is the columns of a block that share a weight's scale.
-  static constexpr std::size_t kRunColumns = std::min<std::size_t>(L.group, kBlockColumns);
-  static constexpr std::size_t kBlockRuns = kBlockColumns / kRunColumns;
-
-  template <class T>
-  using PerGroup = std::array<PerRow<T>, kGroups>;
-
-  std::array<CodeBlock<L.bits>, kSliceBlocks> blocks;
-  std::array<PerRow<Half>, kScales> scales;
-  [[no_unique_address]] OnlyIf<L.has_minimum, std::array<PerRow<Half>, kScales>> minima;
-  [[no_unique_address]] OnlyIf<L.two_level, PerGroup<std::int8_t>> sub_scales;
-  [[no_unique_address]] OnlyIf<L.two_level && L.has_minimum, PerGroup<std::uint8_t>> sub_minima;
-
-  static constexpr std::size_t group_of(std::size_t block, std::size_t run) {
-    return ((block * kBlockColumns) + (run * kRunColumns)) / L.group;
-  }
-
-  [[nodiscard]] float scale(std::size_t group, std::size_t row) const {
-    if constexpr (L.two_level) {
-      return to_float(scales[0][row]) * static_cast<float>(sub_scales[group][row]);
-    } else {
-      return to_float(scales[group][row]);
-    }
-  }
-
-  [[nodiscard]] float minimum(std::size_t group, std::size_t row) const {
-    if constexpr (!L.has_minimum) {
-      return 0;
-    } else if constexpr (L.two_level) {
-      return to_float(minima[0][row]) * static_cast<float>(sub_minima[group][row]);
-    } else {
-      return to_float(minima[group][row]);
-    }
-  }
+  [[nodiscard]] constexpr std::uint32_t mask() const { return ((1U << width) - 1) * 0x01010101U; }
 };
 
 template <Layout L>
@@ -130,17 +52,58 @@ using FloatCode =
     std::conditional_t<L.kind == CodeKind::kHalf, Half,
                        std::conditional_t<L.kind == CodeKind::kBFloat16, BFloat16, float>>;
 
-/// A tile of a float layout is an array of these, padded with zeros to whole blocks.
-template <Layout L>
-using TileColumn = PerRow<FloatCode<L>>;
-
-template <class Code>
-constexpr float widen(Code code) {
-  if constexpr (std::is_same_v<Code, float>) {
-    return code;
-  } else {
-    return to_float(code);
-  }
+/// What one row takes of a slice.
+constexpr std::size_t slice_row_bytes(const Layout& layout) {
+  const std::size_t codes = kSliceWeights * static_cast<std::size_t>(layout.bits) / 8;
+  if (!layout.is_integer()) return codes;
+  const std::size_t groups = kSliceWeights / static_cast<std::size_t>(layout.group);
+  const std::size_t scales = layout.two_level ? sizeof(Half) + groups : groups * sizeof(Half);
+  return codes + (layout.has_minimum ? 2 * scales : scales);
 }
+
+/// The fields of one slice of a tile. Each accessor gives an array with an entry for each row.
+template <Layout L>
+struct TileSlice {
+  /// Codes of 3, 5 and 6 bits are split into two planes.
+  static constexpr Plane kLow{.first_bit = 0, .width = std::bit_floor(std::size_t{L.bits})};
+  static constexpr Plane kHigh{.first_bit = kLow.width, .width = L.bits - kLow.width};
+  static_assert(kHigh.width != 3);
+  static constexpr std::size_t kGroups = L.is_integer() ? kSliceWeights / L.group : 0;
+  static constexpr std::size_t kScales = L.two_level ? 1 : kGroups;
+
+  std::byte* start;
+  std::size_t rows;
+
+  [[nodiscard]] static TileSlice of(std::byte* tile, std::size_t rows, std::size_t slice) {
+    return {tile + (slice * rows * slice_row_bytes(L)), rows};
+  }
+
+  [[nodiscard]] FloatCode<L>* column(std::size_t index) const {
+    return field<FloatCode<L>>(0, index);
+  }
+  [[nodiscard]] std::uint32_t* words(std::size_t block, std::size_t word) const {
+    return field<std::uint32_t>(0, (block * L.bits) + word);
+  }
+  [[nodiscard]] Half* scales(std::size_t group) const {
+    return field<Half>(kCodeBytes, L.two_level ? 0 : group);
+  }
+  [[nodiscard]] Half* minima(std::size_t group) const { return scales(group) + (kScales * rows); }
+  [[nodiscard]] std::int8_t* sub_scales(std::size_t group) const {
+    return field<std::int8_t>(kCodeBytes + kHalfBytes, group);
+  }
+  [[nodiscard]] std::uint8_t* sub_minima(std::size_t group) const {
+    return field<std::uint8_t>(kCodeBytes + kHalfBytes + kGroups, group);
+  }
+
+ private:
+  static constexpr std::size_t kCodeBytes = kSliceWeights * L.bits / 8;
+  static constexpr std::size_t kHalfBytes = (L.has_minimum ? 2 : 1) * kScales * sizeof(Half);
+
+  /// `offset` is what one row has in the fields before.
+  template <class T>
+  [[nodiscard]] T* field(std::size_t offset, std::size_t index) const {
+    return reinterpret_cast<T*>(start + (offset * rows)) + (index * rows);
+  }
+};
 
 }  // namespace thinbit::cpu

@@ -5,17 +5,20 @@
 namespace thinbit::cpu {
 namespace {
 
-const Kernels* choose_kernels(const Options& options) {
-  const Kernels* fast = options.scalar ? nullptr : avx2_kernels();
-  return fast != nullptr ? fast : &scalar_kernels();
-}
-
 std::size_t widest_input(const Model& model) {
   std::size_t widest = 0;
   model.for_each_step<Projection>([&](const Projection& projection) {
     widest = std::max(widest, projection.matrices.front().columns);
   });
   return widest;
+}
+
+/// Each layout among a projection's matrices takes its input in a form of its own.
+std::size_t most_layouts(const Model& model) {
+  std::size_t most = 0;
+  model.for_each_step<Projection>(
+      [&](const Projection& projection) { most = std::max(most, projection.matrices.size()); });
+  return most;
 }
 
 std::size_t largest_state(const Model& model) {
@@ -34,14 +37,12 @@ LazyMemory allocate_rows(std::size_t rows, std::size_t row_bytes, const Options&
 }  // namespace
 
 Workspace::Workspace(const Model& model, const Capacity& capacity, const Options& options)
-    : kernels_(choose_kernels(options)),
+    : kernels_(&choose_kernels(options.instructions)),
       pool_(options.threads),
       widths_(model.buffer_widths),
-      input_blocks_(ceil_div(widest_input(model), kSliceWeights) * kSliceBlocks),
-      normed_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
-      by_halves_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
-      by_blocks_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(QuantizedBlock), options)),
-      floats_(allocate_rows(kMaxTokens, input_blocks_ * sizeof(FloatBlock), options)),
+      input_bytes_(kMaxTokens * ceil_div(widest_input(model), kSliceWeights) * kInputSliceBytes),
+      normed_(allocate_rows(kMaxTokens, widest_input(model) * sizeof(float), options)),
+      inputs_(allocate_rows(most_layouts(model), input_bytes_, options)),
       turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)),
       state_floats_(capacity.drafts > 0 ? largest_state(model) : 0),
       spare_states_(allocate_rows(static_cast<std::size_t>(pool_.size()),
@@ -53,8 +54,7 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
 }
 
 std::size_t Workspace::bytes() const {
-  std::size_t total = normed_.bytes() + by_halves_.bytes() + by_blocks_.bytes() + floats_.bytes() +
-                      turns_.bytes() + spare_states_.bytes();
+  std::size_t total = normed_.bytes() + inputs_.bytes() + turns_.bytes() + spare_states_.bytes();
   for (const LazyMemory& buffer : buffers_) total += buffer.bytes();
   return total;
 }

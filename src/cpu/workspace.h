@@ -45,9 +45,10 @@ class Workspace {
 
   // Scratch that lasts for one step, with room for kMaxTokens rows of any projection's input.
   [[nodiscard]] float* normed() const { return normed_.as<float>(); }
-  [[nodiscard]] QuantizedBlock* by_halves() const { return by_halves_.as<QuantizedBlock>(); }
-  [[nodiscard]] QuantizedBlock* by_blocks() const { return by_blocks_.as<QuantizedBlock>(); }
-  [[nodiscard]] FloatBlock* floats() const { return floats_.as<FloatBlock>(); }
+  /// Room for the Activations of one of a projection's matrices.
+  [[nodiscard]] void* input(std::size_t matrix) const {
+    return inputs_.as<std::byte>() + (matrix * input_bytes_);
+  }
   /// The cosines and sines of one row's position, kMaxHeadSize in all.
   [[nodiscard]] float* turns(std::size_t row) const {
     return turns_.as<float>() + (row * kMaxHeadSize);
@@ -58,11 +59,9 @@ class Workspace {
   ThreadPool pool_;
   std::vector<std::size_t> widths_;
   std::vector<LazyMemory> buffers_;
-  std::size_t input_blocks_;
+  std::size_t input_bytes_;
   LazyMemory normed_;
-  LazyMemory by_halves_;
-  LazyMemory by_blocks_;
-  LazyMemory floats_;
+  LazyMemory inputs_;
   LazyMemory turns_;
   std::size_t state_floats_;
   LazyMemory spare_states_;

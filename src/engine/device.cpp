@@ -52,7 +52,9 @@ std::unique_ptr<Backend> make_backend(const Device& device, const Model& model,
                                       const Capacity& capacity, const BackendOptions& options) {
   if (!device.card) {
     return cpu::make_backend(model, capacity,
-                             {.threads = options.threads, .poison = options.poison});
+                             {.threads = options.threads,
+                              .instructions = cpu::instructions_requested(),
+                              .poison = options.poison});
   }
   return cuda::make_backend(model, capacity,
                             {.card = *device.card,

@@ -2,8 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <filesystem>
+#include <fstream>
 #include <latch>
 #include <stdexcept>
+
+#include "base/processors.h"
 
 namespace thinbit {
 namespace {
@@ -43,6 +47,40 @@ TEST(ThreadPool, RethrowsAWorkersExceptionAndStaysUsable) {
   std::atomic<std::size_t> sum = 0;
   pool.for_each(10, [&](std::size_t index, int) { sum += index; });
   EXPECT_EQ(sum, 45U);
+}
+
+TEST(ThreadPool, AnExceptionDropsTheTasksThatHaveNotStarted) {
+  ThreadPool pool(1);
+  int started = 0;
+  const ThreadPool::Task fail_third = [&](std::size_t, int) {
+    if (++started == 3) throw std::runtime_error("the third");
+  };
+  EXPECT_THROW(pool.for_each(10, fail_third), std::runtime_error);
+  EXPECT_EQ(started, 3);
+}
+
+TEST(ThreadPool, IdleWorkersFallAsleepAndWakeForTheNextRound) {
+  const auto sleepers = [] {
+    int count = 0;
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::string status;
+      std::getline(std::ifstream(thread.path() / "stat"), status);
+      count += status.find(") S ") != std::string::npos ? 1 : 0;
+    }
+    return count;
+  };
+  const int others = sleepers();
+  ThreadPool pool(3);
+  for (int round = 0; round < 2; ++round) {
+    std::latch all_started(3);
+    pool.for_each(3, [&](std::size_t, int) { all_started.arrive_and_wait(); });
+    bool asleep = false;
+    for (int tries = 0; tries < 2000 && !asleep; ++tries) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      asleep = sleepers() >= others + 2;
+    }
+    ASSERT_TRUE(asleep);
+  }
 }
 
 TEST(ThreadPool, ZeroThreadsMeansEveryAvailableProcessor) {

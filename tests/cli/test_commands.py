@@ -311,7 +311,7 @@ def test_bench_runs_the_tests_that_it_is_given_by_name(thinbit, model):
 
 def test_doctor_checks_every_kernel(thinbit, device):
     report = thinbit("doctor", "--device", device).stdout
-    if "only the scalar kernels" in report:
+    if "only the baseline kernels" in report:
         pytest.skip("this CPU has no faster kernels to check")
     for group in ["q1_0", "q2_0", "q4_k", "bf16", "attention 64", "attention 256 q4_0", "sampling"]:
         assert re.search(rf"^{group} +ok ", report, re.MULTILINE)

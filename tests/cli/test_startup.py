@@ -47,7 +47,7 @@ def test_a_cpu_without_avx2(thinbit, model):
     assert "perplexity" in thinbit("--help", **old_cpu).stdout
     assert "AVX2" not in thinbit("doctor", **old_cpu).stdout
     flags = ["-m", model, "--device", "cpu"]
-    assert "CPU (scalar" in thinbit("run", *flags, "-p", "Hi", "-n", 2, **old_cpu).stderr
+    assert "CPU (baseline" in thinbit("run", *flags, "-p", "Hi", "-n", 2, **old_cpu).stderr
     emulated, native = (
         np.array(json.loads(thinbit("logits", *flags, "--tokens", "1,2,3", **options).stdout))
         for options in (old_cpu, {})

@@ -21,7 +21,7 @@
 namespace thinbit::test {
 
 /// kCudaSeparate does without the resident kernel, which kCuda uses wherever it can.
-enum class BackendKind : std::uint8_t { kCpu, kCpuScalar, kCuda, kCudaSeparate };
+enum class BackendKind : std::uint8_t { kCpu, kCpuBaseline, kCuda, kCudaSeparate };
 
 inline bool is_cuda(BackendKind kind) {
   return kind == BackendKind::kCuda || kind == BackendKind::kCudaSeparate;
@@ -30,7 +30,7 @@ inline bool is_cuda(BackendKind kind) {
 /// Ends up in the test's name, where "Cuda" earns the label `gpu`.
 inline std::ostream& operator<<(std::ostream& out, BackendKind kind) {
   if (is_cuda(kind)) return out << (kind == BackendKind::kCuda ? "Cuda" : "CudaSeparate");
-  return out << (kind == BackendKind::kCpu ? "Cpu" : "CpuScalar");
+  return out << (kind == BackendKind::kCpu ? "Cpu" : "CpuBaseline");
 }
 
 inline int usable_card() {
@@ -52,11 +52,18 @@ inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& mode
   if (!is_cuda(kind)) {
     // A fixed team, so that work is split in the same way on every machine.
     return cpu::make_backend(
-        model, capacity, {.threads = 2, .scalar = kind == BackendKind::kCpuScalar, .poison = true});
+        model, capacity,
+        {.threads = 2,
+         .instructions =
+             kind == BackendKind::kCpuBaseline ? "baseline" : cpu::instructions_requested(),
+         .poison = true});
   }
-  return cuda::make_backend(
-      model, capacity,
-      {.card = usable_card(), .portable = cuda::portable_kernels_requested(), .poison = true, .resident = kind == BackendKind::kCuda, .resident_blocks = resident_blocks()});
+  return cuda::make_backend(model, capacity,
+                            {.card = usable_card(),
+                             .portable = cuda::portable_kernels_requested(),
+                             .poison = true,
+                             .resident = kind == BackendKind::kCuda,
+                             .resident_blocks = resident_blocks()});
 }
 
 /// Skips, saying why, when its back end cannot run here.
@@ -77,9 +84,10 @@ class BackendTest : public ::testing::TestWithParam<BackendKind> {
 
 }  // namespace thinbit::test
 
-#define THINBIT_TEST_ON_EVERY_BACKEND(suite)                                           \
-  INSTANTIATE_TEST_SUITE_P(, suite,                                                    \
-                           ::testing::Values(::thinbit::test::BackendKind::kCpu,       \
-                                             ::thinbit::test::BackendKind::kCpuScalar, \
-                                             ::thinbit::test::BackendKind::kCuda, ::thinbit::test::BackendKind::kCudaSeparate),     \
+#define THINBIT_TEST_ON_EVERY_BACKEND(suite)                                               \
+  INSTANTIATE_TEST_SUITE_P(, suite,                                                        \
+                           ::testing::Values(::thinbit::test::BackendKind::kCpu,           \
+                                             ::thinbit::test::BackendKind::kCpuBaseline,   \
+                                             ::thinbit::test::BackendKind::kCuda,          \
+                                             ::thinbit::test::BackendKind::kCudaSeparate), \
                            ::testing::PrintToStringParamName())

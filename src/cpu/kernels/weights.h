@@ -1,0 +1,166 @@
+#pragma once
+
+// Two sources of one slice of a tile's weights, with the same accessors. `Packed` unpacks them as
+// they are used, for one token. A panel holds them unpacked in the L1 cache, for a batch. `half`
+// chooses one of the tile's two vectors of rows.
+
+#include <array>
+
+#include "cpu/kernels/encode.h"
+#include "cpu/kernels/vectors.h"
+#include "cpu/tile.h"
+
+namespace thinbit::cpu {
+
+template <class Isa, Layout L>
+struct Packed {
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+
+  static constexpr int kBits = L.table ? 8 : L.bits + L.stride - 1;
+  static constexpr bool kSigned = kBits == 8 && Isa::kSignedBytes;
+  /// What is still to be taken off the bytes that codes() gives.
+  static constexpr int kZero = kSigned ? 0 : L.zero;
+  static_assert(L.stride <= 2 && (!kSigned || L.zero == 128) && (L.zero == 0 || !L.has_minimum));
+  // Up to 4 bits, a whole block fits sums of 16 bits.
+  static constexpr Form kForm{.bits = Isa::kPairSums ? std::max(kBits, 4) : 8,
+                              .run_columns = L.activation_block(),
+                              .has_zero = kZero != 0,
+                              .has_minimum = L.has_minimum};
+
+  static constexpr std::size_t kRows = kTileVectors * Isa::kLanes;
+
+  TileSlice<L> slice;
+
+  Packed(std::byte* tile, std::size_t index) : slice(TileSlice<L>::of(tile, kRows, index)) {}
+
+  /// Asks for a block's share of the memory some way ahead, which the next tile continues. A whole
+  /// slice at once would fill the queue of cache misses, and stall the arithmetic.
+  THINBIT_INLINE void prefetch(std::size_t block) const {
+    constexpr std::size_t kCacheLine = 64;
+    constexpr std::size_t kAhead = 4096;
+    constexpr std::size_t kShare = kRows * slice_row_bytes(L) / kSliceBlocks;
+    THINBIT_UNROLL
+    for (std::size_t line = 0; line < kShare; line += kCacheLine) {
+      __builtin_prefetch(slice.start + kAhead + (block * kShare) + line, 0, 2);
+    }
+  }
+
+  [[nodiscard]] THINBIT_INLINE Floats column(std::size_t index, std::size_t half) const {
+    return floats(slice.column(index), half);
+  }
+
+  /// A byte for each column of the quad: its code times the layout's stride.
+  [[nodiscard]] THINBIT_INLINE Ints codes(std::size_t block, std::size_t quad,
+                                          std::size_t half) const {
+    Ints bytes = plane<TileSlice<L>::kLow>(block, quad, half);
+    if constexpr (TileSlice<L>::kHigh.width > 0) {
+      bytes |= plane<TileSlice<L>::kHigh>(block, quad, half);
+    }
+    if constexpr (L.table) bytes = Isa::look_up(kCodeTable.data(), bytes);
+    return kSigned ? bytes ^ static_cast<std::int32_t>(0x80808080U) : bytes;
+  }
+
+  [[nodiscard]] THINBIT_INLINE Floats scale(std::size_t run, std::size_t half) const {
+    const Floats outer = floats(slice.scales(group(run)), half);
+    return L.two_level ? outer * floats(slice.sub_scales(group(run)), half) : outer;
+  }
+
+  [[nodiscard]] THINBIT_INLINE Floats minimum(std::size_t run, std::size_t half) const {
+    const Floats outer = floats(slice.minima(group(run)), half);
+    return L.two_level ? outer * floats(slice.sub_minima(group(run)), half) : outer;
+  }
+
+ private:
+  static constexpr std::size_t group(std::size_t run) {
+    return run / (L.group / kForm.run_columns);
+  }
+
+  template <class T>
+  THINBIT_INLINE static Floats floats(const T* rows, std::size_t half) {
+    return load_floats<Isa>(rows + (half * Isa::kLanes));
+  }
+
+  template <Plane P>
+  [[nodiscard]] THINBIT_INLINE Ints plane(std::size_t block, std::size_t quad,
+                                          std::size_t half) const {
+    constexpr int kPlace = static_cast<int>(P.first_bit) + L.stride - 1;
+    const auto words = load<Ints>(slice.words(block, P.word(quad)) + (half * Isa::kLanes));
+    const int shift = P.shift(quad) - kPlace;
+    return (shift >= 0 ? words >> shift : words << -shift) &
+           static_cast<std::int32_t>(P.mask() << kPlace);
+  }
+};
+
+template <class Vector, std::size_t Count>
+using TileVectors = std::array<std::array<Vector, kTileVectors>, Count>;
+
+template <class Isa, Form F>
+class IntegerPanel {
+ public:
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+  static constexpr Form kForm = F;
+
+  template <Layout L>
+  THINBIT_INLINE void fill(const Packed<Isa, L>& packed) {
+    THINBIT_ROLLED
+    for (std::size_t index = 0; index < kSliceBlocks * kTileVectors; ++index) {
+      const std::size_t block = index / kTileVectors;
+      const std::size_t half = index % kTileVectors;
+      THINBIT_UNROLL
+      for (std::size_t quad = 0; quad < kBlockQuads; ++quad) {
+        codes_[(block * kBlockQuads) + quad][half] = packed.codes(block, quad, half);
+      }
+      for (std::size_t run = block * kBlockRuns; run < (block + 1) * kBlockRuns; ++run) {
+        scales_[run][half] = packed.scale(run, half);
+        if constexpr (F.has_minimum) minima_[run][half] = packed.minimum(run, half);
+      }
+    }
+  }
+
+  void prefetch(std::size_t /*block*/) const {}
+  [[nodiscard]] THINBIT_INLINE Ints codes(std::size_t block, std::size_t quad,
+                                          std::size_t half) const {
+    return codes_[(block * kBlockQuads) + quad][half];
+  }
+  [[nodiscard]] THINBIT_INLINE Floats scale(std::size_t run, std::size_t half) const {
+    return scales_[run][half];
+  }
+  [[nodiscard]] THINBIT_INLINE Floats minimum(std::size_t run, std::size_t half) const {
+    return minima_[run][half];
+  }
+
+ private:
+  static constexpr std::size_t kBlockRuns = kBlockColumns / F.run_columns;
+
+  // Outside THINBIT_TARGET, a vector type is aligned only as the baseline's vectors are.
+  alignas(64) TileVectors<Ints, kSliceBlocks * kBlockQuads> codes_;
+  TileVectors<Floats, kSliceBlocks * kBlockRuns> scales_;
+  TileVectors<Floats, kSliceBlocks * kBlockRuns> minima_;
+};
+
+template <class Isa>
+class FloatPanel {
+ public:
+  using Floats = typename Isa::Floats;
+
+  template <Layout L>
+  THINBIT_INLINE void fill(const Packed<Isa, L>& packed) {
+    for (std::size_t index = 0; index < kSliceWeights; ++index) {
+      for (std::size_t half = 0; half < kTileVectors; ++half) {
+        columns_[index][half] = packed.column(index, half);
+      }
+    }
+  }
+
+  void prefetch(std::size_t /*block*/) const {}
+  [[nodiscard]] THINBIT_INLINE Floats column(std::size_t index, std::size_t half) const {
+    return columns_[index][half];
+  }
+
+ private:
+  alignas(64) TileVectors<Floats, kSliceWeights> columns_;
+};
+
+}  // namespace thinbit::cpu
