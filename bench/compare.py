@@ -7,6 +7,7 @@ gap and its message, and makes the exit status 1.
 
     compare.py models results.json --portable --llama-cpp llama.cpp/build/bin
     compare.py models results.json --only qwen3-8b:q2_0:tg128 llama-8b:q4_k_m
+    compare.py models results.json --table cpu --llama-cpp llama.cpp/build/bin
     compare.py models results.json --row qwen3-tiny:q8_0:tg16x4 --device cpu
     compare.py models results.json --row qwen35-27b:pq2_0-h1024:tg128     (rotated, block 1024)
 """
@@ -76,6 +77,15 @@ TABLES = {
         Row("qwen35-27b", "q2_0", "tg128x32"),
     ],
 }
+# llama.cpp takes minutes over longer tests of q2_0 on a small machine.
+CPU_TABLE = [
+    Row("qwen3-1.7b", "q2_0", "tg16"),
+    Row("qwen3-1.7b", "q1_0", "tg64"),
+    Row("qwen3-1.7b", "q4_k_m", "tg64"),
+    Row("qwen3-1.7b", "q2_0", "pp64"),
+    Row("qwen3-1.7b", "q1_0", "pp256"),
+    Row("qwen3-1.7b", "q4_k_m", "pp256"),
+]
 TEST_NAME = re.compile(r"(?P<work>(?:pp|tg)\d+)(?:@(?P<depth>\d+)|x(?P<streams>\d+))?")
 
 
@@ -154,7 +164,11 @@ class Bench:
         print(f"FAILED {self.results.failures[-1]}", file=sys.stderr)
 
     def thinbit_command(self, name: str, *flags: object) -> list[object]:
-        return [self.args.thinbit, name, "-m", self.path, "--device", self.args.device, *flags]
+        place = ["--device", self.args.device, *self.thread_flags()]
+        return [self.args.thinbit, name, "-m", self.path, *place, *flags]
+
+    def thread_flags(self) -> list[object]:
+        return ["-t", self.args.threads] if self.args.table == "cpu" else []
 
     def thinbit(self, engine: str, tests: Sequence[str]) -> None:
         """All tests in one process; if that fails, the rest in one each."""
@@ -203,15 +217,20 @@ class Bench:
             key = (name["work"], bool(name["streams"]))
             groups.setdefault(key, []).append(int(name["streams"] or name["depth"] or 0))
         for (work, parallel), values in groups.items():
-            for graph_opt in ["0", "1"] if work.startswith("tg") else ["0"]:
-                env = {"GGML_CUDA_GRAPH_OPT": graph_opt}
+            for env in self.llama_environments(work):
                 try:
                     (self.llama_batched_bench if parallel else self.llama_bench)(work, values, env)
                 except RunError as error:
                     self.record_failure(f"{work}, {LLAMA_CPP}", error)
 
+    def llama_environments(self, work: str) -> list[dict[str, str]]:
+        if self.args.table == "cpu":
+            return [{"CUDA_VISIBLE_DEVICES": ""}]  # even with -ngl 0 it sends prompts to a GPU
+        return [{"GGML_CUDA_GRAPH_OPT": on} for on in ("01" if work.startswith("tg") else "0")]
+
     def llama_command(self, program: str, *flags: object) -> list[object]:
-        return [self.args.llama_cpp / program, "-m", self.path, "-ngl", 99, "-fa", 1, *flags]
+        place = ["-ngl", 0 if self.args.table == "cpu" else 99, *self.thread_flags()]
+        return [self.args.llama_cpp / program, "-m", self.path, *place, "-fa", 1, *flags]
 
     def llama_bench(self, work: str, depths: list[int], env: dict[str, str]) -> None:
         count = int(work[2:])
@@ -246,7 +265,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("models", type=Path, help="the folder for SHAPE-WEIGHTS.gguf")
     add("results", type=Path, help="the JSON file to write")
-    add("--table", choices=TABLES, help="measure just this table")
+    add("--table", choices=[*TABLES, "cpu"], help="just this one; cpu uses no GPU at all")
     add("--only", nargs="+", metavar="FILTER", help="just rows like these: tg128, llama-8b:q4_0")
     add("--row", nargs="+", type=parse_row, help="SHAPE:WEIGHTS:TEST, in place of the tables")
     add("--portable", action="store_true", help="also with THINBIT_KERNELS=portable")
@@ -256,13 +275,14 @@ def make_parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=600, help="seconds for one process (default 600)")
     add("--thinbit", type=Path, default=HERE.parent / "build/thinbit", help="the program")
     add("--device", default="cuda", help="thinbit's device (default cuda)")
+    processors = len(os.sched_getaffinity(0))
+    add("-t", "--threads", type=int, default=processors, help="of both engines, with --table cpu")
     return parser
 
 
 def choose_rows(args: argparse.Namespace) -> list[Row]:
-    rows = args.row or [
-        row for name in TABLES if args.table in (name, None) for row in TABLES[name]
-    ]
+    tables = [row for name in TABLES if args.table in (name, None) for row in TABLES[name]]
+    rows = args.row or (CPU_TABLE if args.table == "cpu" else tables)
     return [row for row in rows if not args.only or any(f":{x}:" in f":{row}:" for x in args.only)]
 
 
@@ -271,6 +291,8 @@ def main() -> int:
     args = parser.parse_args()
     if not (rows := choose_rows(args)):
         parser.error("--only matches no row")
+    if args.table == "cpu":
+        args.device = "cpu"
     args.thinbit = args.thinbit.absolute()
     args.llama_cpp = args.llama_cpp and args.llama_cpp.absolute()
     for program in [args.thinbit, *([args.llama_cpp / "llama-bench"] if args.llama_cpp else [])]:

@@ -71,6 +71,10 @@ def cell(value: float | None, form: str) -> str:
     return "" if value is None else form.format(value)
 
 
+def speed_cell(value: float | None) -> str:
+    return cell(value, "{:.1f}" if value and value < 100 else "{:,.0f}")
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
     """The columns after the first `labels` hold numbers."""
     rule = ["---"] * labels + ["---:"] * (len(header) - labels)
@@ -80,7 +84,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> 
 def speed_table(figures: Sequence[Figure]) -> str:
     columns = {"File": [f.file for f in figures], "Test": [f.test for f in figures]}
     for engine in (LLAMA_CPP, THINBIT, PORTABLE):
-        columns[engine] = [cell(f.tokens_per_second.get(engine), "{:,.0f}") for f in figures]
+        columns[engine] = [speed_cell(f.tokens_per_second.get(engine)) for f in figures]
         if engine != LLAMA_CPP:
             columns[f"{engine} / llama.cpp"] = [cell(f.speedup(engine), "{:.2f}") for f in figures]
     columns = {name: cells for name, cells in columns.items() if any(cells)}
