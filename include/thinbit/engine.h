@@ -42,9 +42,8 @@ typedef struct thinbit_model_options {
      `draft_model` or else the file's draft layer, if there is one. "ngram" drafts from the
      request's own text even without those, and "none" never drafts. */
   const char* drafts;
-  int32_t
-      no_draft_backoff;    /* if set, drafts are checked even where they cost more than they save */
-  const char* draft_model; /* the path of a smaller model with the same vocabulary */
+  int32_t no_draft_backoff; /* if set, drafts are checked even where they do not pay */
+  const char* draft_model;  /* the path of a smaller model with the same vocabulary */
 } thinbit_model_options;
 
 /* Only the library makes one, and later versions may add to its end. */

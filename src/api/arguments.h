@@ -1,4 +1,4 @@
-// Reading what a caller of the engine API passes.
+// Reading what a caller of the C API passes.
 #pragma once
 
 #include <cstddef>

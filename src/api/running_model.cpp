@@ -116,13 +116,7 @@ RunningModel::RunningModel(const std::filesystem::path& path, Settings settings)
               }()),
       tokenizer_(loaded_.file().tokenizer()) {
   read_template(settings.chat_template);
-  const SamplingDefaults declared = loaded_.file().sampling_defaults();
-  sampling_ = declared.choices.over(kUsualSampling);
-  for (const std::string& key : declared.unsupported) {
-    add_notice(
-        fmt::format("the model's sampling default {} is not supported, and is ignored", key));
-  }
-
+  read_sampling();
   loaded_.load(loaded_.shared_needs(settings.sharing));
   device_ = loaded_.backend().description();
   info_ = {.name = loaded_.summary().name.c_str(),
@@ -132,7 +126,7 @@ RunningModel::RunningModel(const std::filesystem::path& path, Settings settings)
            .vocabulary = loaded_.model().vocabulary,
            .context = loaded_.capacity().context,
            .sequences = loaded_.capacity().sequences,
-           .memory_bytes = loaded_.backend().memory_use().total(),
+           .memory_bytes = loaded_.memory_bytes(),
            .gpu = loaded_.card().value_or(-1)};
   engine_.emplace(loaded_.make_engine(), EngineThread::Options{.max_waiting = kMaxWaiting});
 }
@@ -149,6 +143,21 @@ void RunningModel::read_template(const std::optional<std::string>& given) {
     chat_.emplace(tokenizer_, *own);
   } catch (const Error& error) {
     why_no_chat_ = error.what();
+  }
+}
+
+void RunningModel::read_sampling() {
+  const SamplingDefaults declared = loaded_.file().sampling_defaults();
+  sampling_ = declared.choices.over(kUsualSampling);
+  for (const std::string& key : declared.unsupported) {
+    add_notice(
+        fmt::format("the model's sampling default {} is not supported, and is ignored", key));
+  }
+  try {
+    check_sampling(sampling_);
+  } catch (const Error& error) {
+    add_notice(
+        fmt::format("requests must override the model's sampling defaults: {}", error.what()));
   }
 }
 

@@ -39,6 +39,7 @@ class RunningModel {
   RunningModel(const std::filesystem::path& path, Settings settings);
   static void unload(RunningModel* model) noexcept;
   void read_template(const std::optional<std::string>& given);
+  void read_sampling();
   void add_notice(std::string_view line);
 
   int process_;

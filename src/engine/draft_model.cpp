@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/model_drafter.h"
+#include "formats/diagnostics.h"
 #include "model/memory_plan.h"
 #include "text/tokenizer.h"
 
@@ -13,16 +14,6 @@ namespace {
 
 /// Models of one family pad their vocabularies differently, by a few hundred.
 constexpr std::size_t kMostExtraTokens = 1024;
-
-/// For a message: a token need not be whole characters, or visible ones.
-std::string shown(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes.substr(0, 40)) {
-    text += byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte))
-                                       : fmt::format("\\x{:02x}", byte);
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -38,7 +29,7 @@ void check_same_vocabulary(const Tokenizer& model, const Tokenizer& draft) {
     if (found == wanted || found.empty() || wanted.empty()) continue;
     if (model.is_control(token) && draft.is_control(token)) continue;
     fail("the draft model must share the model's vocabulary, but its token {} is '{}', not '{}'",
-         token, shown(found), shown(wanted));
+         token, printable(found), printable(wanted));
   }
 }
 
@@ -48,6 +39,7 @@ DraftModel::DraftModel(const LocalModel& source, const ModelFile& drafted_for) {
   check_same_vocabulary(drafted_for.tokenizer(), file.tokenizer());
   model_ = file.model();
   weight_bytes_ = weight_bytes_per_token(model_);
+  state_bytes_ = model_.state_bytes();
 }
 
 MemoryUse DraftModel::planned_gpu_memory(const Capacity& capacity) const {
@@ -58,10 +50,11 @@ void DraftModel::load(const Device& device, const Capacity& capacity,
                       const BackendOptions& options) {
   capacity_ = draft_model_capacity(capacity);
   backend_ = make_backend(device, model_, capacity_, options);
+  release_weights(model_);
 }
 
 std::unique_ptr<Drafter> DraftModel::make_drafter() const {
-  return make_model_drafter(*backend_, capacity_, model_.vocabulary, model_.state_bytes());
+  return make_model_drafter(*backend_, capacity_, model_.vocabulary, state_bytes_);
 }
 
 }  // namespace thinbit

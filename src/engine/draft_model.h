@@ -35,6 +35,7 @@ class DraftModel {
   std::string name_;
   Model model_;
   std::size_t weight_bytes_ = 0;
+  std::size_t state_bytes_ = 0;
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;
 };

@@ -80,6 +80,10 @@ Engine LoadedModel::make_engine() const {
   return make_engine(std::move(speculation));
 }
 
+std::size_t LoadedModel::memory_bytes() const {
+  return backend_->memory_use().total() + (draft_model_ ? draft_model_->memory_use().total() : 0);
+}
+
 std::string LoadedModel::describe_drafts() const {
   if (capacity_.drafts == 0) return "";
   std::string text = model_.draft_layer ? "the draft layer" : "";
@@ -196,6 +200,7 @@ void LoadedModel::load(const Needs& needs) {
                     capacity_.context, model_.trained_context));
   }
   backend_ = make_backend(device, model_, capacity_, placement_.backend);
+  release_weights(model_);
   if (draft_model_) draft_model_->load(device, capacity_, placement_.backend);
   load_seconds_ = since_located_.seconds();
 }

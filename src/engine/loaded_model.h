@@ -34,8 +34,8 @@ struct DraftSources {
 
   Use lookup = Use::kNever;
   Use layer = Use::kNever;
-  std::function<LocalModel()>
-      locate_model;                      ///< empty for none; never with Use::kAlways for `layer`
+  /// Empty for no draft model, as it must be if `layer` is kAlways.
+  std::function<LocalModel()> locate_model;
   std::size_t most_drafts = kMaxDrafts;  ///< of a sequence in one batch
   bool adaptive = true;                  ///< as in Speculation
 };
@@ -87,6 +87,7 @@ class LoadedModel {
 
   [[nodiscard]] const ModelFile& file() const { return file_; }
   [[nodiscard]] const ModelSummary& summary() const { return summary_; }
+  /// After load(), it has no steps.
   [[nodiscard]] const Model& model() const { return model_; }
   /// The mean of what has to be read for each of `count` tokens decoded from `position` on, when
   /// so many `streams` share each reading of the weights.
@@ -109,6 +110,8 @@ class LoadedModel {
   [[nodiscard]] Engine make_engine(Speculation speculation) const {
     return {*backend_, capacity_, model_.vocabulary, state_bytes_, std::move(speculation)};
   }
+  /// All that it takes on its device, a draft model included.
+  [[nodiscard]] std::size_t memory_bytes() const;
   /// Where its drafts come from, for people; empty if from nowhere.
   [[nodiscard]] std::string describe_drafts() const;
   [[nodiscard]] double load_seconds() const { return load_seconds_; }

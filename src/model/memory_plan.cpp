@@ -105,6 +105,13 @@ std::size_t kv_bytes_per_token(const Model& model, KvTypes types) {
   return bytes;
 }
 
+void release_weights(Model& model) {
+  model.body.clear();
+  model.head.clear();
+  if (model.draft_layer) model.draft_layer.emplace();
+  model.storage.reset();
+}
+
 Capacity with_context(Capacity capacity, std::size_t context) {
   capacity.context = context;
   capacity.pages = std::min(capacity.pages, capacity.sequences * ceil_div(context, kPageTokens));

@@ -15,6 +15,10 @@ std::size_t weight_bytes_per_token(const Model& model);
 /// Bytes that each position adds to the KV cache, over all layers.
 std::size_t kv_bytes_per_token(const Model& model, KvTypes types = {});
 
+/// For a model that a back end has been made from, and whose weights would be held twice if they
+/// were quantised while loading. It keeps its sizes and whether it has a draft layer, but no step.
+void release_weights(Model& model);
+
 /// With that context, and with no more pages, rows or outputs than its sequences can then use.
 Capacity with_context(Capacity capacity, std::size_t context);
 

@@ -109,6 +109,12 @@ TEST_P(Engine, DescribesItsModel) {
   EXPECT_STREQ(info.notices, "");
 }
 
+TEST_P(Engine, CountsTheMemoryOfItsDraftModel) {
+  const std::string twin = write(TinyModel{}.gguf());
+  const std::size_t alone = load({}, {.drafts = "ngram"}).info().memory_bytes;
+  EXPECT_GT(load({}, {.draft_model = twin.c_str()}).info().memory_bytes, alone * 3 / 2);
+}
+
 TEST_P(Engine, TheDefaultContextIsBounded) {
   EXPECT_EQ(load({.context = 512}).info().context, 512U);
   Model large = load({.context = 1 << 20});
