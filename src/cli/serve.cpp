@@ -113,7 +113,9 @@ class ServeCommand final : public Command {
     flags.push_back(
         {"--api-key-file", "FILE", "The same, one to a line", [&access](std::string_view path) {
            const std::size_t before = access.api_keys.size();
-           for (std::string& line : split(read_text_file(path, kMaxKeyFileBytes), '\n')) {
+           std::string text = read_text_file(path, kMaxKeyFileBytes);
+           std::ranges::replace(text, '\r', '\n');  // no header can hold one, so it ends a line
+           for (std::string& line : split(text, '\n')) {
              if (!line.empty() && line[0] != '#') access.api_keys.push_back(std::move(line));
            }
            if (access.api_keys.size() == before) fail("{} holds no key", path);

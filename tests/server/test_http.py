@@ -56,10 +56,10 @@ def test_a_foreign_origin_is_refused_unless_allowed(serve, model):
 
 
 def test_a_key_is_needed_for_all_but_health_and_the_page(serve, model, tmp_path):
-    (tmp_path / "keys").write_text("# the team\nfrom-file\r\n\n")
+    (tmp_path / "keys").write_text("# the team\nafter-lf\rfrom-file\r\n\n")
     flags = ["--api-key", "one,two", "--api-key-file", tmp_path / "keys"]
     server = serve("-m", model, *flags, env={"LLAMA_API_KEY": "from-env"})
-    for key in ["one", "two", "from-file", "from-env"]:
+    for key in ["one", "two", "after-lf", "from-file", "from-env"]:
         assert openai_client(server, key).models.list().data[0].id == "tiny.gguf"
     assert anthropic_client(server, "two").models.retrieve("tiny.gguf").id == "tiny.gguf"
     for key in ["on", "one1", "# the team"]:
