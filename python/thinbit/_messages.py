@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from thinbit import _engine
-from thinbit._engine import optional_text, sized, text
+from thinbit import _engine_api as api
+from thinbit._convert import optional_text, sized, text
 from thinbit._library import InvalidArgumentError
 
 Object = Mapping[str, Any]
@@ -45,16 +45,16 @@ def _content(content: Any, name: str) -> bytes | None:
     return b"\n".join(text(part.get("text"), f"the text of a part of {name}") for part in content)
 
 
-def _tool_call(call: Object, name: str) -> _engine.ToolCall:
+def _tool_call(call: Object, name: str) -> api.ToolCall:
     function = _function(call, name)
-    return _engine.ToolCall(
+    return api.ToolCall(
         optional_text(call.get("id"), f"the id of {name}"),
         text(function["name"], f"the name of {name}"),
         json_text(function.get("arguments"), f"the arguments of {name}"),
     )
 
 
-def message(given: Object, index: int) -> _engine.Message:
+def message(given: Object, index: int) -> api.Message:
     name = f"messages[{index}]"
     # A misspelt key would otherwise lose its text.
     for key, value in _object(given, name).items():
@@ -63,19 +63,19 @@ def message(given: Object, index: int) -> _engine.Message:
     if "role" not in given:
         raise InvalidArgumentError(f"{name} has no role")
     calls = [_tool_call(call, f"a tool call of {name}") for call in given.get("tool_calls") or ()]
-    return _engine.Message(
+    return api.Message(
         text(given["role"], f"{name}['role']"),
         _content(given.get("content"), f"{name}['content']"),
         optional_text(given.get("reasoning_content"), f"{name}['reasoning_content']"),
-        *sized(_engine.ToolCall, calls),
+        *sized(api.ToolCall, calls),
         optional_text(given.get("tool_call_id"), f"{name}['tool_call_id']"),
     )
 
 
-def tool(given: Object, index: int) -> _engine.Tool:
+def tool(given: Object, index: int) -> api.Tool:
     name = f"tools[{index}]"
     function = _function(given, name)
-    return _engine.Tool(
+    return api.Tool(
         text(function["name"], f"the name of {name}"),
         optional_text(function.get("description"), f"the description of {name}"),
         json_text(function.get("parameters"), f"the parameters of {name}"),

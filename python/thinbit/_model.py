@@ -13,8 +13,10 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
-from thinbit import _engine, _messages
-from thinbit._engine import Handle, integer, optional_count, optional_text, real, sized
+from thinbit import _convert, _messages
+from thinbit import _engine_api as api
+from thinbit._convert import integer, optional_count, optional_text, real, sized
+from thinbit._handle import Handle
 from thinbit._library import Error, InvalidArgumentError
 from thinbit._messages import Object, json_text
 from thinbit._reply import Reply, Stream, read_logits
@@ -74,7 +76,7 @@ class Model:
         no_draft_backoff: bool = False,
         draft_model: str | os.PathLike[str] | None = None,
     ) -> None:
-        options = _engine.ModelOptions(
+        options = api.ModelOptions(
             device=optional_text(device, "device"),
             context=optional_count(context, "context"),
             sequences=optional_count(sequences, "sequences"),
@@ -88,9 +90,9 @@ class Model:
             chat_template=optional_text(chat_template, "chat_template"),
             drafts=optional_text(drafts, "drafts"),
             no_draft_backoff=bool(no_draft_backoff),
-            draft_model=None if draft_model is None else _engine.path(draft_model, "draft_model"),
+            draft_model=None if draft_model is None else _convert.path(draft_model, "draft_model"),
         )
-        self._handle = _load(_engine.path(path, "the path"), options)
+        self._handle = _load(_convert.path(path, "the path"), options)
         self._streams: set[weakref.ref[Stream]] = set()
         with self._use() as model:
             self.info = _describe(model)
@@ -118,7 +120,7 @@ class Model:
             raise TypeError("messages and tools must be lists of dicts, even if there is only one")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        conversation = _engine.Conversation(
+        conversation = api.Conversation(
             json_schema=json_text(json_schema, "json_schema"),
             reasoning_effort=optional_text(reasoning_effort, "reasoning_effort"),
             reasoning_budget=optional_count(reasoning_budget, "reasoning_budget"),
@@ -127,39 +129,39 @@ class Model:
             continue_last_message=bool(continue_last_message),
         )
         conversation.messages, conversation.message_count = sized(
-            _engine.Message, [_messages.message(each, i) for i, each in enumerate(messages)]
+            api.Message, [_messages.message(each, i) for i, each in enumerate(messages)]
         )
         conversation.tools, conversation.tool_count = sized(
-            _engine.Tool, [_messages.tool(each, i) for i, each in enumerate(tools or ())]
+            api.Tool, [_messages.tool(each, i) for i, each in enumerate(tools or ())]
         )
         conversation.tool_choice, conversation.tool_name = _messages.tool_choice(tool_choice)
-        return Reply(self._start(_engine.chat, conversation, self._reply_options(options)))
+        return Reply(self._start(api.chat, conversation, self._reply_options(options)))
 
     def complete(self, prompt: str | Iterable[int], **options: Unpack[ReplyOptions]) -> Reply:
         """Starts to continue a prompt, with no template. A text may name control tokens."""
         reply_options = self._reply_options(options)
-        return Reply(self._start(_engine.complete, *self._prompt(prompt), reply_options))
+        return Reply(self._start(api.complete, *self._prompt(prompt), reply_options))
 
     def logits(self, prompt: str | Iterable[int]) -> "array.array[float]":
         """The logits that follow a prompt, one for each token of the vocabulary."""
-        return read_logits(self._start(_engine.logits, *self._prompt(prompt)))
+        return read_logits(self._start(api.logits, *self._prompt(prompt)))
 
     def tokenize(
         self, text: str, *, add_bos: bool = True, parse_control: bool = False
     ) -> list[int]:
         """`add_bos` starts with a BOS token, if the model's texts do. `parse_control` lets a name
         such as "<|im_end|>" stand for its control token."""
-        data = _engine.utf8(text, "the text")
-        flags = _engine.ADD_BOS * bool(add_bos) | _engine.PARSE_CONTROL * bool(parse_control)
+        data = _convert.utf8(text, "the text")
+        flags = api.ADD_BOS * bool(add_bos) | api.PARSE_CONTROL * bool(parse_control)
         with self._use() as model:
             arguments = (model, data, len(data), flags)
-            return list(_fetch(_engine.tokenize, arguments, ctypes.c_int32, guess=len(data) + 2))
+            return list(_fetch(api.tokenize, arguments, ctypes.c_int32, guess=len(data) + 2))
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         """Control tokens become their names, and parts of characters U+FFFD."""
-        ids, count = _engine.tokens(tokens)
+        ids, count = _convert.tokens(tokens)
         with self._use() as model:
-            data: bytes = _fetch(_engine.detokenize, (model, ids, count), ctypes.c_char, 8 * count)
+            data: bytes = _fetch(api.detokenize, (model, ids, count), ctypes.c_char, 8 * count)
         return data.decode(errors="replace")
 
     def close(self) -> None:
@@ -188,31 +190,31 @@ class Model:
     def _prompt(self, prompt: str | Iterable[int]) -> tuple[Any, int]:
         if isinstance(prompt, str):
             prompt = self.tokenize(prompt, parse_control=True)
-        return _engine.tokens(prompt)
+        return _convert.tokens(prompt)
 
     def _start(self, function: Callable[..., None], *arguments: Any) -> Stream:
         with self._use() as model:
-            stream = Stream(Handle(function, _engine.stream_free, model, *arguments))
+            stream = Stream(Handle(function, api.stream_free, model, *arguments))
         self._streams.add(weakref.ref(stream, self._streams.discard))
         if self._handle.closed:  # another thread has closed the model meanwhile
             stream.close()
         return stream
 
-    def _reply_options(self, options: ReplyOptions) -> _engine.ReplyOptions:
+    def _reply_options(self, options: ReplyOptions) -> api.ReplyOptions:
         if unknown := options.keys() - ReplyOptions.__optional_keys__:
             raise TypeError(f"there is no option {min(unknown)!r}")
         given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
-        sampling = _engine.Sampling()
+        sampling = api.Sampling()
         with self._use() as model:
-            _engine.model_sampling(model, sampling)
-        for name, kind, *_ in _engine.Sampling._fields_:
+            api.model_sampling(model, sampling)
+        for name, kind, *_ in api.Sampling._fields_:
             if name in given and kind is ctypes.c_float:
                 setattr(sampling, name, real(given[name], name))
             elif name in given:
                 most = 2**64 - 1 if name == "seed" else 2**31 - 1
                 setattr(sampling, name, integer(given[name], name, most=most))
 
-        result = _engine.ReplyOptions(
+        result = api.ReplyOptions(
             max_tokens=optional_count(given.get("max_tokens"), "max_tokens"),
             sampling=ctypes.pointer(sampling),
             logprobs=bool(given.get("logprobs")),
@@ -221,23 +223,23 @@ class Model:
         stop = given.get("stop", ())
         stop = [stop] if isinstance(stop, str) else stop
         result.stop, result.stop_count = sized(
-            ctypes.c_char_p, [_engine.text(each, "a stop string") for each in stop]
+            ctypes.c_char_p, [_convert.text(each, "a stop string") for each in stop]
         )
         biases = [
             (integer(token, "a biased token"), real(bias, "a logit bias"))
             for token, bias in given.get("logit_bias", {}).items()
         ]
-        result.logit_bias, result.logit_bias_count = sized(_engine.TokenValue, biases)
+        result.logit_bias, result.logit_bias_count = sized(api.TokenValue, biases)
         return result
 
 
-def _load(path: bytes, options: _engine.ModelOptions) -> Handle:
+def _load(path: bytes, options: api.ModelOptions) -> Handle:
     """On another thread, so that Ctrl-C need not wait. A model nobody waits for is freed."""
     loaded: Future[Handle] = Future()
 
     def load() -> None:
         try:
-            loaded.set_result(Handle(_engine.model_load, _engine.model_free, path, options))
+            loaded.set_result(Handle(api.model_load, api.model_free, path, options))
         except Exception as error:
             loaded.set_exception(error)
 
@@ -248,8 +250,8 @@ def _load(path: bytes, options: _engine.ModelOptions) -> Handle:
 
 
 def _describe(model: ctypes.c_void_p) -> ModelInfo:
-    pointer = ctypes.POINTER(_engine.ModelInfo)()
-    _engine.model_describe(model, ctypes.byref(pointer))
+    pointer = ctypes.POINTER(api.ModelInfo)()
+    api.model_describe(model, ctypes.byref(pointer))
     info = pointer.contents
     for line in info.notices.decode(errors="replace").splitlines():
         logging.getLogger("thinbit").warning("%s", line)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
-from thinbit import _engine
+from thinbit import _engine_api as api
+from thinbit._handle import Handle
 from thinbit._library import Error
 
 # The library waits without the GIL, and Python handles signals only between such waits.
@@ -84,24 +85,24 @@ class Usage:
 class Stream:
     """A thinbit_stream. Once closed, it no longer keeps its model loaded."""
 
-    def __init__(self, handle: _engine.Handle) -> None:
+    def __init__(self, handle: Handle) -> None:
         self._handle = handle
         self._reading = threading.Lock()
 
     def close(self) -> None:
         with self._handle.use() as stream:
             self._handle.close()
-            _engine.stream_cancel(stream)
+            api.stream_cancel(stream)
 
-    def read(self, convert: Callable[[_engine.Event], _T]) -> _T | None:
+    def read(self, convert: Callable[[api.Event], _T]) -> _T | None:
         """Waits for an event, which lasts only while it is converted. None once it is closed."""
         if not self._reading.acquire(blocking=False):
             raise Error("another thread is reading this reply")
         try:
-            event = ctypes.POINTER(_engine.Event)()
+            event = ctypes.POINTER(api.Event)()
             with self._handle.use() as stream:
                 while stream is not None:
-                    _engine.stream_next(stream, _POLL_MILLISECONDS, ctypes.byref(event))
+                    api.stream_next(stream, _POLL_MILLISECONDS, ctypes.byref(event))
                     if event.contents.kind != _Kind.TIMEOUT:
                         return convert(event.contents)
             return None
@@ -192,7 +193,7 @@ class Reply:
     def __repr__(self) -> str:
         return f"<thinbit.Reply {self.text!r}, {self.stop_reason or 'not yet read to its end'}>"
 
-    def _take(self, event: _engine.Event) -> Event | None:
+    def _take(self, event: api.Event) -> Event | None:
         self.usage = Usage(*(getattr(event, count.name) for count in fields(Usage)))
         text = ctypes.string_at(event.text, event.length).decode()
         match event.kind:

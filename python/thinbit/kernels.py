@@ -10,6 +10,7 @@ from typing import Any
 
 from thinbit import _kernel_api as api
 from thinbit._call import Call, open_gpu
+from thinbit._convert import int64, text
 from thinbit._library import InvalidArgumentError
 
 __all__ = [
@@ -37,13 +38,6 @@ def _size_from(function: Any, *arguments: Any) -> int:
     return size.value
 
 
-def _int64(value: int, name: str) -> int:
-    """ctypes would wrap a larger one around."""
-    if not -(2**63) <= value < 2**63:
-        raise InvalidArgumentError(f"{name} is {value}, which is out of range")
-    return value
-
-
 def _host_bytes(source: HostArray) -> "ctypes.Array[ctypes.c_char]":
     view = memoryview(source)
     shareable = view.c_contiguous and not view.readonly
@@ -60,8 +54,8 @@ def _float_shape(source: HostArray, name: str, rank: int) -> tuple[int, ...]:
 def weight_bytes(type: str, rows: int, columns: int) -> tuple[int, int]:
     """What a matrix takes as GGUF blocks, and on a card."""
     as_blocks, on_card = ctypes.c_size_t(), ctypes.c_size_t()
-    shape = _int64(rows, "rows"), _int64(columns, "columns")
-    api.weight_bytes(type.encode(), *shape, as_blocks, on_card)
+    shape = int64(rows, "rows"), int64(columns, "columns")
+    api.weight_bytes(text(type, "type"), *shape, as_blocks, on_card)
     return as_blocks.value, on_card.value
 
 
@@ -70,7 +64,7 @@ def encode(type: str, values: HostArray) -> bytearray:
     rows, columns = _float_shape(values, "values", 2)
     blocks = bytearray(weight_bytes(type, rows, columns)[0])
     api.weight_encode(
-        type.encode(), rows, columns, _host_bytes(values), _host_bytes(blocks), len(blocks)
+        text(type, "type"), rows, columns, _host_bytes(values), _host_bytes(blocks), len(blocks)
     )
     return blocks
 
@@ -117,9 +111,9 @@ class Weight:
         self.type, self.rows, self.columns, self.device = type, rows, columns, device
         block_bytes = _host_bytes(blocks)
         source = api.WeightSource(
-            type=type.encode(),
-            rows=_int64(rows, "rows"),
-            columns=_int64(columns, "columns"),
+            type=text(type, "type"),
+            rows=int64(rows, "rows"),
+            columns=int64(columns, "columns"),
             blocks=ctypes.addressof(block_bytes),
             block_bytes=len(block_bytes),
         )
@@ -133,7 +127,7 @@ class Weight:
             with self._call(memory, "memory") as call:
                 source.memory, source.memory_bytes = call.target(memory, "memory").memory()
         self._handle = ctypes.c_void_p()
-        api.weight_pack(open_gpu(_int64(device, "device")), source, self._handle)
+        api.weight_pack(open_gpu(int64(device, "device")), source, self._handle)
         weakref.finalize(self, api.weight_free, self._handle).atexit = False
 
     @classmethod
@@ -147,7 +141,7 @@ class Weight:
         raise TypeError("a Weight cannot be copied or pickled: pack its blocks again")
 
     def scratch_bytes(self, tokens: int) -> int:
-        return _size_from(api.matmul_scratch_bytes, self._handle, _int64(tokens, "tokens"))
+        return _size_from(api.matmul_scratch_bytes, self._handle, int64(tokens, "tokens"))
 
     def matmul(
         self, input: Array | Q8Blocks, *, out: Array | None = None, scratch: Array | None = None
@@ -217,7 +211,7 @@ def scatter_kv(
         if hasattr(position, "__dlpack__"):
             arguments.device_position = call.view(position, "position").integer()
         else:
-            arguments.position = _int64(position, "position")
+            arguments.position = int64(position, "position")
         if page_table is not None:
             arguments.page_table = ctypes.pointer(call.view(page_table, "page_table").tensor())
         if fault is not None:

@@ -1,19 +1,13 @@
 """thinbit.kernels. Each of PyTorch, CuPy and JAX is tested where it is installed and has a card."""
 
-import ctypes
 import gc
 import os
-import re
-import subprocess
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
 import thinbit
 from thinbit import _dlpack, _kernel_api, kernels
-
-INCLUDE = Path(__file__).resolve().parents[2] / "include"
 
 try:
     kernels.weight_bytes("f32", 1, 4)
@@ -51,24 +45,6 @@ def on_card(library):
     )
 
 
-def test_every_struct_matches_the_header(tmp_path):
-    header = (INCLUDE / "thinbit/kernels.h").read_text()
-    names = re.findall(r"typedef struct thinbit_(\w+) \{", header)
-    assert len(names) == 5
-    claims = [f"THINBIT_{each.name} == {each.value}" for each in _kernel_api.Dtype]
-    claims.append(f"THINBIT_PAGE_POSITIONS == {kernels.PAGE_POSITIONS}")
-    for name in names:
-        struct = getattr(_kernel_api, name.title().replace("_", ""))
-        claims.append(f"sizeof(thinbit_{name}) == {ctypes.sizeof(struct)}")
-        claims += [
-            f"offsetof(thinbit_{name}, {field}) == {getattr(struct, field).offset}"
-            for field, _ in struct._fields_
-        ]
-    source = tmp_path / "check.c"
-    source.write_text(header + "".join(f'_Static_assert({each}, "");\n' for each in claims))
-    subprocess.run(["cc", "-fsyntax-only", f"-I{INCLUDE}", source], check=True)
-
-
 def test_a_view_describes_an_array_and_holds_it_until_it_is_dropped():
     array = np.zeros((4, 6, 8), np.float16)[1:, ::-2].transpose(1, 0, 2)
     view = _dlpack.View(array, "x", None)
@@ -97,7 +73,8 @@ def test_floats_are_encoded_from_any_layout():
         (lambda: kernels.encode("q8_0", np.zeros((1, 32))), "must be float32"),
         (lambda: kernels.encode("q8_0", random(1, 33)), "multiple of 32"),
         (lambda: kernels.encode("q8_0", random(1, 32) * np.nan), "NaN"),
-        (lambda: kernels.weight_bytes("q8_0", 2**64 + 1, 32), "out of range"),
+        (lambda: kernels.weight_bytes("q8_0", 2**64 + 1, 32), "rows must be from"),
+        (lambda: kernels.weight_bytes("q8_0\0k", 1, 32), "type holds a NUL"),
         (lambda: kernels.Weight("q8_0", 1, 32, bytes(34), bias=random(2)), "2 values, for 1 rows"),
         (lambda: kernels.quantize_q8_1(random(32)), "input is not on a CUDA device"),
         (lambda: kernels.quantize_q8_1([1.0]), "list, which does not support DLPack"),

@@ -83,7 +83,7 @@ def test_a_real_model_holds_a_conversation(real_model):
     repository = Path(cache, "models--" + real_model.replace("/", "--"))
     folder = repository / "snapshots" / (repository / "refs/main").read_text()
     with Model(folder, quant="q8_0", context=512) as real:
-        history = [{"role": "user", "content": "What is the capital of France?"}]
+        history = [{"role": "user", "content": "Name the capital of France."}]
         first = real.chat(history, temperature=0, max_tokens=40).wait()
         assert "Paris" in first.text
         assert first.stop_reason == "end_of_turn"
@@ -252,6 +252,14 @@ def test_damaged_weights_fail_the_reply(make_model):
 def test_the_fall_back_to_the_cpu_is_logged(model, gpu_problem, caplog):
     Model(model).close()
     assert caplog.messages == ([f"using the CPU: {gpu_problem}"] if gpu_problem else [])
+
+
+def test_sampling_defaults_that_cannot_be_used_are_named(make_model, caplog):
+    with Model(make_model(keys={"general.sampling.top_p": 2.0}), device="cpu", threads=1) as model:
+        assert "override the model's sampling defaults" in caplog.text
+        with pytest.raises(InvalidArgumentError, match="must be from 0 to 1"):
+            model.chat("Hi")
+        assert model.chat("Hi", top_p=1, max_tokens=1).wait().tokens
 
 
 def test_a_waiting_reader_lets_threads_run_and_can_be_cancelled(model):

@@ -1,15 +1,9 @@
-"""thinbit/engine.h in ctypes, and conversions that refuse what ctypes would silently cut short."""
+"""thinbit/engine.h, for ctypes."""
 
-import array
-import contextlib
 import ctypes
-import operator
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
-from typing import Any, NoReturn
 
-from thinbit._library import InvalidArgumentError, Options, checked, function
+from thinbit._library import Options, checked, function
 
 ADD_BOS = 1
 PARSE_CONTROL = 2
@@ -156,101 +150,3 @@ logits = checked("thinbit_logits", c_void_p, *_TOKENS, _NEW)
 stream_next = checked("thinbit_stream_next", c_void_p, c_int32, POINTER(POINTER(Event)))
 stream_cancel = function("thinbit_stream_cancel", None, c_void_p)
 stream_free = function("thinbit_stream_free", None, c_void_p)
-
-
-class _Owner:
-    def __init__(self, free: Callable[..., None]) -> None:
-        self.pointer = c_void_p()
-        self._free = free
-
-    def __del__(self) -> None:
-        self._free(self.pointer)
-
-
-class Handle:
-    """What `make` creates. It is freed once it is closed or dropped, and no thread is using it."""
-
-    def __init__(self, make: Callable[..., None], free: Callable[..., None], *arguments: Any):
-        self._owner: _Owner | None = _Owner(free)
-        make(*arguments, ctypes.byref(self._owner.pointer))
-
-    @contextlib.contextmanager
-    def use(self) -> Iterator[c_void_p | None]:
-        """Gives None if it is closed."""
-        owner = self._owner
-        try:
-            yield owner.pointer if owner else None
-        finally:
-            del owner  # a traceback would keep it, and with it a model's memory
-
-    def close(self) -> None:
-        self._owner = None
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a model or a reply cannot be pickled: load the model where it is used")
-
-    @property
-    def closed(self) -> bool:
-        return self._owner is None
-
-
-def utf8(value: str, name: str) -> bytes:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
-    try:
-        return value.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidArgumentError(f"{name} holds a lone surrogate, at {error.start}") from None
-
-
-def text(value: str, name: str) -> bytes:
-    """For a string that has no length beside it."""
-    data = utf8(value, name)
-    if b"\0" in data:
-        raise InvalidArgumentError(f"{name} holds a NUL character")
-    return data
-
-
-def optional_text(value: str | None, name: str) -> bytes | None:
-    return None if value is None else text(value, name)
-
-
-def path(value: str | os.PathLike[str], name: str) -> bytes:
-    if b"\0" in (data := os.fsencode(value)):
-        raise InvalidArgumentError(f"{name} holds a NUL character")
-    return data
-
-
-def integer(value: int, name: str, least: int = 0, most: int = 2**31 - 1) -> int:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    number = operator.index(value)
-    if not least <= number <= most:
-        raise InvalidArgumentError(f"{name} must be from {least} to {most}, not {number}")
-    return number
-
-
-def real(value: float, name: str) -> float:
-    if not hasattr(value, "__float__"):
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    return float(value)
-
-
-def optional_count(value: int | None, name: str) -> int:
-    """The library takes zero for the default."""
-    return 0 if value is None else integer(value, name, 1, 2**63 - 1)
-
-
-def sized(kind: Any, items: Sequence[Any]) -> tuple[Any, int]:
-    """A C array, which keeps its items' strings alive, and its length."""
-    return (kind * len(items))(*items), len(items)
-
-
-def tokens(ids: Iterable[int]) -> tuple[Any, int]:
-    if isinstance(ids, str | bytes | bytearray):
-        raise TypeError(f"tokens must be integers, not {type(ids).__name__}")
-    try:
-        packed = array.array("i", iter(ids))
-    except OverflowError:
-        raise InvalidArgumentError("a token is outside the vocabulary") from None
-    return (c_int32 * len(packed)).from_buffer(packed), len(packed)
