@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from server_process import Server
+from server_process import Server, split_arguments
 
 Body = dict[str, Any]
 
@@ -242,7 +242,7 @@ def main() -> int:
     add("--depth", type=int, default=8000, help="tokens before the follow-up")
     add("--requests", type=int, default=10_000, help="of the soak")
     add("--clients", type=int, default=64, help="of the soak")
-    ours = list(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))
+    ours, server_flags = split_arguments()
     args = parser.parse_args(ours)
 
     measures: dict[str, Callable[[Server], Any]] = {
@@ -256,7 +256,7 @@ def main() -> int:
         parser.error(f"--measure takes {', '.join(measures)}, not {', '.join(unknown)}")
 
     random.seed(0)
-    flags = ["-m", args.model, "-np", args.streams, "-c", 16384, *sys.argv[len(ours) + 2 :]]
+    flags = ["-m", args.model, "-np", args.streams, "-c", 16384, *server_flags]
     with Server(args.program, *flags) as server:
         print(server.log(), end="", flush=True)
         try:

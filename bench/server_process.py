@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -21,6 +22,13 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
             raise TimeoutError(f"nothing happened for {seconds} s")
         time.sleep(0.01)
     return result
+
+
+def split_arguments() -> tuple[list[str], list[str]]:
+    """The script's own arguments, and those after `--`, which are the server's."""
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end + 1 :]
 
 
 class Server:

@@ -9,13 +9,12 @@ if two replies part anywhere but at a near tie.
 """
 
 import argparse
-import itertools
 import statistics
 import sys
 from dataclasses import dataclass
 from typing import Any
 
-from server_process import Server
+from server_process import Server, split_arguments
 
 Body = dict[str, Any]
 
@@ -157,14 +156,14 @@ def main() -> int:
     add("--threads", type=int, help="of each server")
     add("--tokens", type=int, default=256, help="most in a reply")
     add("--repeats", type=int, default=5)
-    ours = list(itertools.takewhile(lambda word: word != "--", sys.argv[1:]))
+    ours, server_flags = split_arguments()
     args = parser.parse_args(ours)
     if args.tokens < 2 or args.repeats < 1:
         parser.error("a speed takes at least 2 tokens and 1 repeat")
 
     shared = ["-m", args.model, "--device", args.device, "-np", 1, "-c", 2048 + args.tokens]
     shared += ["--reasoning", "off", *(["-t", args.threads] if args.threads else [])]
-    drafts = sys.argv[len(ours) + 2 :] or ["--spec-type", "ngram"]
+    drafts = server_flags or ["--spec-type", "ngram"]
     with (
         Server(args.program, *shared, "--spec-type", "none") as plain,
         Server(args.program, *shared, *drafts) as drafting,
