@@ -19,11 +19,15 @@ void DeviceFlags::declare(Flags& flags) {
                    [this](std::string_view name) { wish = parse_device(name); }});
   flags.push_back(threads_flag(threads));
   flags.push_back(switch_flag("--no-graphs", no_graphs, "Launch GPU kernels one by one"));
-  flags.push_back(switch_flag("--no-resident", no_resident, "Decode with a GPU kernel for each step"));
+  flags.push_back(
+      switch_flag("--no-resident", no_resident, "Decode with a GPU kernel for each step"));
 }
 
 BackendOptions DeviceFlags::backend_options() const {
-  return {.threads = threads, .graphs = !no_graphs, .portable = cuda::portable_kernels_requested(), .resident = !no_resident};
+  return {.threads = threads,
+          .graphs = !no_graphs,
+          .portable = cuda::portable_kernels_requested(),
+          .resident = !no_resident};
 }
 
 void SessionFlags::declare(Flags& flags) {

@@ -112,7 +112,8 @@ class CudaBackend final : public Backend {
     // A decode step is the same kernels every time. It is padded with or without graphs, so that
     // the bits are the same.
     const std::size_t size = batch.rows.size();
-    const bool decodes = (apart || batch.checks_drafts) && flight.samples == size && size <= kMaxGraphRows;
+    const bool decodes =
+        (apart || batch.checks_drafts) && flight.samples == size && size <= kMaxGraphRows;
     rows_.assign(batch.rows.begin(), batch.rows.end());
     if (decodes) rows_.resize(padded_rows(size), kIdleRow);
     const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample,
@@ -256,7 +257,8 @@ class CudaBackend final : public Backend {
   }
 
   static Pass body_pass(const Batch& batch, bool apart) {
-    return {.rows = batch.rows, .one_row_per_sequence = apart, .checks_drafts = batch.checks_drafts};
+    return {
+        .rows = batch.rows, .one_row_per_sequence = apart, .checks_drafts = batch.checks_drafts};
   }
 
   /// A profile is of the separate kernels, since one of the resident kernel would be a single line.
@@ -268,8 +270,10 @@ class CudaBackend final : public Backend {
     gpu_.stream.begin_chain();
     const Pass all = body_pass(batch, apart);
     const bool resident = is_resident(all);
-    const bool resident_head = resident && resident_->has_head() && batch.outputs == all.rows.size();
-    for (const auto& operation : std::span(body_).first(resident ? resident_->first_operation() : body_.size())) {
+    const bool resident_head =
+        resident && resident_->has_head() && batch.outputs == all.rows.size();
+    for (const auto& operation :
+         std::span(body_).first(resident ? resident_->first_operation() : body_.size())) {
       operation->enqueue(all);
     }
     if (resident) resident_->enqueue(all, resident_head);

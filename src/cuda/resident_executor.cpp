@@ -1,18 +1,11 @@
 #include "cuda/resident_executor.h"
 
 #include <algorithm>
-#include <cstdio>   // TUNE
-#include <cstdlib>  // TUNE
 #include <limits>
 #include <utility>
 
 namespace thinbit::cuda {
 namespace {
-
-int tune(const char* name, int otherwise) {              // TUNE
-  const char* text = std::getenv(name);                  // TUNE
-  return text != nullptr ? std::atoi(text) : otherwise;  // TUNE
-}  // TUNE
 
 /// Stamps start afresh after so many batches, before any could come round again.
 constexpr std::size_t kBatchesUntilReset = std::numeric_limits<unsigned>::max() / kMaxLinks;
@@ -39,15 +32,16 @@ std::unique_ptr<ResidentExecutor> ResidentExecutor::make(const Workspace& worksp
   const auto body_steps = bound_steps(body);
   const auto head_steps = bound_steps(head);
   if (!device.cooperative_launch || !body_steps || !head_steps) return nullptr;
-  most_blocks = tune("T_BLOCKS", most_blocks);  // TUNE
   const int blocks =
       most_blocks > 0 ? std::min(most_blocks, device.multiprocessors) : device.multiprocessors;
   std::optional<ResidentPlan> plan = plan_resident(*body_steps, *head_steps, blocks, device);
   if (!plan) return nullptr;
-  return std::make_unique<ResidentExecutor>(workspace, *std::move(plan), blocks, body.size() - body_steps->size());
+  return std::make_unique<ResidentExecutor>(workspace, *std::move(plan), blocks,
+                                            body.size() - body_steps->size());
 }
 
-ResidentExecutor::ResidentExecutor(const Workspace& workspace, ResidentPlan plan, int blocks, std::size_t first_operation)
+ResidentExecutor::ResidentExecutor(const Workspace& workspace, ResidentPlan plan, int blocks,
+                                   std::size_t first_operation)
     : workspace_(workspace),
       plan_(std::move(plan)),
       blocks_(blocks),
@@ -56,32 +50,7 @@ ResidentExecutor::ResidentExecutor(const Workspace& workspace, ResidentPlan plan
       steps_(workspace.gpu.copy_of<ResidentStep>(plan_.program.steps, "the resident program")),
       mail_(workspace.gpu.device.take<Letter>(
           std::size_t{kResidentRows} * plan_.program.row_letters, "the resident kernel's mail")),
-      stamps_(workspace.gpu.device.take<unsigned>(blocks, "the resident kernel's mail")) {
-  if (std::getenv("T_TRACE") != nullptr)  // TUNE
-    trace_ = workspace.gpu.zeros<unsigned long long>(plan_.program.steps.size() * blocks * 8, "t");  // TUNE
-  if (const char* path = std::getenv("T_CUBIN")) {  // TUNE
-    const Driver& driver = workspace.gpu.context.driver();  // TUNE
-    std::vector<char> image(8 << 20);  // TUNE
-    FILE* file = std::fopen(path, "rb");  // TUNE
-    if (std::fread(image.data(), 1, image.size(), file) == 0) std::abort();  // TUNE
-    CUmodule module = nullptr;  // TUNE
-    driver.check(driver.cuModuleLoadData(&module, image.data()), "load");  // TUNE
-    driver.check(driver.cuModuleGetFunction(&kernel_.function, module, "resident"), "get");  // TUNE
-    driver.check(driver.cuFuncSetAttribute(kernel_.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 227 * 1024), "set");  // TUNE
-  }  // TUNE
-}
-
-ResidentExecutor::~ResidentExecutor() {  // TUNE
-  if (!trace_) return;  // TUNE
-  std::vector<unsigned long long> all(plan_.program.steps.size() * blocks_ * 8);  // TUNE
-  workspace_.gpu.stream.download(std::span(all), trace_.get());  // TUNE
-  FILE* file = std::fopen(std::getenv("T_TRACE"), "wb");  // TUNE
-  std::vector<unsigned long long> head{plan_.program.steps.size(), static_cast<unsigned long long>(blocks_)};  // TUNE
-  for (const auto& step : plan_.program.steps) head.push_back(static_cast<int>(step.kind) + (step.kind == StepKind::kProduct ? 16ULL * step.product.strips : 0));  // TUNE
-  std::fwrite(head.data(), 8, head.size(), file);  // TUNE
-  std::fwrite(all.data(), 8, all.size(), file);  // TUNE
-  std::fclose(file);  // TUNE
-}  // TUNE
+      stamps_(workspace.gpu.device.take<unsigned>(blocks, "the resident kernel's mail")) {}
 
 void ResidentExecutor::begin_batch() {
   if (batches_++ % kBatchesUntilReset != 0) return;
@@ -99,17 +68,15 @@ void ResidentExecutor::enqueue(const Pass& pass, bool with_head) const {
        .blocks = {blocks_},
        .threads = kResidentThreads,
        .shared_bytes = schedule.ring_at + schedule.ring_bytes,
-       .cooperative = tune("T_COOP", 1) != 0},
+       .cooperative = true},
       {.steps = steps_.get(),
        .sequences = workspace_.sequences,
        .mail = mail_.get(),
        .stamps = stamps_.get(),
        .step_count = with_head ? static_cast<int>(program.steps.size()) : program.body_steps,
        .rows = pass.size(),
-       .schedule = schedule,
-       .trace = trace_.get(),  // TUNE
-       .tune = {tune("T_0", 0), tune("T_1", 0), tune("T_2", 0), tune("T_3", 0)}});  // TUNE
-  if (tune("T_PDL", 0) == 0) workspace_.gpu.stream.begin_chain();  // TUNE
+       .schedule = schedule});
+  workspace_.gpu.stream.begin_chain();
 }
 
 }  // namespace thinbit::cuda

@@ -17,8 +17,8 @@ class ResidentExecutor {
   static std::unique_ptr<ResidentExecutor> make(const Workspace& workspace, const Operations& body,
                                                 const Operations& head, int most_blocks);
 
-  ResidentExecutor(const Workspace& workspace, ResidentPlan plan, int blocks, std::size_t first_operation);
-  ~ResidentExecutor();  // TUNE
+  ResidentExecutor(const Workspace& workspace, ResidentPlan plan, int blocks,
+                   std::size_t first_operation);
 
   static bool takes(const Pass& pass) {
     return pass.size() <= kResidentRows && (pass.one_row_per_sequence || pass.checks_drafts);
@@ -42,7 +42,6 @@ class ResidentExecutor {
   Buffer<Letter> mail_;
   Buffer<unsigned> stamps_;
   std::size_t batches_ = 0;
-  Buffer<unsigned long long> trace_;  // TUNE
 };
 
 }  // namespace thinbit::cuda

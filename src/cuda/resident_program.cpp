@@ -8,6 +8,10 @@ namespace thinbit::cuda {
 namespace {
 
 constexpr int kFloatBytes = sizeof(float);
+/// A shorter task takes less time than handing its parts over would.
+constexpr int kLeastSharedPairs = 64;
+/// A block multiplies so much in the time that another saves by being ready for its heads.
+constexpr int kBytesWorthSparing = 20 * 1024;
 
 /// The start of one of the model's buffers.
 struct Vector {
@@ -113,6 +117,7 @@ class ProgramWriter {
     next_block_ = (next_block_ + tasks) % blocks_;
     links_[link].writers.push_back(steps_.size());
     steps_.push_back(step);
+    tasks_.push_back(tasks);
   }
 
   void end_link(int link, float* buffer, int pitch) {
@@ -120,33 +125,41 @@ class ProgramWriter {
     last_output_ = buffer;
   }
 
+  Mailbox new_mailbox(int link, int letters) {
+    return mail_.take(letters, link, [&](int other) {
+      return std::ranges::any_of(contents_,
+                                 [&](const auto& entry) { return entry.second.link == other; });
+    });
+  }
   Mailbox open(Mailbox& box, int link, int letters, int reader) {
-    if (!box.exists()) {
-      box = mail_.take(letters, link, [&](int other) {
-        return std::ranges::any_of(contents_,
-                                   [&](const auto& entry) { return entry.second.link == other; });
-      });
-    }
+    if (!box.exists()) box = new_mailbox(link, letters);
     mail_.note_reader(box, reader);
     return box;
   }
-  Mailbox floats_of(int link, int reader) {
-    return open(links_[link].outlet.floats, link, ceil_div(links_[link].width, kLetterFloats),
+  Mailbox floats_of(int source, int reader) {
+    return open(links_[source].outlet.floats, source, ceil_div(links_[source].width, kLetterFloats),
                 reader);
   }
-  Mailbox codes_of(int link, InputKind kind, const float* gain, int reader) {
-    Outlet& outlet = links_[link].outlet;
+  Mailbox codes_of(int source, InputKind kind, const float* gain, int reader) {
+    Outlet& outlet = links_[source].outlet;
     outlet.gain = gain;
-    return open(kind == InputKind::kInt8By16 ? outlet.codes_by_16 : outlet.codes_by_32, link,
-                links_[link].width / kBlockColumns * kBlockLetters, reader);
+    return open(kind == InputKind::kInt8By16 ? outlet.codes_by_16 : outlet.codes_by_32, source,
+                links_[source].width / kBlockColumns * kBlockLetters, reader);
+  }
+
+  Mailbox squares_of(int source, int reader) {
+    return open(links_[source].outlet.squares, source, links_[source].width / kBlockColumns,
+                reader);
   }
 
   int add_relay(const ResidentRelay& relay, std::optional<int> source) {
     const int link = begin_link(relay.columns);
-    ResidentStep step{.kind = StepKind::kRelay, .scratch_bytes = kRelayColumns * kFloatBytes};
+    const bool rotates = relay.signs != nullptr;
+    ResidentStep step{.kind = rotates ? StepKind::kRotation : StepKind::kRelay,
+                      .scratch_bytes = sizeof(RotationMemory)};
     step.relay = relay;
     if (source) step.input = floats_of(*source, link);
-    append(link, step, ceil_div(relay.columns, kRelayColumns));
+    append(link, step, ceil_div(relay.columns, rotates ? kRotationColumns : kRelayColumns));
     return link;
   }
 
@@ -228,21 +241,62 @@ class ProgramWriter {
     step.product = {.tiles = matrix.tiles,
                     .bias = part.bias,
                     .prior = prior ? floats_of(*prior, link) : Mailbox{},
+                    .squares = input.gain != nullptr ? squares_of(source, link) : Mailbox{},
                     .layout = layout_index(matrix.layout),
                     .strips = matrix.strips(),
                     .task_strips = part.epilogue == FusedEpilogue::kSwiGlu ? 2 : 1,
                     .strip_pairs = matrix.strip_pairs(),
                     .stage_pairs = stage_pairs(matrix.layout),
                     .pair_bytes = TileFormat(matrix.layout).pair_bytes(),
-                    .columns = matrix.columns,
+                    .input_letters = matrix.columns / kBlockColumns * kBlockLetters,
                     .first_output = part.first_output,
                     .outputs = part.outputs,
                     .epsilon = input.epsilon,
-                    .normed = input.gain != nullptr,
                     .input_kind = kind,
                     .epilogue = part.epilogue};
     if (part.first_output % kBlockColumns != 0) links_[link].in_whole_blocks = false;
-    append(link, step, ceil_div(matrix.strips(), step.product.task_strips));
+    const int tasks = ceil_div(matrix.strips(), step.product.task_strips);
+    append(link, step, share_remainder(step.product, tasks, link));
+  }
+
+  /// Returns how many tasks that makes, counting each part as one.
+  int share_remainder(ResidentProduct& product, int tasks, int link) {
+    const int left_over = tasks % blocks_;
+    const int most_parts = left_over == 0 ? 0 : std::min(blocks_ / left_over, kMostParts);
+    if (tasks < blocks_ || most_parts < 2 || product.strip_pairs % kWorkerWarps != 0 ||
+        product.task_strips * product.strip_pairs < kLeastSharedPairs) {
+      return tasks;
+    }
+    product.part_pairs = round_up(ceil_div(product.strip_pairs, most_parts), kWorkerWarps);
+    product.parts = new_mailbox(link, blocks_ * kWarpLanes);
+    return tasks - left_over + (left_over * ceil_div(product.strip_pairs, product.part_pairs));
+  }
+
+  /// Gives every layer's heads to the first `mixers` blocks, which then have their code at hand.
+  /// Those get the least of the product before, and if that costs little none of it, so that they
+  /// are ready when it ends.
+  void make_way(const Link& product, int mixers) {
+    int tasks = 0;
+    int task_bytes = 0;
+    bool shares = false;
+    for (const std::size_t writer : product.writers) {
+      tasks += tasks_[writer];
+      if (steps_[writer].kind != StepKind::kProduct) continue;
+      const ResidentProduct& part = steps_[writer].product;
+      task_bytes = std::max(task_bytes, part.strip_pairs * part.pair_bytes);
+      shares = shares || part.part_pairs > 0;
+    }
+    const auto busiest = [&](int blocks) { return ceil_div(tasks, blocks) * task_bytes; };
+    const bool spares = !shares && 4 * mixers <= blocks_ &&
+                        busiest(blocks_ - mixers) <= busiest(blocks_) + kBytesWorthSparing;
+    const int blocks = spares ? blocks_ - mixers : blocks_;
+    int next = (blocks - (tasks % blocks)) % blocks;
+    for (const std::size_t writer : product.writers) {
+      steps_[writer].spared_blocks = blocks_ - blocks;
+      steps_[writer].first_block = next;
+      next = (next + tasks_[writer]) % blocks;
+    }
+    next_block_ = 0;
   }
 
   /// Begins the link of a step that works head by head.
@@ -263,39 +317,44 @@ class ProgramWriter {
     if (!link) return false;
 
     // The largest teams that fit, since each reads its KV head's whole cache.
-    const int group = attention.heads / attention.kv_heads;
-    for (int most = std::min(group, kTeamHeads); most > 0; --most) {
-      step.attention = in_teams(attention, ceil_div(group, ceil_div(group, most)));
-      step.scratch_bytes = scratch_bytes_of(step.attention);
-      if (round_up(step.scratch_bytes, 128) <= scratch_bytes_) break;
-    }
-    const int partials = attention.heads * step.attention.most_splits[0];
-    step.attention.partials =
-        mail_.take(partials * partial_letters(head_width(attention.head_size)), *link,
-                   [](int /*link*/) { return false; });
+    const int width = head_width(attention.head_size);
+    int most_heads = kTeamHeads;
+    while (most_heads > 1 && round_up(scratch_bytes_of(most_heads, width), 128) > scratch_bytes_)
+      --most_heads;
+    const Teams whole = teams_of(attention, most_heads);
+    // A warp finishes 64 dimensions at a time.
+    const Teams narrow = teams_of(attention, std::min(whole.heads, kWorkerWarps * 64 / width));
+    step.attention = {.step = attention,
+                      .whole = whole,
+                      .narrow = narrow,
+                      .partials_at = partials_at(whole.heads, width)};
+    step.scratch_bytes = scratch_bytes_of(whole.heads, width);
+    const int partials = attention.heads * whole.most_splits[0];
+    step.attention.partials = new_mailbox(*link, partials * width / kLetterFloats);
     links_[*link].in_whole_blocks = attention.head_size % kBlockColumns == 0;
-    append(*link, step, step.attention.teams);
+    make_way(links_[step.input.link], narrow.count);
+    append(*link, step, narrow.count);
     end_link(*link, attention.output, attention.output_pitch);
     return true;
   }
 
-  [[nodiscard]] ResidentAttention in_teams(const AttentionStep& step, int team_heads) const {
-    ResidentAttention attention{
-        .step = step,
-        .team_heads = team_heads,
-        .teams = step.kv_heads * ceil_div(step.heads / step.kv_heads, team_heads)};
+  [[nodiscard]] Teams teams_of(const AttentionStep& step, int most_heads) const {
+    const int group = step.heads / step.kv_heads;
+    const int of_group = ceil_div(group, most_heads);
+    Teams teams{.heads = ceil_div(group, of_group), .count = step.kv_heads * of_group};
     const int useful = std::min(kMaxSplits, ceil_div(step.sequences.context, kMinSplitPositions));
     for (int rows = 1; rows <= kResidentRows; ++rows) {
-      attention.most_splits[rows - 1] = std::clamp(blocks_ / (attention.teams * rows), 1, useful);
+      teams.most_splits[rows - 1] = std::clamp(blocks_ / (teams.count * rows), 1, useful);
     }
-    return attention;
+    return teams;
   }
 
-  static int scratch_bytes_of(const ResidentAttention& attention) {
-    const int width = head_width(attention.step.head_size);
-    const int partials = std::max(kWorkerWarps * attention.team_heads, attention.most_splits[0]);
-    return attention.partials_at(width, kResidentRows) +
-           (partials * partial_floats(width) * kFloatBytes);
+  static int partials_at(int team_heads, int width) {
+    return 2 * ((2 * kResidentRows * width) + (team_heads * query_pitch(width)));
+  }
+  static int scratch_bytes_of(int team_heads, int width) {
+    return partials_at(team_heads, width) +
+           (kWorkerWarps * team_heads * partial_floats(width) * kFloatBytes);
   }
 
   bool add(const ResidentDeltaNet& net) {
@@ -308,6 +367,7 @@ class ProgramWriter {
     const std::optional<int> link =
         begin_mixer(step, {bound.input, bound.input_pitch, input_width}, output_width);
     if (!link) return false;
+    make_way(links_[step.input.link], bound.value_heads);
     append(*link, step, bound.value_heads);
     end_link(*link, bound.output, bound.output_pitch);
     return true;
@@ -316,6 +376,7 @@ class ProgramWriter {
   int blocks_;
   int scratch_bytes_;
   std::vector<ResidentStep> steps_;
+  std::vector<int> tasks_;  // of each step, for one row
   std::vector<Link> links_;
   std::map<const float*, Content> contents_;  // of the model's buffers
   MailRoom mail_;

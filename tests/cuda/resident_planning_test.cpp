@@ -28,10 +28,14 @@ class ResidentPlanning : public testing::Test {
   BoundProjection project(Buffer input, int columns, Buffer output, int outputs,
                           FusedEpilogue epilogue, Layout layout = layouts::base3) {
     const int rows = epilogue == FusedEpilogue::kSwiGlu ? 2 * outputs : outputs;
-    return {{.values = at(input), .gain = input == kResidual ? at(kGain) : nullptr, .pitch = columns, .columns = columns},
-            at(output),
-            outputs,
-            {{.matrix = {nullptr, layout, rows, columns}, .epilogue = epilogue, .outputs = outputs}}};
+    return {
+        {.values = at(input),
+         .gain = input == kResidual ? at(kGain) : nullptr,
+         .pitch = columns,
+         .columns = columns},
+        at(output),
+        outputs,
+        {{.matrix = {nullptr, layout, rows, columns}, .epilogue = epilogue, .outputs = outputs}}};
   }
 
   std::vector<BoundStep> body(int layers) {
@@ -55,7 +59,8 @@ class ResidentPlanning : public testing::Test {
     return {project(kResidual, kWidth, kLogits, 151'669, FusedEpilogue::kStore, layout)};
   }
 
-  static ResidentPlan plan(const std::vector<BoundStep>& body, const std::vector<BoundStep>& head, int blocks = 28) {
+  static ResidentPlan plan(const std::vector<BoundStep>& body, const std::vector<BoundStep>& head,
+                           int blocks = 28) {
     return plan_resident(body, head, blocks, rtx_3060()).value_or(ResidentPlan{});
   }
 
@@ -69,13 +74,15 @@ TEST_F(ResidentPlanning, EveryStepReadsLettersThatNoLaterLinkHasWrittenOver) {
   std::map<int, int> link_in;      // each mailbox
   std::map<int, int> last_reader;  // of each mailbox; here every step is a link
   for (int link = 0; const ResidentStep& step : program.steps) {
-    const Mailbox prior = step.kind == StepKind::kProduct ? step.product.prior : Mailbox{};
-    for (const Mailbox box : {step.input, prior}) {
+    const ResidentProduct product =
+        step.kind == StepKind::kProduct ? step.product : ResidentProduct{};
+    for (const Mailbox box : {step.input, product.prior, product.squares}) {
       if (!box.exists()) continue;
       EXPECT_EQ(link_in.at(box.at), box.link) << "read by link " << link;
       last_reader[box.at] = link;
     }
-    for (const Mailbox box : {step.outlet.floats, step.outlet.codes_by_16, step.outlet.codes_by_32}) {
+    for (const Mailbox box : {step.outlet.floats, step.outlet.codes_by_16, step.outlet.codes_by_32,
+                              step.outlet.squares, product.parts}) {
       if (!box.exists()) continue;
       if (last_reader.contains(box.at)) {
         EXPECT_GE(link, last_reader[box.at] + kLinksUntilReuse);
@@ -103,9 +110,11 @@ TEST_F(ResidentPlanning, FitsAConsumerCardWithAnyNumberOfBlocks) {
     }
     // The splits of a context wait for each other, so each needs a block to itself.
     const ResidentAttention& attention = planned.program.steps.at(2).attention;
-    for (int rows = 1; rows <= kResidentRows; ++rows) {
-      const int splits = attention.most_splits[rows - 1];
-      EXPECT_TRUE(splits == 1 || splits * attention.teams * rows <= blocks);
+    for (const Teams& teams : {attention.whole, attention.narrow}) {
+      for (int rows = 1; rows <= kResidentRows; ++rows) {
+        const int splits = teams.most_splits[rows - 1];
+        EXPECT_TRUE(splits == 1 || splits * teams.count * rows <= blocks);
+      }
     }
   }
 }

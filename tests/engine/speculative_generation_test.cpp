@@ -150,17 +150,22 @@ TEST_P(SpeculativeGeneration, SampledRepliesFollowTheModelsDistribution) {
   constexpr std::size_t kDraws = 500;
   constexpr double kChiSquareLimit = 61.7;  // which 26 degrees of freedom pass once in 10,000 times
   for_each_rig(1, 2, [&](DraftingRig& drafting) {
+    // A GPU has two tokens in flight before a draft layer has a hidden state to start from.
+    const std::size_t length = drafting.backend->is_asynchronous() ? 4 : 3;
     Request request =
-        in_few_letters({0, 1, 2, 2, 1, 0, 0, 1, 2, 1, 0, 1, 2}, 3, {.temperature = 1.5F});
+        in_few_letters({0, 1, 2, 2, 1, 0, 0, 1, 2, 1, 0, 1, 2}, length, {.temperature = 1.5F});
     request.boundaries = {request.prompt.size()};
     request.snapshot_at_end = false;
-    const std::vector<double> wanted = chances(request, 3);
+    std::vector<double> wanted(kLetters * kLetters * kLetters);  // of the last three
+    for (std::size_t number = 0; const double chance : chances(request, length)) {
+      wanted[number++ % wanted.size()] += chance;
+    }
     std::vector<double> counts(wanted.size());
     for (; request.sampling.seed < kDraws; ++request.sampling.seed) {
       std::size_t number = 0;
       for (const TokenId letter : drafting.transcript.complete(request).tokens)
         number = (number * kLetters) + static_cast<std::size_t>(letter);
-      ++counts.at(number);
+      ++counts[number % counts.size()];
     }
     double chi_square = 0;
     for (std::size_t i = 0; i < counts.size(); ++i) {

@@ -23,19 +23,23 @@ constexpr std::size_t kPagesEach = kContext / kPageTokens;
 /// Sequences of fixed texts on one back end.
 class Texts {
  public:
-  Texts(BackendKind kind, const TinyModel& tiny, KvTypes kv_types = {}) {
+  Texts(BackendKind kind, const TinyModel& tiny, KvTypes kv_types = {},
+        int blocks = resident_blocks()) {
     const TempDir folder;
     tiny.gguf().write(folder / "tiny.gguf");
     const Model model = ModelFile(folder / "tiny.gguf").model();
     logits_ = model.logits;
     vocabulary_ = model.vocabulary;
-    backend_ = make_backend(kind, model,
-                            {.sequences = kSequences,
-                             .context = kContext,
-                             .pages = kSequences * kPagesEach,
-                             .rows = kContext,
-                             .kv_types = kv_types,
-                             .drafts = kMaxDrafts});
+    cuda::Options options = cuda_options(kind);
+    options.resident_blocks = blocks;
+    backend_ = cuda::make_backend(model,
+                                  {.sequences = kSequences,
+                                   .context = kContext,
+                                   .pages = kSequences * kPagesEach,
+                                   .rows = kContext,
+                                   .kv_types = kv_types,
+                                   .drafts = kMaxDrafts},
+                                  options);
     std::vector<std::int32_t> pages(kPagesEach);
     for (std::size_t sequence = 0; sequence < kSequences; ++sequence) {
       std::iota(pages.begin(), pages.end(), static_cast<std::int32_t>(sequence * kPagesEach));
@@ -99,9 +103,9 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
 class Resident : public BackendTest {
  protected:
   /// Batches of more than four rows leave the resident kernel, so sequences come and go.
-  static void check(TinyModel tiny, KvTypes kv_types = {}) {
+  static void check(TinyModel tiny, KvTypes kv_types = {}, int blocks = resident_blocks()) {
     tiny.context = kContext;
-    Texts resident(BackendKind::kCuda, tiny, kv_types);
+    Texts resident(BackendKind::kCuda, tiny, kv_types, blocks);
     Texts separate(BackendKind::kCudaSeparate, tiny, kv_types);
     ASSERT_TRUE(cuda::has_resident_kernel(resident.backend()));
     for (Texts* texts : {&resident, &separate}) {
@@ -134,29 +138,48 @@ TEST_P(Resident, AgreesWithBiasesAndAQuantizedCache) {
 }
 
 TEST_P(Resident, AgreesInAHybridModel) {
-  check({.architecture = "qwen35", .type = "q4_k", .layers = 4, .head_size = 256, .net_head_size = 128});
+  check({.architecture = "qwen35",
+         .type = "q4_k",
+         .layers = 4,
+         .head_size = 256,
+         .net_head_size = 128});
 }
 
 TEST_P(Resident, AgreesInARotatedModelWithFloatGates) {
-  check({.architecture = "qwen35", .type = "pq2_0", .layers = 4, .value_heads = 4, .gate_type = "bf16", .rotation_block = 256});
+  check({.architecture = "qwen35",
+         .type = "pq2_0",
+         .layers = 4,
+         .value_heads = 4,
+         .gate_type = "bf16",
+         .rotation_block = 256});
 }
 
 TEST_P(Resident, AgreesInALargeModelWhoseInputComesInWindows) {
-  check({.type = "q1_0", .layers = 1, .width = 1024, .feed_forward = 13312, .heads = 16, .kv_heads = 1});
+  check({.type = "q1_0",
+         .layers = 1,
+         .width = 1024,
+         .feed_forward = 13312,
+         .heads = 16,
+         .kv_heads = 1});
+}
+
+TEST_P(Resident, AgreesWhereBlocksShareTheTasksLeftOver) {
+  check({.type = "q1_0", .layers = 1, .width = 3072, .feed_forward = 512}, {}, 5);
+  check({.type = "q4_0", .layers = 1, .feed_forward = 6144, .every_bias = true}, {}, 7);
 }
 
 // A lost or early hand-off would show in a log probability, which depends on every logit.
 TEST_P(Resident, ALargeNumberOfTokensGiveTheSameBitsTwice) {
   constexpr std::size_t kTokens = 100'000;
   const Texts texts(BackendKind::kCuda, {.architecture = "qwen35",
-                                   .type = "q2_0",
-                                   .width = 1024,
-                                   .feed_forward = 4608,
-                                   .heads = 16,
-                                   .kv_heads = 8,
-                                   .context = kContext,
-                                   .key_heads = 8,
-                                   .value_heads = 16});
+                                         .type = "q2_0",
+                                         .width = 1024,
+                                         .feed_forward = 4608,
+                                         .heads = 16,
+                                         .kv_heads = 8,
+                                         .context = kContext,
+                                         .key_heads = 8,
+                                         .value_heads = 16});
   Backend& backend = texts.backend();
   ASSERT_TRUE(cuda::has_resident_kernel(backend));
   const auto decode = [&] {

@@ -46,6 +46,14 @@ inline int resident_blocks() {
   return text != nullptr ? std::stoi(text) : 0;
 }
 
+inline cuda::Options cuda_options(BackendKind kind) {
+  return {.card = usable_card(),
+          .portable = cuda::portable_kernels_requested(),
+          .poison = true,
+          .resident = kind == BackendKind::kCuda,
+          .resident_blocks = resident_blocks()};
+}
+
 /// A back end whose memory starts as NaN.
 inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& model,
                                              const Capacity& capacity) {
@@ -58,12 +66,7 @@ inline std::unique_ptr<Backend> make_backend(BackendKind kind, const Model& mode
              kind == BackendKind::kCpuBaseline ? "baseline" : cpu::instructions_requested(),
          .poison = true});
   }
-  return cuda::make_backend(model, capacity,
-                            {.card = usable_card(),
-                             .portable = cuda::portable_kernels_requested(),
-                             .poison = true,
-                             .resident = kind == BackendKind::kCuda,
-                             .resident_blocks = resident_blocks()});
+  return cuda::make_backend(model, capacity, cuda_options(kind));
 }
 
 /// Skips, saying why, when its back end cannot run here.

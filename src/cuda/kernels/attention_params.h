@@ -102,6 +102,26 @@ inline constexpr int kMaxSplits = 32;
 /// Up to here, one more sweep is quicker than merging splits.
 inline constexpr int kMinSplitPositions = 2 * kSweepPositions;
 
+/// Query heads of one KV head.
+struct Team {
+  int kv_head;
+  int first_head;
+  int heads;
+};
+
+/// One of `count` parts of a context.
+struct Split {
+  int index;
+  int count;
+  int begin;
+  int end;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool exists() const { return index < count; }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool holds(int position) const {
+    return position >= begin && position < end;
+  }
+};
+
 /// Halves from one query to the next in shared memory, padded against bank conflicts.
 THINBIT_HOST_DEVICE constexpr int query_pitch(int width) { return width + 32; }
 

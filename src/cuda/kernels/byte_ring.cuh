@@ -18,7 +18,7 @@ class ByteRing {
 
   /// A worker's next stage, once it is filled.
   __device__ Stage acquire(int bytes) {
-    await_phase<Patience, true>(filled(count_), parity(count_));
+    await_phase<true>(filled(count_), parity(count_));
     return advance(bytes);
   }
 
@@ -47,54 +47,58 @@ class ByteRing {
 };
 
 /// The streamer's end of the ring. It paces the copies: whatever it asks of memory beyond what
-/// keeps that busy only lengthens the queue for the letters that everybody is waiting on.
+/// keeps that busy only lengthens the queue for the letters that everybody is waiting on. Each lane
+/// keeps track of one stage, so all that is in the way is found and awaited at once.
 class RingFiller : public ByteRing {
  public:
-  __device__ RingFiller(const ByteRing& ring, int top_up_bytes)
-      : ByteRing(ring), top_up_bytes_(top_up_bytes) {}
+  __device__ explicit RingFiller(const ByteRing& ring) : ByteRing(ring) {}
 
   __device__ void copy(const std::byte* source, int bytes) {
-    const Stage stage = reserve(bytes, bytes);
+    const Stage stage = reserve(bytes, /*lends=*/false);
     stage.expect(bytes);
     stage.copy(0, source, bytes, cache_policy(/*read_once=*/true));
     stage.commit();
   }
 
   /// Gives the workers a stage to use as they like.
-  __device__ void lend(int bytes) { reserve(bytes, 0).commit(); }
+  __device__ void lend(int bytes) { reserve(bytes, /*lends=*/true).commit(); }
 
  private:
-  __device__ Stage reserve(int bytes, int copied_bytes) {
-    const auto of_stage = [](unsigned own, unsigned stage) {
-      return __shfl_sync(kAllLanes, own, static_cast<int>(stage % kRingStages));
-    };
+  /// A copy lands before the next starts if more than this has been asked for since. That keeps 27
+  /// to 37 KB on their way. With cp.async, which takes a while to ask, 12 KB more gain up to 4%.
+  static constexpr unsigned kLeadBytes = (kBulkCopies ? 12 : 24) * 1024;
+
+  __device__ Stage reserve(int bytes, bool lends) {
     const unsigned start = travelled_ + gap_before(bytes);
     travelled_ = start + bytes;
-    while (drained_ != count_ &&
-           (count_ - drained_ == kRingStages ||
-            travelled_ - of_stage(own_start_, drained_) > static_cast<unsigned>(capacity_))) {
-      await_phase<Patience, false>(filled(drained_) + 8, parity(drained_));
-      if (landed_ == drained_++) ++landed_;
-    }
-    while (count_ - landed_ > 1 && copied_ - of_stage(own_copied_, landed_) > top_up_bytes_) {
-      await_phase<Patience, true>(filled(landed_), parity(landed_));
-      ++landed_;
-    }
-    if (lane_index() == static_cast<int>(count_ % kRingStages)) {
-      own_start_ = start;
-      own_copied_ = copied_;
-    }
-    copied_ += copied_bytes;
+    const bool is_next = lane_ == count_ % kRingStages;
+    const bool drains =
+        own_.held && (is_next || travelled_ - own_.start > static_cast<unsigned>(capacity_));
+    const bool lands = own_.flying && copied_ - own_.copied > kLeadBytes;
+    await_phases(drains || lands, filled(lane_) + (drains ? 8 : 0), own_.parity);
+    // Here, since in a worker it would wait for its letters to arrive.
+    if (drains && own_.lent) order_before_copies();
+    __syncwarp();
+    own_.held = own_.held && !drains;
+    own_.flying = own_.flying && !drains && !lands;
+    copied_ += lends ? 0 : bytes;
+    if (is_next) own_ = {start, copied_, parity(count_), true, !lends, lends};
     return advance(bytes);
   }
 
-  unsigned top_up_bytes_;
-  unsigned drained_ = 0;  // stages
-  unsigned landed_ = 0;
+  struct OwnStage {
+    unsigned start;   // travelled_ before it
+    unsigned copied;  // copied_ after it
+    int parity;
+    bool held;
+    bool flying;
+    bool lent;
+  };
+
+  unsigned lane_ = lane_index();
   unsigned travelled_ = 0;  // bytes round the ring, gaps included
   unsigned copied_ = 0;
-  unsigned own_start_ = 0;  // those two, before the stage that this lane keeps track of
-  unsigned own_copied_ = 0;
+  OwnStage own_{};
 };
 
 }  // namespace thinbit::cuda

@@ -9,6 +9,60 @@
 namespace thinbit::cuda {
 namespace {
 
+/// One head's partial attentions, `pitch` floats apart, merged by one warp.
+template <int kWidth>
+struct MergedHead {
+  static constexpr int kLaneDimensions = kWidth / 32;
+
+  /// `count` is at most 32.
+  __device__ __forceinline__ MergedHead(const float* partials, int count, int pitch) {
+    const int lane = lane_index();
+    const float own_top = lane < count ? partials[lane * pitch + kWidth] : -INFINITY;
+    const float own_total = lane < count ? partials[lane * pitch + kWidth + 1] : 0;
+    top = lane_max(own_top);
+    const float own_weight = fast_exp2(own_top - top);
+    total = lane_sum(own_weight * own_total);
+#pragma unroll kWidth <= 128 ? 16 : 8
+    for (int part = 0; part < count; ++part) {
+      const float weight = __shfl_sync(kAllLanes, own_weight, part);
+#pragma unroll
+      for (int i = 0; i < kLaneDimensions; ++i) {
+        values[i] += weight * partials[part * pitch + 32 * i + lane];
+      }
+    }
+  }
+
+  __device__ void store_partial(float* partial) const {
+#pragma unroll
+    for (int i = 0; i < kLaneDimensions; ++i) {
+      partial[32 * i + lane_index()] = values[i];
+    }
+    if (lane_index() < 2) partial[kWidth + lane_index()] = lane_index() == 0 ? top : total;
+  }
+
+  /// `gate` is null if there is none.
+  __device__ void store_output(float* output, const float* gate, int head_size) const {
+    float gated[kLaneDimensions];
+#pragma unroll
+    for (int i = 0; i < kLaneDimensions; ++i) gated[i] = __fdividef(values[i], total);
+    if (gate != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kLaneDimensions; ++i) {
+        gated[i] *= sigmoid(gate[min(32 * i + lane_index(), head_size - 1)]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kLaneDimensions; ++i) {
+      const int dimension = 32 * i + lane_index();
+      if (dimension < head_size) output[dimension] = gated[i];
+    }
+  }
+
+  float values[kLaneDimensions] = {};
+  float top;
+  float total;
+};
+
 template <int kWidth, bool kQuantized>
 __device__ void attend(const DecodeAttentionParams& p) {
   constexpr int kPartial = partial_floats(kWidth);
@@ -22,9 +76,10 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
   const Row row = step.sequences.rows[row_index];
   if (!step.sequences.admit(row)) return wait_for_predecessor();
-  const Split split(row.position + 1, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
+  const Split split =
+      split_of(row.position + 1, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
   if (!split.exists()) return;
-  const Team team(step, static_cast<int>(blockIdx.x), kTeamHeads);
+  const Team team = team_of(step, static_cast<int>(blockIdx.x), kTeamHeads);
   const int heads = team.heads;
 
   // Unless the scatter kernel has just run, earlier steps wrote the cache, and it loads during the
@@ -32,6 +87,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   if (!p.stores_kv) wait_for_predecessor();
   SplitSweep<kWidth, kQuantized> sweep(step, row, team, split, row.position + (p.stores_kv ? 0 : 1),
                                        warp);
+  sweep.start();
 
   // A warp for each query head, then the key and the value. Teams of one KV head store the same.
   const bool stores_kv = p.stores_kv && split.holds(row.position);
@@ -57,7 +113,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
 
   sweep.run(queries, heads, warp_partials + warp * heads * kPartial,
             [&](auto& chunk, int position, HeadRole role) {
-              if (stores_kv) chunk.replace(row.position - position, own_kv[kv_index(role)]);
+              if (stores_kv) chunk.replace(row.position - position, 1, own_kv[kv_index(role)]);
             });
   __syncthreads();
 

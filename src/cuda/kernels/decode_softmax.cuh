@@ -17,27 +17,29 @@ class KvChunk {
  public:
   /// The first `count` positions; the others, whose memory may hold anything, become zero.
   __device__ void load(const Rows& rows, int count) {
+    const int lane = lane_index();
     type_ = rows.type();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int position = lane_index() / 4 + 8 * half;
+      const int position = lane / 4 + 8 * half;
 #pragma unroll
       for (int i = 0; i < kWidth / 32; ++i) {
-        pieces_[half][i] =
-            position < count ? rows.load(position, 4 * i + lane_index() % 4) : uint4{};
+        pieces_[half][i] = position < count ? rows.load(position, 4 * i + lane % 4) : uint4{};
       }
     }
   }
 
-  /// Replaces `position`, if it is one of the 16, with the single one in `memory`.
-  __device__ void replace(int position, void* memory) {
-    const Rows rows(type_, memory);
+  /// Replaces any of the 16 that are among the `count` from `first` with single ones in `memory`,
+  /// which are kWidth halves apart.
+  __device__ void replace(int first, int count, __half* memory) {
+    const int lane = lane_index();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (position != lane_index() / 4 + 8 * half) continue;
+      const int index = lane / 4 + 8 * half - first;
+      if (index < 0 || index >= count) continue;
+      const Rows rows(type_, memory + index * kWidth);
 #pragma unroll
-      for (int i = 0; i < kWidth / 32; ++i)
-        pieces_[half][i] = rows.load(0, 4 * i + lane_index() % 4);
+      for (int i = 0; i < kWidth / 32; ++i) pieces_[half][i] = rows.load(0, 4 * i + lane % 4);
     }
   }
 
@@ -62,17 +64,18 @@ class WarpAttention {
   /// Scores `count` (at least one) keys against this lane's `query`, that of head lane / 4. Returns
   /// their weights as the B operand for add_values.
   __device__ uint2 weigh(const Chunk& keys, const __half* query, int count) {
+    const int lane = lane_index();
     float even[4] = {};  // two accumulators halve the chain of dependent mma
     float odd[4] = {};
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      const auto q = load_as<uint4>(query + 32 * piece + 8 * (lane_index() % 4));
+      const auto q = load_as<uint4>(query + 32 * piece + 8 * (lane % 4));
       const uint4 upper = keys.piece(0, piece);
       const uint4 lower = keys.piece(1, piece);
       mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
       mma_f16(odd, {upper.z, lower.z, upper.w, lower.w}, {q.z, q.w});
     }
-    const int position = lane_index() / 4;
+    const int position = lane / 4;
     float weights[4];
 #pragma unroll
     for (int head = 0; head < 2; ++head) {
@@ -109,10 +112,11 @@ class WarpAttention {
 
   /// Writes the first `heads` heads as consecutive partials (see partial_floats).
   __device__ void spill(float* partials, int heads) const {
-    const int g = lane_index() / 4;
+    const int lane = lane_index();
+    const int g = lane / 4;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int head = 2 * (lane_index() % 4) + i;
+      const int head = 2 * (lane % 4) + i;
       const float total = lane_sum<4>(total_[i]);
       if (head >= heads) continue;
       float* partial = partials + head * partial_floats(kWidth);

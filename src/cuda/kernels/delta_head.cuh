@@ -22,8 +22,10 @@ class DeltaHead {
         gain_(load_as<float4>(step.output_gain + first_of_four())),
         state_(step.state(sequence, index, kSize)) {}
 
-  __device__ static int team() { return static_cast<int>(threadIdx.x / kTeamLanes); }
-  __device__ static int first_of_four() { return static_cast<int>(4 * (threadIdx.x % kTeamLanes)); }
+  __device__ static int team() { return static_cast<int>(thread_index() / kTeamLanes); }
+  __device__ static int first_of_four() {
+    return static_cast<int>(4 * (thread_index() % kTeamLanes));
+  }
   __device__ static float team_sum(float x) { return lane_sum<1, kTeamLanes>(x); }
 
   [[nodiscard]] __device__ float* matrix(int key_index) const { return state_ + key_index * kSize; }

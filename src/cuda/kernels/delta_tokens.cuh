@@ -41,7 +41,7 @@ class DeltaTokens {
   __device__ static void for_each_channel(Visit visit) {
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
-      const int channel = static_cast<int>(threadIdx.x) + slot * delta_threads(kSize);
+      const int channel = static_cast<int>(thread_index()) + slot * delta_threads(kSize);
       if (channel < 3 * kSize) visit(slot, channel);
     }
   }
@@ -57,7 +57,8 @@ class DeltaTokens {
         sum += past_[slot][i] * taps_[slot][i];
         past_[slot][i] = i + 1 < kDeltaHistory ? past_[slot][i + 1] : input.channels[slot];
       }
-      memory_.convolved[channel] = silu(fmaf(input.channels[slot], taps_[slot][kDeltaHistory], sum));
+      memory_.convolved[channel] =
+          silu(fmaf(input.channels[slot], taps_[slot][kDeltaHistory], sum));
     });
   }
 
@@ -89,13 +90,14 @@ class DeltaTokens {
     const auto total = [&](const float (&parts)[kDeltaTeams][kSize]) {
       auto sum = load_as<float4>(parts[0] + four);
 #pragma unroll
-      for (int team = 1; team < kDeltaTeams; ++team) sum = sum + load_as<float4>(parts[team] + four);
+      for (int team = 1; team < kDeltaTeams; ++team)
+        sum = sum + load_as<float4>(parts[team] + four);
       return sum * decay;
     };
     const auto value = load_as<float4>(key + kSize + four);
     const float4 update = (value - total(memory_.by_key) * key_factor) *
                           (sigmoid(input.alpha_and_beta.y) * key_factor);
-    if (threadIdx.x < kWarpLanes) {
+    if (thread_index() < kWarpLanes) {
       emit(head_.finish((total(memory_.by_query) + update * overlap) * query_factor, input.z));
     }
 #pragma unroll
@@ -136,7 +138,7 @@ class DeltaTokens {
   __device__ void write_log(float* row, const DeltaInput& input) const {
     for_each_channel(
         [&](int slot, int channel) { row[head_.column(channel)] = input.channels[slot]; });
-    if (threadIdx.x != 0) return;
+    if (thread_index() != 0) return;
     row[head_.alpha_column()] = input.alpha_and_beta.x;
     row[head_.beta_column()] = input.alpha_and_beta.y;
   }

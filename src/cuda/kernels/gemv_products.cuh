@@ -13,8 +13,35 @@
 //   spill(out, token_pitch, tokens)  writes the sums to out[token][row of the strip].
 namespace thinbit::cuda {
 
-/// Sums of one token: lane 4g + q has parts of rows g and g + 8 of each tile.
-class SingleTokenSums {
+/// Lane 4g + q has sums of rows g and g + 8 of each tile.
+class LaneSums {
+ public:
+  /// Into [row of the strip][q], from `own`, which is the lane's index into that.
+  __device__ void store_by_lane(float* own) const {
+#pragma unroll
+    for (int t = 0; t < kStripTiles; ++t) {
+      own[4 * kTileRows * t] = sums_[t].x;
+      own[4 * (kTileRows * t + 8)] = sums_[t].y;
+    }
+  }
+
+ protected:
+  float2 sums_[kStripTiles] = {};
+};
+
+/// Products start from the bits of kIntegerBias, so that a subtraction makes floats of them. A
+/// conversion would be slower, and take the pipeline that unpacks the codes.
+struct BiasedProducts {
+  static constexpr int kBias = 0x4b400000;
+
+  [[nodiscard]] __device__ float operator[](int index) const {
+    return __int_as_float(bits[index]) - kIntegerBias;
+  }
+
+  int bits[4] = {kBias, kBias, kBias, kBias};
+};
+
+class SingleTokenSums : public LaneSums {
  public:
   __device__ void spill(float* out, int /*token_pitch*/, int /*tokens*/) const {
     // Four lanes hold parts of the same four rows. Three exchanges leave each with one whole row.
@@ -27,9 +54,6 @@ class SingleTokenSums {
     out[8 * (lane % 4) + lane / 4] =
         exchange(exchange(sums_[0].x, sums_[0].y, 1), exchange(sums_[1].x, sums_[1].y, 1), 2);
   }
-
- protected:
-  float2 sums_[kStripTiles] = {};
 };
 
 /// One token. The mma's eight columns would be idle, so each block of the tile gets columns of its
@@ -45,6 +69,8 @@ class SingleTokenProduct : public SingleTokenSums {
   using Input = SingleTokenInput<L>;
 
   struct Slices {
+    static constexpr int kTileUnits = tile_token_bytes(int8_kind(L)) / sizeof(float2);
+
     /// The input's tiles are in shared memory.
     template <class AnyInput>
     __device__ explicit Slices(const AnyInput& input)
@@ -55,7 +81,7 @@ class SingleTokenProduct : public SingleTokenSums {
 
     /// A lane supplies one of the mma's columns, so all but one of its operands stay zero.
     __device__ void load(int index, int /*next*/ = 0) {
-      const int column = lane_index() / 4;
+      const int column = lane / 4;
       const int offset = index * tile_token_bytes(int8_kind(L));
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
@@ -68,11 +94,12 @@ class SingleTokenProduct : public SingleTokenSums {
       }
 #pragma unroll
       for (int u = 0; u < kBlockUnits; ++u) {
-        units[u] = own_units[offset / sizeof(float2) + u];
-        units[u].x *= Tile::block_factor(lane_index() % 4);
+        units[u] = own_units[index * kTileUnits + u];
+        units[u].x *= Tile::block_factor(lane % 4);
       }
     }
 
+    int lane = lane_index();
     unsigned own_codes;
     const float2* own_units;
     uint2 codes[kTileBlocks] = {};
@@ -80,14 +107,14 @@ class SingleTokenProduct : public SingleTokenSums {
   };
 
   __device__ void add(const Slices& slice, const std::byte* pair) {
-    const int lane = lane_index();
+    const int lane = slice.lane;
 #pragma unroll
     for (int t = 0; t < kStripTiles; ++t) {
       const Tile tile(pair + t * kTileBytes, lane);
-      int products[4] = {};
+      BiasedProducts products;
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
-        mma_int8<false>(products, tile.operands(block), slice.codes[block]);
+        mma_int8<false>(products.bits, tile.operands(block), slice.codes[block]);
       }
 #pragma unroll
       for (int u = 0; u < kBlockUnits; ++u) {
@@ -101,26 +128,10 @@ class SingleTokenProduct : public SingleTokenSums {
   }
 };
 
-/// Sums of four tokens: lane 4g + q has rows g and g + 8 of each tile for token q.
-class FourTokenSums {
- public:
-  __device__ void spill(float* out, int token_pitch, int /*tokens*/) const {
-    float* own = out + lane_index() % 4 * token_pitch + lane_index() / 4;
-#pragma unroll
-    for (int t = 0; t < kStripTiles; ++t) {
-      own[kTileRows * t] = sums_[t].x;
-      own[kTileRows * t + 8] = sums_[t].y;
-    }
-  }
-
- protected:
-  float2 sums_[kStripTiles] = {};
-};
-
 /// Up to four tokens. Each gets two of the mma's columns, for two neighbouring units of
-/// activations, which halves the conversions and multiplications.
+/// activations, which halves the conversions and multiplications. Lane 4g + q sums token q.
 template <Layout L>
-class FourTokenProduct : public FourTokenSums {
+class FourTokenProduct : public LaneSums {
   using Tile = IntegerTile<L>;
   static constexpr int kUnitColumns = L.activation_block();
   static constexpr int kUnits = kTileColumns / kUnitColumns;
@@ -130,6 +141,8 @@ class FourTokenProduct : public FourTokenSums {
 
  public:
   struct Slices {
+    static constexpr int kTileUnits = tile_token_bytes(int8_kind(L)) / sizeof(float2);
+
     /// The input's tiles are in shared memory.
     template <class AnyInput>
     __device__ explicit Slices(const AnyInput& input)
@@ -141,7 +154,7 @@ class FourTokenProduct : public FourTokenSums {
     }
 
     __device__ void load(int index) {
-      const int second = lane_index() / 4 % 2;
+      const int second = lane / 4 % 2;
       const int offset = index * 4 * tile_token_bytes(int8_kind(L));
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
@@ -154,11 +167,12 @@ class FourTokenProduct : public FourTokenSums {
       }
 #pragma unroll
       for (int u = 0; u < kUnits; ++u) {
-        units[u] = own_units[offset / sizeof(float2) + 4 * u];
+        units[u] = own_units[4 * (index * kTileUnits + u)];
         units[u].x *= Tile::block_factor(block_of(u));
       }
     }
 
+    int lane = lane_index();
     unsigned own_codes[kTileBlocks];
     const float2* own_units;
     uint2 codes[kTileBlocks] = {};
@@ -168,13 +182,13 @@ class FourTokenProduct : public FourTokenSums {
   __device__ void add(const Slices& slice, const std::byte* pair) {
 #pragma unroll
     for (int t = 0; t < kStripTiles; ++t) {
-      const Tile tile(pair + t * kTileBytes, lane_index());
+      const Tile tile(pair + t * kTileBytes, slice.lane);
 #pragma unroll
       for (int first = 0; first < kUnits; first += 2) {
-        int products[4] = {};
+        BiasedProducts products;
 #pragma unroll
         for (int block = block_of(first); block <= block_of(first + 1); ++block) {
-          mma_int8<false>(products, tile.operands(block), slice.codes[block]);
+          mma_int8<false>(products.bits, tile.operands(block), slice.codes[block]);
         }
 #pragma unroll
         for (int u = 0; u < 2; ++u) {
@@ -278,8 +292,8 @@ class MultiTokenProduct : public TokenColumns {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             sums_[t][i] = Tile::accumulate(sums_[t][i], i < 2 ? scale.x : scale.y,
-                                           i < 2 ? minimum.x : minimum.y, products[i], steps[i % 2],
-                                           sums[i % 2]);
+                                           i < 2 ? minimum.x : minimum.y,
+                                           __int2float_rn(products[i]), steps[i % 2], sums[i % 2]);
           }
         }
       }

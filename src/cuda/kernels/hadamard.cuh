@@ -6,11 +6,12 @@
 namespace thinbit::cuda {
 
 /// The Hadamard transform of each run of `size` columns, in a slab of which each of the first
-/// `threads` holds eight: its part of block threadIdx.x / 4. Runs within a chunk are transformed in
-/// registers. Longer ones pass through `exchange`, which has a float for each of the slab's
+/// `threads` holds eight: its part of block thread_index() / 4. Runs within a chunk are transformed
+/// in registers. Longer ones pass through `exchange`, which has a float for each of the slab's
 /// `columns`. Called by all those threads.
 __device__ __forceinline__ BlockValues hadamard(BlockValues values, int size, float* exchange,
-                                                int columns, int threads = static_cast<int>(blockDim.x)) {
+                                                int columns,
+                                                int threads = static_cast<int>(blockDim.x)) {
   const auto in_each_four = [&](auto change) {
     values = {change(values.near), change(values.far)};
   };
@@ -29,7 +30,7 @@ __device__ __forceinline__ BlockValues hadamard(BlockValues values, int size, fl
   }
 
   if (size > kChunkColumns) {
-    const int block = static_cast<int>(threadIdx.x / 4);
+    const int block = static_cast<int>(thread_index() / 4);
     const int chunks = size / kChunkColumns;
     const int own = block / 8 & (chunks - 1);
     store_block(exchange, block, columns, values);

@@ -19,8 +19,9 @@ class Int8Tile {
       : Int8Tile(tiles + index * tokens * tile_token_bytes(kKind), tokens) {}
 
   /// This lane's B operand for a block of one token.
-  [[nodiscard]] __device__ uint2& codes(int token, int block) const {
-    const int at = 4 * (block ^ token % kTileBlocks) + lane_index() % 4;
+  [[nodiscard]] __device__ uint2& codes(int token, int block,
+                                        int quarter = lane_index() % 4) const {
+    const int at = 4 * (block ^ token % kTileBlocks) + quarter;
     return reinterpret_cast<uint2*>(tile_ + token * kTileColumns)[at];
   }
 
@@ -30,13 +31,25 @@ class Int8Tile {
 
   /// Called by the four lanes that hold the block.
   __device__ void store(int token, int block, const QuantizedBlock<kBlockUnits>& quantized) const {
-    store(token, block, quantized.codes, quantized.unit_of_lane());
-  }
-  __device__ void store(int token, int block, uint2 own_codes, float2 unit_of_lane) const {
-    codes(token, block) = own_codes;
+    codes(token, block) = quantized.codes;
     if (const int quarter = lane_index() % 4; quarter < kBlockUnits) {
-      unit(token, kBlockUnits * block + quarter) = unit_of_lane;
+      unit(token, kBlockUnits * block + quarter) = quantized.unit_of_lane();
     }
+  }
+
+  /// Where in shared memory a quarter of a block goes: its codes, and for quarter q any word q of
+  /// the block's units.
+  struct QuarterPlace {
+    unsigned codes;
+    unsigned word;
+    bool has_word;
+  };
+  [[nodiscard]] __device__ QuarterPlace place_of(int token, unsigned quarter_of_tile) const {
+    const int block = static_cast<int>(quarter_of_tile / 4);
+    const int quarter = static_cast<int>(quarter_of_tile % 4);
+    return {shared_address(&codes(token, block, quarter)),
+            shared_address(&unit(token, kBlockUnits * block + quarter / 2)) + 4 * (quarter % 2),
+            quarter < 2 * kBlockUnits};
   }
 
  private:

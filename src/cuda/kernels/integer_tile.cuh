@@ -115,19 +115,26 @@ class IntegerTile {
         low_(tile, lane),
         high_(tile + CodeField{kLowBits}.bytes(), lane) {}
 
-  /// operands() of this block are the codes times two to this power. Leaving codes where they lie
-  /// saves a shift for every four weights, which is what bounds 1-bit and 2-bit layouts.
+  /// Where a block's codes lie in their bytes.
   __device__ static int block_shift(int block) {
     return kMasked ? CodeField{kLowBits}.block_shift(block) : 0;
   }
 
+  /// operands() of this block are the codes times two to this power. Leaving codes where they lie
+  /// saves a shift for every four weights, which is what bounds 1-bit and 2-bit layouts. Of 1-bit
+  /// codes half must move; upwards is a multiplication, which has a pipeline to itself.
+  __device__ static int operand_place(int block) {
+    return block_shift(block) +
+           (kMasked ? CodeField{kLowBits}.operand_shift(kBlockOperands - 1) : 0);
+  }
+
   /// What an integer product with operands(block) is multiplied by, before zero is taken off.
   __device__ static float block_factor(int block) {
-    return __int_as_float((127 - block_shift(block)) << 23) * L.stride;
+    return __int_as_float((127 - operand_place(block)) << 23) * L.stride;
   }
 
   [[nodiscard]] __device__ uint4 operands(int block) const {
-    return operands(block, block_shift(block));
+    return operands(block, operand_place(block));
   }
 
   /// The codes times 2^place.
@@ -187,11 +194,10 @@ class IntegerTile {
 
   /// `total` plus the dot product of a row's weights with a unit of activations, given the integer
   /// product, the unit's step times block_factor(), and its sum.
-  __device__ static float accumulate(float total, float scale, float minimum, int integer,
+  __device__ static float accumulate(float total, float scale, float minimum, float whole,
                                      float step, float sum) {
     // Rounded as the sum was, and not fused, the product of zero weights cancels exactly. The
     // lowest layouts cannot spare the instruction, and have a zero too small to matter.
-    const float whole = __int2float_rn(integer);
     float product = L.zero > 1 ? __fmul_rn(step, whole) : step * whole;
     if constexpr (L.zero != 0) product += static_cast<float>(-L.zero) * sum;
     if constexpr (L.has_minimum) total = fmaf(minimum, sum, total);

@@ -2,6 +2,7 @@
 
 #include <cuda_fp16.h>
 
+#include <cstddef>
 #include <cstdint>
 
 // Single instructions that CUDA C++ has no name for, and warp-wide idioms.
@@ -12,7 +13,20 @@ namespace thinbit::cuda {
 
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % 32); }
+/// A kernel that loops over many kinds of work defines THINBIT_REREAD_THREAD_INDEX. Otherwise the
+/// compiler works out every kind's addresses before the loop, and has to spill them.
+__device__ __forceinline__ unsigned thread_index() {
+#ifdef THINBIT_REREAD_THREAD_INDEX
+  unsigned index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < 1024);
+  return index;
+#else
+  return threadIdx.x;
+#endif
+}
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(thread_index() % 32); }
 
 /// Called by whole warps: the shuffle tells the compiler that all lanes agree.
 __device__ __forceinline__ int warp_index() {
@@ -41,6 +55,12 @@ __device__ __forceinline__ To bit_cast(const From& value) {
 /// are one-dimensional, so this adds nothing.
 __device__ __forceinline__ unsigned in_register(unsigned constant) {
   return constant | threadIdx.y;
+}
+
+/// The same for an address in shared memory, which from sm_90 takes a slow instruction to make.
+__device__ __forceinline__ std::byte* with_address_in_register(std::byte* shared) {
+  const unsigned address = __shfl_sync(kAllLanes, shared_address(shared), 0);
+  return static_cast<std::byte*>(__builtin_assume_aligned(__cvta_shared_to_generic(address), 128));
 }
 
 /// Stops the compiler from putting off the computation of `value`.
@@ -122,6 +142,21 @@ __device__ __forceinline__ void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Stores that stay predicated, where the compiler would branch round them.
+
+__device__ __forceinline__ void store_shared_if(bool stores, unsigned address, unsigned value) {
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.u32 [%1], %2; }" ::"r"(
+                   static_cast<int>(stores)),
+               "r"(address), "r"(value)
+               : "memory");
+}
+__device__ __forceinline__ void store_shared_if(bool stores, unsigned address, uint2 value) {
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v2.u32 [%1], {%2,%3}; }" ::"r"(
+                   static_cast<int>(stores)),
+               "r"(address), "r"(value.x), "r"(value.y)
+               : "memory");
 }
 
 // Tensor cores: c[16 x 8] += a[16 x k] * b[k x 8]. Lane 4g + q holds columns 2q and 2q + 1 of c, in

@@ -15,7 +15,7 @@ inline constexpr int kResidentRows = 4;
 
 inline constexpr int kWorkerWarps = kDecodeWarps;
 inline constexpr int kWorkerThreads = kWorkerWarps * kWarpLanes;
-/// The workers, then the streamer, the finisher and the reader.
+/// The workers, then the streamer, the finisher and the dispatcher.
 inline constexpr int kResidentThreads = kWorkerThreads + 3 * kWarpLanes;
 
 /// Blocks pass activations on in letters, which are written and read whole. A reader waits until
@@ -25,8 +25,7 @@ struct alignas(16) Letter {
   unsigned stamp;
 };
 
-/// A letter holds two floats; or, of a block of 32 int8 values, a lane's eight codes and one of:
-/// the first step, any second step, the sums of the codes, the sum of the squares before the gain.
+/// A letter holds two floats; or a quarter of a block of 32 int8 values, as Int8Tile stores it.
 inline constexpr int kLetterFloats = 2;
 inline constexpr int kBlockLetters = 4;
 
@@ -47,6 +46,7 @@ struct Outlet {
   Mailbox floats;
   Mailbox codes_by_16;
   Mailbox codes_by_32;
+  Mailbox squares;  ///< for that norm: a letter with the sum of each block
 };
 
 /// Of tiles of this layout, so many pairs are copied at once: 9 to 20 KB.
@@ -60,18 +60,20 @@ THINBIT_HOST_DEVICE constexpr int stage_pairs(Layout layout) {
 struct ResidentProduct {
   const std::byte* tiles;
   const float* bias;
-  Mailbox prior;  ///< the floats that the epilogue adds to, or gates with
-  int layout;     ///< its place in THINBIT_GPU_LAYOUTS
+  Mailbox prior;    ///< the floats that the epilogue adds to, or gates with
+  Mailbox squares;  ///< of the input, if it is normed
+  Mailbox parts;    ///< [shared task][part][lane]
+  int layout;       ///< its place in THINBIT_GPU_LAYOUTS
   int strips;
   int task_strips;
   int strip_pairs;
+  int part_pairs;  ///< see SharedTask; 0 if none are
   int stage_pairs;
   int pair_bytes;
-  int columns;
+  int input_letters;
   int first_output;
   int outputs;
   float epsilon;
-  bool normed;
   InputKind input_kind;
   FusedEpilogue epilogue;
 };
@@ -86,38 +88,41 @@ struct ResidentThinProduct {
 };
 
 struct alignas(16) ThinProductMemory {
-  float outputs[4];
   float of_warps[kWorkerWarps][kLetterFloats + 1];  ///< the last is of the squares
 };
 
-/// Passes a vector on in another form, where its writer cannot: rotated, or from a model's buffer.
-/// A task is a slab of one row.
+/// Passes a vector on in another form, where its writer cannot. A task is a slab of one row.
 struct ResidentRelay {
-  const float* plain;  ///< null if it reads the step's input
-  const float* signs;  ///< null for no rotation
+  const float* plain;  ///< a model's buffer; null if it reads the step's input
+  const float* signs;  ///< of a rotation
   int rotation_block;
   int plain_pitch;
   int columns;
 };
-inline constexpr int kRelayColumns = 8 * kWorkerThreads;
+inline constexpr int kRelayColumns = kWorkerThreads;
+inline constexpr int kRotationColumns = 8 * kWorkerThreads;
+
+struct RotationMemory {
+  float values[kRotationColumns];
+  float gained[kRotationColumns];
+};
+
+/// A way to cut attention into tasks.
+struct Teams {
+  int heads;
+  int count;
+  int most_splits[kResidentRows];  ///< by the rows of the batch, less one
+};
 
 struct ResidentAttention {
   AttentionStep step;
-  Mailbox partials;  ///< [head][split], where a context is split
-  int team_heads;
-  int teams;
-  int most_splits[kResidentRows];  ///< by the rows of the batch, less one
-
-  /// A task's scratch memory holds queries and the batch's keys and values in fp16; then the input,
-  /// which is those and any gates; then partials.
-  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int input_at(int width, int rows) const {
-    return 2 * (team_heads * query_pitch(width) + 2 * rows * width);
-  }
-  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int partials_at(int width, int rows) const {
-    return input_at(width, rows) + 4 * (team_heads * (step.gated ? 2 : 1) + 2 * rows) * width;
-  }
+  Mailbox partials;  ///< [head][64 dimensions][split][lane], where a context is split
+  Teams whole;       ///< which read the cache the fewest times
+  Teams narrow;      ///< which are quicker, while there are blocks enough for them
+  /// A task's scratch memory holds the batch's keys and values, the queries, and from here
+  /// partials.
+  int partials_at;
 };
-THINBIT_HOST_DEVICE constexpr int partial_letters(int width) { return width / kLetterFloats + 2; }
 
 /// A task is one head of one sequence.
 struct ResidentDeltaNet {
@@ -128,17 +133,24 @@ struct ResidentDeltaNet {
 template <int kSize>
 struct ResidentDeltaMemory {
   DeltaTokenMemory<kSize> token;
-  /// Query, key, value and z; then the letters that hold alpha and beta.
-  float input[kResidentRows][6][kSize];
   float output[kSize];
 };
 
-enum class StepKind : std::uint8_t { kProduct, kThinProduct, kRelay, kAttention, kDeltaNet };
+enum class StepKind : std::uint8_t {
+  kProduct,
+  kThinProduct,
+  kRelay,
+  kRotation,
+  kAttention,
+  kDeltaNet,
+  kEnd
+};
 
 /// Its tasks are dealt round the blocks.
 struct alignas(16) ResidentStep {
   StepKind kind = StepKind::kProduct;
-  int first_block = 0;
+  int spared_blocks = 0;  ///< the first so many get none
+  int first_block = 0;    ///< of the others
   int scratch_bytes = 0;  ///< lent from the ring to the blocks that have a task
   Mailbox input;
   Outlet outlet;
@@ -151,18 +163,52 @@ struct alignas(16) ResidentStep {
   };
 };
 
+/// Where a product's tasks leave a few over after whole rounds of the blocks, several blocks share
+/// each of those, by its columns. They do it first, so that its sums can travel while they go on.
+struct SharedTask {
+  int index;
+  int strips;      ///< 0 if this block has no part in one
+  int first_pair;  ///< a multiple of kWorkerWarps
+  int pairs;
+  int part;
+  int parts;
+};
+inline constexpr int kMostParts = 4;
+
+/// A block's share of a step: all its tasks of a product, or one task of any other.
+struct ResidentTask {
+  int index;   ///< among those of a row; of a product, the first
+  int stride;  ///< from one task of a product to the next
+  int row;
+  /// Of a product, strips. Of a delta net, rows. Of attention, the positions from `cached_end`,
+  /// whose keys and values are in the batch.
+  int count;
+  int cached_end;
+  Team team;
+  Split split;
+  SharedTask shared;
+};
+
+struct Assignment {
+  ResidentStep step;
+  ResidentTask task;
+};
+
+/// Of one strip: [worker][output][row of the batch, or part of a lone row].
+struct alignas(16) WorkerSums {
+  float of_worker[kWorkerWarps][kStripRows * kResidentRows];
+};
+
 inline constexpr int kRingStages = 32;  ///< a lane of the streamer keeps track of each
-inline constexpr int kQueuedSteps = 12;
+inline constexpr int kQueuedAssignments = 8;
 inline constexpr int kQueuedSums = 2;
 
-/// Floats between two rows' partial sums of a strip, [warp][output], staggered over the banks.
-inline constexpr int kSumPitch = kWorkerWarps * kStripRows + 8;
-
-/// A block's shared memory begins with this. The queued sums follow, then a product's input and
-/// the ring.
+/// A block's shared memory begins with this. A product's input follows, and then the ring.
 struct alignas(128) ResidentMemory {
-  ResidentStep steps[kQueuedSteps];
-  std::uint64_t step_barriers[2 * kQueuedSteps];
+  WorkerSums sums[kQueuedSums];
+  Assignment assignments[kQueuedAssignments];
+  ResidentStep step;  ///< that the dispatcher is dealing
+  std::uint64_t assignment_barriers[2 * kQueuedAssignments];
   std::uint64_t sum_barriers[2 * kQueuedSums];
   std::uint64_t ring_barriers[2 * kRingStages];
   Row rows[kResidentRows];
@@ -170,12 +216,9 @@ struct alignas(128) ResidentMemory {
 
 struct ResidentSchedule {
   int window_pairs = 0;  ///< columns of a product's input that are in shared memory at once, / 128
-  int sum_bytes = 0;  ///< of one strip
-  int input_at = 0;
   int worker_input_bytes = 0;
   int ring_at = 0;
   int ring_bytes = 0;
-  int top_up_bytes = 0;  ///< another copy starts once no more than this is on its way
   int row_letters = 0;
   int links = 0;
 };
@@ -190,8 +233,6 @@ struct ResidentParams {
   int step_count;
   int rows;
   ResidentSchedule schedule;
-  unsigned long long* trace;  // TUNE
-  int tune[4];                // TUNE
 };
 
 }  // namespace thinbit::cuda

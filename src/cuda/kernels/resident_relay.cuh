@@ -7,62 +7,94 @@
 // The resident kernel's steps whose input is a whole vector of floats.
 namespace thinbit::cuda {
 
-/// Task [slab][row].
 __device__ __forceinline__ void relay(const ResidentBlock& block, const ResidentStep& step,
-                                      int task, std::byte* scratch) {
+                                      const ResidentTask& task) {
   const ResidentRelay& relay = step.relay;
-  const int row = task % block.rows();
-  const int slab = task / block.rows();
-  const auto place_in = [&](int any_slab) {
-    const int first = any_slab * kRelayColumns;
-    return Post::Place{row, first, static_cast<int>(threadIdx.x / 4),
-                       min(kRelayColumns, relay.columns - first)};
-  };
+  const int column = task.index * kRelayColumns + static_cast<int>(thread_index());
+  const bool exists = column < relay.columns;
+  const float gain = Post::gain_at(step.outlet, column, exists);
+  float value = 0;
+  if (relay.plain == nullptr) {
+    uint4 letter[1];
+    block.post.receive(step.input.link, letter, [&](int /*index*/) {
+      return Wanted{block.post.letter_of_float(step.input, task.row, column), exists};
+    });
+    value = Post::float_in(letter[0], column);
+  } else if (exists) {
+    value = relay.plain[task.row * relay.plain_pitch + column];
+  }
+  block.post.send(step.outlet, {Parcel{task.row, column, exists, value, value * gain}});
+}
+
+/// This thread's eight of a row's `count` floats from column `first`, with zeros past those.
+__device__ __forceinline__ BlockValues receive_block(const Post& post, Mailbox box, int row,
+                                                     int first, int count) {
+  const int own = static_cast<int>(kBlockColumns * (thread_index() / 4) + 4 * (thread_index() % 4));
+  uint4 pairs[4];
+  post.receive(box.link, pairs, [&](int i) {
+    const int column = own + 16 * (i / 2) + kLetterFloats * (i % 2);
+    return Wanted{post.letter_of_float(box, row, first + column), column < count};
+  });
+  return {Post::floats_in(pairs[0], pairs[1]), Post::floats_in(pairs[2], pairs[3])};
+}
+
+__device__ __forceinline__ void rotate(const ResidentBlock& block, const ResidentStep& step,
+                                       const ResidentTask& task, std::byte* scratch) {
+  const ResidentRelay& relay = step.relay;
+  auto& memory = *reinterpret_cast<RotationMemory*>(scratch);
+  const int row = task.row;
+  const int slab = task.index;
+  const int own = static_cast<int>(thread_index() / 4);
   // A rotation that spans two slabs begins with their sum or their difference.
-  const int span = relay.rotation_block > kRelayColumns ? 2 : 1;
+  const int span = relay.rotation_block > kRotationColumns ? 2 : 1;
   BlockValues raw{};
   BlockValues gained{};
 #pragma unroll 1
   for (int other = slab & -span; other <= (slab | (span - 1)); ++other) {
-    const Post::Place from = place_in(other);
-    BlockValues factors = Post::gain_at(step.outlet, from);
-    if (relay.signs != nullptr) {
-      factors = factors * load_block<false>(relay.signs + from.first, from.index, from.count);
-    }
-    const BlockValues values =
-        relay.plain != nullptr
-            ? load_block<true>(relay.plain + row * relay.plain_pitch + from.first, from.index, from.count)
-            : block.post.receive_block(step.input, from);
+    const int first = other * kRotationColumns;
+    const int count = relay.columns - first;
+    BlockValues factors = load_block<false>(relay.signs + first, own, count);
+    if (step.outlet.gain != nullptr)
+      factors = factors * load_block<false>(step.outlet.gain + first, own, count);
+    const BlockValues values = receive_block(block.post, step.input, row, first, count);
     if (other == slab) raw = values;
     const float half = (other & slab & 1) != 0 ? -M_SQRT1_2f : M_SQRT1_2f;
     gained = gained + values * factors * (span == 1 ? 1 : half);
   }
-  block.mark(1);  // TUNE
-  if (relay.signs != nullptr) {
-    gained = hadamard(gained, min(relay.rotation_block, kRelayColumns),
-                      reinterpret_cast<float*>(scratch), kRelayColumns, kWorkerThreads);
+  gained = hadamard(gained, min(relay.rotation_block, kRotationColumns), memory.gained,
+                    kRotationColumns, kWorkerThreads);
+
+  store_block(memory.values, own, kRotationColumns, raw);
+  store_block(memory.gained, own, kRotationColumns, gained);
+  __syncwarp();
+  const Outlet outlet = step.outlet;
+  const auto parcel = [&](int at) {
+    const int column = slab * kRotationColumns + at;
+    return Parcel{row, column, column < relay.columns, memory.values[at], memory.gained[at]};
+  };
+  constexpr int kWarpColumns = kRotationColumns / kWorkerWarps;
+#pragma unroll 1
+  for (int first = 0; first < kWarpColumns; first += 4 * kWarpLanes) {
+    const int at = block.warp * kWarpColumns + first + lane_index();
+    block.post.send(outlet, {parcel(at), parcel(at + 32), parcel(at + 64), parcel(at + 96)});
   }
-  block.post.send(step.outlet, place_in(slab), raw, gained);
-  block.mark(3);  // TUNE
 }
 
-/// Task [rows of the matrix][row of the batch].
-__device__ __forceinline__ void multiply_thin(const ResidentBlock& block,
-                                              const ResidentStep& step, int task,
-                                              std::byte* scratch) {
+__device__ __forceinline__ void multiply_thin(const ResidentBlock& block, const ResidentStep& step,
+                                              const ResidentTask& task, std::byte* scratch) {
   constexpr int kOutputs = kLetterFloats;
   constexpr int kBatch = 5;
   constexpr int kStride = 4 * kWorkerThreads;
   const ResidentThinProduct& thin = step.thin;
   const int columns = thin.matrix.columns;
-  const int row = task % block.rows();
-  const int first_output = task / block.rows() * kOutputs;
-  const int letters = block.post.first_letter(step.input, row);
+  const int first_output = task.index * kOutputs;
 
   float sums[kOutputs + 1] = {};  // the last is of the squares
 #pragma unroll 1
   for (int first = 0; first < columns; first += kBatch * kStride) {
-    const auto column = [&](int i) { return first + i * kStride + static_cast<int>(4 * threadIdx.x); };
+    const auto column = [&](int i) {
+      return first + i * kStride + static_cast<int>(4 * thread_index());
+    };
     float4 weights[kBatch][kOutputs];
     float4 gains[kBatch];
     with_float_layout(thin.matrix.layout, [&]<Layout L>() THINBIT_INLINE {
@@ -78,18 +110,20 @@ __device__ __forceinline__ void multiply_thin(const ResidentBlock& block,
     });
     uint4 pairs[2 * kBatch];
     block.post.receive(step.input.link, pairs, [&](int i) {
-      return column(i / 2) < columns ? letters + column(i / 2) / kLetterFloats + i % 2 : Post::kNoLetter;
+      return Wanted{block.post.letter_of_float(step.input, task.row, column(i / 2)) + i % 2,
+                    column(i / 2) < columns};
     });
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float4 values = Post::floats_of(pairs[2 * i], pairs[2 * i + 1]);
+      const float4 values = Post::floats_in(pairs[2 * i], pairs[2 * i + 1]);
 #pragma unroll
-      for (int each = 0; each < kOutputs; ++each) sums[each] += dot(values * gains[i], weights[i][each]);
+      for (int each = 0; each < kOutputs; ++each)
+        sums[each] += dot(values * gains[i], weights[i][each]);
       sums[kOutputs] += dot(values, values);
     }
   }
 
-  auto& [outputs, of_warps] = *reinterpret_cast<ThinProductMemory*>(scratch);
+  auto& of_warps = reinterpret_cast<ThinProductMemory*>(scratch)->of_warps;
 #pragma unroll
   for (int each = 0; each <= kOutputs; ++each) {
     const float sum = lane_sum(sums[each]);
@@ -104,12 +138,11 @@ __device__ __forceinline__ void multiply_thin(const ResidentBlock& block,
   }
   const float squares = __shfl_sync(kAllLanes, sum, kOutputs);
   if (thin.gain != nullptr) sum *= inverse_rms(squares, columns, thin.epsilon);
-  if (lane_index() < kOutputs) {
-    outputs[lane_index()] = sum + (thin.bias != nullptr ? thin.bias[first_output + lane_index()] : 0);
-  }
-  block.post.send_vector(step.outlet, row, thin.first_output + first_output, outputs,
-                         min(kOutputs, thin.matrix.rows - first_output));
-  block.mark(3);  // TUNE
+  const int output = first_output + lane_index();
+  const bool exists = lane_index() < kOutputs && output < thin.matrix.rows;
+  if (exists && thin.bias != nullptr) sum += thin.bias[output];
+  block.post.send(step.outlet,
+                  {Post::parcel(step.outlet, task.row, thin.first_output + output, exists, sum)});
 }
 
 }  // namespace thinbit::cuda

@@ -40,53 +40,44 @@ __device__ __forceinline__ void prefetch(const void* start, int bytes) {
   }
 }
 
-/// Keeps this thread's stores to shared memory before any copies that it then lets start.
+/// Keeps the stores to shared memory that this thread has made or waited for before any copies that
+/// it then starts, or lets start.
 __device__ __forceinline__ void order_before_copies() {
   if constexpr (kBulkCopies) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-/// Bounds a wait. After seconds of running in vain the kernel ends with an error, where it would
-/// have hung the card. It counts attempts, so time that another process has the card costs nothing.
-class Patience {
- public:
-  __device__ void spend() {
-    if (++attempts_ < kEagerAttempts) return;
-    if (attempts_ > kMostAttempts) __trap();
-    __nanosleep(2000);
-  }
-
- private:
-  static constexpr int kEagerAttempts = 1 << 14;
-  static constexpr int kMostAttempts = 1 << 21;
-
-  int attempts_ = 0;
-};
-
-/// For kernels whose blocks never wait for each other.
-struct EndlessPatience {
-  __device__ void spend() {}
-};
 
 __device__ __forceinline__ void init_barrier(unsigned barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-/// Waits for the phase of an mbarrier with that parity. Before its first phase, parity 1 counts as
-/// passed. A warp that is not `kUrgent` naps where spinning would take issue slots.
-template <class Bound, bool kUrgent>
+/// Whether an mbarrier is past the phase with that parity. Before its first, parity 1 counts as
+/// passed. From sm_90 the hardware waits a little before it says no.
+__device__ __forceinline__ bool phase_has_passed(unsigned barrier, int parity) {
+  unsigned passed = 0;
+  asm volatile("{ .reg .pred done; " THINBIT_POLL_BARRIER
+               ".parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
+               : "=r"(passed)
+               : "r"(barrier), "r"(parity)
+               : "memory");
+  return passed != 0;
+}
+
+/// A warp that is not `kUrgent` naps where spinning would take issue slots.
+template <bool kUrgent>
 __device__ __forceinline__ void await_phase(unsigned barrier, int parity) {
-  for (Bound patience;; patience.spend()) {
-    unsigned passed = 0;
-    asm volatile("{ .reg .pred done; " THINBIT_POLL_BARRIER
-                 ".parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done; }"
-                 : "=r"(passed)
-                 : "r"(barrier), "r"(parity)
-                 : "memory");
-    if (passed != 0) [[likely]] {
-      return;
-    }
-    if constexpr (!kBulkCopies && !kUrgent) __nanosleep(100);
-  }
+  // All lanes get the same answer. Told so, the compiler need not allow for their parting.
+  asm volatile("{ .reg .pred done, naps; setp.ne.u32 naps, %2, 0; again: " THINBIT_POLL_BARRIER
+               ".parity.shared.b64 done, [%0], %1; @done bra.uni passed; @naps nanosleep.u32 100; "
+               "bra.uni again; passed: }" ::"r"(barrier),
+               "r"(parity), "n"(!kBulkCopies && !kUrgent ? 1 : 0)
+               : "memory");
+}
+
+/// The same where each lane that `waits` has a barrier of its own.
+__device__ __forceinline__ void await_phases(bool waits, unsigned barrier, int parity) {
+  do {
+    waits = waits && !phase_has_passed(barrier, parity);
+  } while (__any_sync(kAllLanes, static_cast<int>(waits)) != 0);
 }
 
 /// One turn of one slot of a ring. Whole warps call its methods.
@@ -117,7 +108,8 @@ struct Stage {
   }
 
   /// Starts copying `count` runs of `bytes`, a multiple of 16, from `pitch` apart to side by side:
-  /// in bulk from sm_90, and before that by cp.async, which does without the policy.
+  /// in bulk from sm_90, and before that by cp.async. That does without the policy, with which
+  /// CUDA 13.0 compiles this loop to an illegal instruction for sm_90.
   __device__ void copy(int offset, const std::byte* source, int bytes, std::uint64_t policy,
                        int count = 1, std::ptrdiff_t pitch = 0) const {
     if (kBulkCopies && lane_index() != 0) return;
@@ -175,17 +167,15 @@ class StageRing {
         stage_bytes_(stage_bytes) {}
 
   /// Called by the whole block, which it synchronises.
-  __device__ void initialize(int consumer_warps,
-                             int filling_arrivals = Stage::kCopierArrivals) const {
-    Stage::initialize(first_.filled, static_cast<int>(end_ - first_.filled) / 16, filling_arrivals,
-                      consumer_warps);
+  __device__ void initialize(int consumer_warps) const {
+    Stage::initialize(first_.filled, static_cast<int>(end_ - first_.filled) / 16,
+                      Stage::kCopierArrivals, consumer_warps);
     __syncthreads();
   }
 
   /// The producer's next stage, once the consumers have left it.
-  template <class Bound = EndlessPatience>
   __device__ Stage reserve() {
-    await_phase<Bound, false>(next_.filled + 8, parity_ ^ 1);
+    await_phase<false>(next_.filled + 8, parity_ ^ 1);
     return advance();
   }
 
@@ -195,9 +185,8 @@ class StageRing {
   }
 
   /// A consumer's next stage, once it is filled.
-  template <class Bound = EndlessPatience>
   __device__ Stage acquire() {
-    await_phase<Bound, true>(next_.filled, parity_);
+    await_phase<true>(next_.filled, parity_);
     return advance();
   }
 

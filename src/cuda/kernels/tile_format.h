@@ -42,9 +42,6 @@ inline constexpr int kBlockColumns = 32;
 inline constexpr int kTileBlocks = kTileColumns / kBlockColumns;
 inline constexpr int kBlockOperands = 4;
 
-THINBIT_HOST_DEVICE constexpr int operand_row(int lane, int operand) {
-  return lane / 4 + 8 * (operand % 2);
-}
 THINBIT_HOST_DEVICE constexpr int operand_column(int lane, int block, int operand) {
   return kBlockColumns * block + 16 * (operand / 2) + 4 * (lane % 4);
 }

@@ -45,7 +45,6 @@ namespace thinbit::cuda {
   X(cuMemcpyHtoDAsync)              \
   X(cuMemsetD8Async)                \
   X(cuModuleGetFunction)            \
-  X(cuModuleLoadData)               \
   X(cuModuleLoadDataEx)             \
   X(cuModuleUnload)                 \
   X(cuStreamBeginCapture)           \
