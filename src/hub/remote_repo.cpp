@@ -11,6 +11,11 @@ namespace {
 
 constexpr int kMaxPages = 200;  // of 1,000 entries each
 
+class NotFound : public Error {
+ public:
+  using Error::Error;
+};
+
 /// From a header such as `<https://host/page2>; rel="next"`. Empty on the last page.
 std::string_view next_page(std::string_view links) {
   const std::size_t relation = links.find("rel=\"next\"");
@@ -33,9 +38,20 @@ std::string RemoteRepo::latest_commit() {
 }
 
 Listing RemoteRepo::list(const std::string& commit) {
+  try {
+    return list_revision(commit);
+  } catch (const NotFound&) {
+    // Some mirrors list only branches. Unless it has moved meanwhile, main is the same commit.
+    Listing listing = list_revision("main");
+    if (latest_commit() != commit) fail("{} changed while it was being listed; try again", repo_);
+    return listing;
+  }
+}
+
+Listing RemoteRepo::list_revision(std::string_view revision) {
   Listing listing;
   std::string url =
-      fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repo_, commit);
+      fmt::format("{}/api/models/{}/tree/{}?recursive=true", settings_.endpoint, repo_, revision);
   std::size_t bytes = 0;
   for (int pages = 0; pages < kMaxPages && bytes <= kMaxListingBytes; ++pages) {
     Page page = get_page(url);
@@ -127,7 +143,9 @@ void RemoteRepo::check_status(const HttpResponse& response, std::string_view sub
     fail("access to {} is forbidden, by the token's permissions or by a proxy ({})", subject,
          answer);
   }
-  if (status == 404) fail("{} was not found at {} ({})", subject, endpoint, answer);
+  if (status == 404) {
+    throw NotFound(fmt::format("{} was not found at {} ({})", subject, endpoint, answer));
+  }
   fail("{} gave an unexpected answer for {} ({})", endpoint, subject, answer);
 }
 

@@ -32,6 +32,7 @@ class RemoteRepo {
     std::string next_url;
   };
 
+  Listing list_revision(std::string_view revision);
   Page get_page(const std::string& url);
   void check_status(const HttpResponse& response, std::string_view subject) const;
 

@@ -312,6 +312,20 @@ TEST_F(Fetch, RefusesRedirectsThatLeadNowhere) {
   EXPECT_ERROR(fetch(), "not an http:// or https:// address");
 }
 
+TEST_F(Fetch, WorksWithAMirrorThatListsOnlyBranches) {
+  hub.lists_only_branches = true;
+  const FetchedModel model = fetch();
+  EXPECT_EQ(model.path, snapshot() / kModel);
+  EXPECT_EQ(contents(model.path), weights);
+}
+
+TEST_F(Fetch, RefusesTheListingOfABranchThatMoved) {
+  hub.lists_only_branches = true;
+  spoil("/tree/main", [this](Response&) { hub.commit = std::string(40, 'b'); });
+  EXPECT_ERROR(fetch(), "acme/tiny changed", "try again");
+  EXPECT_EQ(hub.server.requests("/resolve/").size(), 0);
+}
+
 TEST_F(Fetch, ExplainsRefusalsWithoutRetrying) {
   answer("", {.status = 401});
   EXPECT_ERROR(fetch(), "acme/tiny does not exist or is private", "HF_TOKEN");

@@ -66,7 +66,8 @@ std::string MockHub::checksum(const std::string& path) const {
 
 Response MockHub::answer(const Request& request) const {
   const std::string& target = request.target;
-  const std::string tree = "/api/models/acme/tiny/tree/" + commit + "?recursive=true";
+  const std::string tree =
+      "/api/models/acme/tiny/tree/" + (lists_only_branches ? "main" : commit) + "?recursive=true";
   const std::string later_page = tree + "&cursor=";
   const std::string resolve = "/acme/tiny/resolve/" + commit + "/";
 
