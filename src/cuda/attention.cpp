@@ -13,7 +13,8 @@ namespace {
 /// A shorter run has too few queries for flash attention, and gains more from splitting its
 /// context.
 constexpr int kShortestFlashRun = 9;
-static_assert(kShortestFlashRun > kMaxDrafts + 1, "one graph checks drafts however they are grouped");
+static_assert(kShortestFlashRun > kMaxDrafts + 1,
+              "one graph checks drafts however they are grouped");
 static_assert(kMaxSplitBlocks <= kArrivalCounters);
 
 int width_of(const Attention& attention) {

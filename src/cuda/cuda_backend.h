@@ -43,9 +43,9 @@ struct Options {
   bool graphs = true;
   /// Behaves as an RTX 30 would: compute_80 code, 99 KB of shared memory, no dependent launch.
   bool portable = false;
-  int threads = 0;      ///< for packing weights; 0 uses every processor that the process may
-  bool poison = false;  ///< starts all device memory as NaN, to expose reads of stale memory
-  bool resident = true;  ///< whether the resident kernel may take the batches that suit it
+  int threads = 0;          ///< for packing weights; 0 uses every processor that the process may
+  bool poison = false;      ///< starts all device memory as NaN, to expose reads of stale memory
+  bool resident = true;     ///< whether the resident kernel may take the batches that suit it
   int resident_blocks = 0;  ///< the most multiprocessors that it takes; 0 for all
 };
 

@@ -23,7 +23,8 @@ std::size_t graph_bytes(const Model& model, const Capacity& capacity) {
   const auto buckets = [](std::size_t rows) {
     return graph_bucket(std::clamp<std::size_t>(rows, 1, kMaxGraphRows)) + 1;
   };
-  const std::size_t with_drafts = std::min(capacity.sequences * (capacity.drafts + 1), capacity.rows);
+  const std::size_t with_drafts =
+      std::min(capacity.sequences * (capacity.drafts + 1), capacity.rows);
   const std::size_t graphs =
       buckets(capacity.sequences) + (capacity.drafts > 0 ? buckets(with_drafts) : 0);
   const std::size_t kernels = 2 * (model.body.size() + model.head.size());

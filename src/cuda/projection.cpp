@@ -44,8 +44,8 @@ class ProjectionOperation final : public Operation {
         bound.gemm.emplace(gpu, shape.layout);
     }
     const PackedMatrix& last = workspace.weights[parts_.back().weights];
-    ends_thin_ = parts_.front().rotated && parts_.front().gemv && !parts_.back().rotated &&
-                 is_thin(last);
+    ends_thin_ =
+        parts_.front().rotated && parts_.front().gemv && !parts_.back().rotated && is_thin(last);
   }
 
   void enqueue(const Pass& pass) const override {

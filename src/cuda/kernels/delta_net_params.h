@@ -54,8 +54,8 @@ struct DeltaNetStep {
   float output_epsilon;
 
   [[nodiscard]] THINBIT_HOST_DEVICE float* state(int sequence, int head, int head_size) const {
-    return states +
-           (static_cast<std::size_t>(sequence) * value_heads + head) * delta_state_floats(head_size);
+    return states + (static_cast<std::size_t>(sequence) * value_heads + head) *
+                        delta_state_floats(head_size);
   }
   [[nodiscard]] THINBIT_HOST_DEVICE float* logged_draft(int sequence, int draft) const {
     return draft_log + (static_cast<std::size_t>(sequence) * most_drafts + draft) * log_pitch;

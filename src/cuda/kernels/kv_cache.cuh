@@ -112,7 +112,8 @@ class KvRows {
     if (const int at = 16 * lane_index(); at < code_bytes()) {
       *reinterpret_cast<uint4*>(codes_ + at) = load_as<uint4>(single.codes_ + at);
     }
-    if (type() != KvType::kF16 && lane_index() < kBlocks) scales_[lane_index()] = single.scales_[lane_index()];
+    if (type() != KvType::kF16 && lane_index() < kBlocks)
+      scales_[lane_index()] = single.scales_[lane_index()];
   }
 
  private:

@@ -147,7 +147,8 @@ __device__ void int8_for_gemv(const TiledInputParams& p) {
   start_successor();
   const int slabs = static_cast<int>(gridDim.y) - p.thin.matrix.rows;
   if (const int row = static_cast<int>(blockIdx.y) - slabs; row >= 0) {
-    return with_float_layout(p.thin.matrix.layout, [&]<Layout L>() { multiply_thin_row<L>(p, row); });
+    return with_float_layout(p.thin.matrix.layout,
+                             [&]<Layout L>() { multiply_thin_row<L>(p, row); });
   }
   const SlabPart part(p.input, static_cast<int>(blockIdx.y) * slab_columns());
   wait_for_predecessor();

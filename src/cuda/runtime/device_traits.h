@@ -18,9 +18,9 @@ struct DeviceTraits {
   int shared_bytes_per_block = 0;
   int shared_bytes_per_multiprocessor = 0;
   std::size_t total_bytes = 0;
-  double peak_bandwidth = 0;      ///< rated bytes per second
-  std::string_view target;        ///< the embedded code that it runs
-  bool dependent_launch = false;  ///< whether that code can start before its predecessor ends
+  double peak_bandwidth = 0;        ///< rated bytes per second
+  std::string_view target;          ///< the embedded code that it runs
+  bool dependent_launch = false;    ///< whether that code can start before its predecessor ends
   bool cooperative_launch = false;  ///< whether Launch::cooperative may be used
 
   [[nodiscard]] bool has_wgmma() const { return target == "sm_90a"; }
