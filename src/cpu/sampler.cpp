@@ -15,6 +15,26 @@ namespace {
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
+/// Reads them all, because a loop that can stop early is not vectorised.
+bool all_finite(std::span<const float> logits) {
+  int faults = 0;
+  for (const float logit : logits) faults |= static_cast<int>(!std::isfinite(logit));
+  return faults == 0;
+}
+
+/// The first of the highest. Few runs hold a new record, and a vectorised loop rules out the rest.
+const float* highest(std::span<const float> logits) {
+  constexpr std::size_t kRun = 256;
+  const float* best = logits.data();
+  for (std::size_t first = 0; first < logits.size(); first += kRun) {
+    const std::span run = logits.subspan(first, std::min(kRun, logits.size() - first));
+    int records = 0;
+    for (const float logit : run) records |= static_cast<int>(logit > *best);
+    if (records != 0) best = &*std::ranges::max_element(run);
+  }
+  return best;
+}
+
 void apply_mask(std::span<const std::uint32_t> mask, std::span<float> logits) {
   for (TokenId token = 0; float& logit : logits) {
     if (!mask_allows(mask.data(), token++)) logit = kMasked;
@@ -49,15 +69,13 @@ TokenId Sampler::sample(const Sequence& sequence, std::size_t length, std::size_
   const std::span history(sequence.tokens.data(), length);
   for (const auto& [token, bias] : sequence.biases) logits[static_cast<std::size_t>(token)] += bias;
   if (sampling.has_penalties()) penalize(sampling, history, logits);
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    return kNonFiniteLogits;
-  }
+  if (!all_finite(logits)) return kNonFiniteLogits;
   if (const std::size_t first = earlier_rows * mask_words(logits.size());
       first < sequence.mask.size()) {
     apply_mask(std::span(sequence.mask).subspan(first), logits);
   }
-  const auto best = std::ranges::max_element(logits);
-  if (sampling.temperature <= 0) return static_cast<TokenId>(best - logits.begin());
+  const float* best = highest(logits);
+  if (sampling.temperature <= 0) return static_cast<TokenId>(best - logits.data());
 
   float cut = kLowest;
   if (sampling.top_k > 0 && std::cmp_less(sampling.top_k, logits.size())) {
