@@ -90,7 +90,7 @@ THINBIT_INLINE void add_run(const Weights& weights, const QuantizedSlice* input,
 template <class Isa, std::size_t Tokens, class Weights>
 THINBIT_INLINE void add_slice(const Weights& weights, const QuantizedSlice* input,
                               TileVectors<typename Isa::Floats, Tokens>& sums) {
-  THINBIT_ROLLED
+  THINBIT_UNROLL
   for (std::size_t block = 0; block < kSliceBlocks; ++block) {
     weights.prefetch(block);
     THINBIT_UNROLL
