@@ -132,20 +132,20 @@ class PreparedDeltaNet final : public PreparedStep {
     return values;
   }
 
-  [[nodiscard]] Head with_length(Head head, float length) const {
+  void scale_to_length(Head& head, float length) const {
     const std::span values(head.data(), step_.head_size);
     double squares = step_.l2_epsilon;
     for (const double value : values) squares += value * value;
     const auto scale = static_cast<float>(length / std::sqrt(squares));
     for (float& value : values) value *= scale;
-    return head;
   }
 
   void advance(const Token& token, std::size_t key_head, const Kernels& kernels) const {
     const std::size_t size = step_.head_size;
-    const Head query =
-        with_length(convolve(token, key_head, kernels), 1 / std::sqrt(static_cast<float>(size)));
-    const Head key = with_length(convolve(token, step_.key_heads + key_head, kernels), 1);
+    Head query = convolve(token, key_head, kernels);
+    Head key = convolve(token, step_.key_heads + key_head, kernels);
+    scale_to_length(query, 1 / std::sqrt(static_cast<float>(size)));
+    scale_to_length(key, 1);
     for (std::size_t head = 0; head < step_.value_heads; ++head) {
       if (step_.key_head(head) != key_head) continue;
       float* matrix = token.state + (head * size * size);
