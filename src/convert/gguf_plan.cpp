@@ -8,8 +8,8 @@
 namespace thinbit::convert {
 namespace {
 
-/// The keys that describe how the old file was laid out would be untrue of the new one.
-void copy_metadata(const Metadata& metadata, Plan& plan) {
+/// Leaves out the keys about the old file's layout. Returns whether it renamed "llm." keys.
+bool copy_metadata(const Metadata& metadata, Plan& plan) {
   const auto architecture = metadata.find<std::string_view>("general.architecture").value_or("llm");
   const bool has_own_keys = metadata.contains(fmt::format("{}.block_count", architecture));
   for (const MetadataEntry& entry : metadata.entries()) {
@@ -27,6 +27,7 @@ void copy_metadata(const Metadata& metadata, Plan& plan) {
         "the weights have a Hadamard rotation: an engine that ignores the prism.hadamard keys will "
         "load the file and write nonsense");
   }
+  return !has_own_keys && metadata.contains("llm.block_count");
 }
 
 void plan_quantizing(const ModelFile& source, Plan& plan) {
@@ -52,17 +53,16 @@ void plan_gguf(const ModelFile& source, Plan& plan) {
   const GgufFile& file = *source.gguf();
   plan.storage.push_back(source.gguf());
   plan.inputs.assign(file.paths().begin(), file.paths().end());
-  copy_metadata(file.metadata(), plan);
-
-  bool is_low_bit = false;
+  const bool renames = copy_metadata(file.metadata(), plan);
+  bool quantizes = true;
   for (const TensorInfo& tensor : file.tensors()) {
     // What the makers of a low-bit model kept in another type, they meant to keep.
     const bool changes = tensor.type->layout.is_low_bit();
     plan.tensors.push_back(
         {.name = tensor.name, .type = changes ? plan.type : tensor.type, .source = tensor});
-    is_low_bit = is_low_bit || changes;
+    if (changes || (renames && tensor.type == plan.type)) quantizes = false;
   }
-  if (!is_low_bit) plan_quantizing(source, plan);
+  if (quantizes) plan_quantizing(source, plan);
 }
 
 }  // namespace thinbit::convert

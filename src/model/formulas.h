@@ -30,9 +30,9 @@ THINBIT_HOST_DEVICE inline float softplus(float x) {
 
 /// Both activations are x * sigmoid(this), since GELU's (1 + tanh(u)) / 2 is sigmoid(2u).
 THINBIT_HOST_DEVICE inline float sigmoid_argument(Activation activation, float x) {
-  constexpr float kTwiceRootOfTwoOverPi = 1.59576912F;
-  return activation == Activation::kSilu ? x
-                                         : kTwiceRootOfTwoOverPi * x * (1 + (0.044715F * x * x));
+  const float linear = activation == Activation::kSilu ? 1 : 1.59576912F;  // 2 sqrt(2 / pi)
+  const float cubic = activation == Activation::kSilu ? 0 : 0.044715F * linear;
+  return x * (linear + (cubic * x * x));
 }
 
 /// Epilogue::kGated: SwiGLU or GeGLU.

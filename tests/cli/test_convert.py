@@ -97,12 +97,13 @@ def test_a_rotation_other_types_and_a_draft_layer_are_kept(convert, tmp_path):
     assert convert(source, "q2_0", "ptq1_0").read_bytes() == source.read_bytes()
 
 
-def test_keys_with_the_llm_prefix_get_the_architectures(thinbit, convert, make_model):
+@pytest.mark.parametrize("weights", ["pq2_0", "q8_0", "f16"])
+def test_keys_with_the_llm_prefix_get_the_architectures(thinbit, convert, make_model, weights):
     own = {k: v for k, v in synth_gguf.metadata("qwen3-tiny", SHAPE).items() if "qwen3." in k}
     keys = dict.fromkeys(own) | {k.replace("qwen3.", "llm."): v for k, v in own.items()}
-    source, usual = make_model(weights="pq2_0", keys=keys), make_model(weights="pq2_0")
+    source, usual = make_model(weights=weights, keys=keys), make_model(weights=weights)
     assert "qwen3.block_count" in thinbit.error("logits", "-m", source, "--tokens", "1")
-    assert np.array_equal(logits(thinbit, convert(source, "pq2_0")), logits(thinbit, usual))
+    assert np.array_equal(logits(thinbit, convert(source, weights)), logits(thinbit, usual))
 
 
 def test_oxibonsais_marks_are_not_carried_over(thinbit, convert, make_model):

@@ -113,8 +113,7 @@ void attend(const SharedGpu& gpu, const thinbit_attention_arguments& arguments, 
   const Problem problem(arguments);
   std::byte* scratch = need_memory(memory, memory_bytes, problem.scratch_bytes, 16, "scratch");
   cuda::StageAttentionParams staging = staging_of(arguments, problem, scratch);
-  const auto scale =
-      static_cast<float>(arguments.scale == 0 ? 1 / std::sqrt(problem.head_size) : arguments.scale);
+  const auto scale = static_cast<float>(arguments.scale);
   if (!std::isfinite(scale)) refuse("the scale is {}", arguments.scale);
   problem.cache.need_dtype(THINBIT_F16);
   problem.cache.need_contiguous();

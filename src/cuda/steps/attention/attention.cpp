@@ -64,7 +64,7 @@ class AttentionOperation final : public Operation {
              .head_size = static_cast<int>(head_size),
              .rotated_pairs = static_cast<int>(frequencies.size()),
              .mscale = mscale,
-             .scale = attention.score_scale(),
+             .scale = scale.value_or(0),
              .adjacent_pairs = pairing == Rope::Pairing::kAdjacent,
              .gated = gated};
   }

@@ -61,7 +61,7 @@ struct AttentionStep {
   int head_size;
   int rotated_pairs;
   float mscale;
-  float scale;  ///< multiplies the scores
+  float scale;  ///< multiplies the scores; 0 for 1 / sqrt(head_size)
   bool adjacent_pairs;
   bool gated;
 

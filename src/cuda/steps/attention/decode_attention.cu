@@ -9,23 +9,21 @@
 namespace thinbit::cuda {
 namespace {
 
-/// Merges `count` partials of one head, `pitch` floats apart, of which it loads kAtOnce together.
-template <int kWidth, int kAtOnce>
+/// Merges up to 32 partials of one head, `pitch` floats apart. Each lane weighs one of them.
+template <int kWidth>
 __device__ __forceinline__ auto merge_head(const float* partials, int count, int pitch) {
-  using Partial = LanePartial<kWidth / 32>;
-  Partial all{.top = -INFINITY};
-#pragma unroll 1
-  for (; count > 0; count -= kAtOnce, partials += kAtOnce * pitch) {
-    Partial parts[kAtOnce + 1] = {all};
+  const int lane = lane_index();
+  const float own_top = lane < count ? partials[lane * pitch + kWidth] : -INFINITY;
+  const float own_total = lane < count ? partials[lane * pitch + kWidth + 1] : 0;
+  LanePartial<kWidth / 32> all{.top = lane_max(own_top)};
+  const float own_weight = fast_exp2(own_top - all.top);
+  all.total = lane_sum(own_weight * own_total);
+#pragma unroll kWidth <= 128 ? 16 : 8
+  for (int part = 0; part < count; ++part) {
+    const float weight = __shfl_sync(kAllLanes, own_weight, part);
 #pragma unroll
-    for (int part = 0; part < kAtOnce; ++part) {
-      const float* floats = partials + min(part, count - 1) * pitch;
-      Partial& loaded = parts[part + 1];
-      loaded = {.top = part < count ? floats[kWidth] : -INFINITY, .total = floats[kWidth + 1]};
-#pragma unroll
-      for (int i = 0; i < kWidth / 32; ++i) loaded.values[i] = floats[32 * i + lane_index()];
-    }
-    all = Partial::merged(parts);
+    for (int i = 0; i < kWidth / 32; ++i)
+      all.values[i] += weight * partials[part * pitch + 32 * i + lane];
   }
   return all;
 }
@@ -109,8 +107,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
   };
   float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
   if (warp < heads) {
-    const auto merged = merge_head<kWidth, kDecodeWarps>(warp_partials + warp * kPartial,
-                                                         kDecodeWarps, heads * kPartial);
+    const auto merged =
+        merge_head<kWidth>(warp_partials + warp * kPartial, kDecodeWarps, heads * kPartial);
     if (split.count == 1) return finish(merged);
     float* partial = split_partials + split.index * kPartial;
 #pragma unroll
@@ -121,7 +119,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   if (split.count > 1 &&
       last_block_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split.count) &&
       warp < heads) {
-    finish(merge_head<kWidth, (kWidth <= 128 ? 16 : 8)>(split_partials, split.count, kPartial));
+    finish(merge_head<kWidth>(split_partials, split.count, kPartial));
   }
 }
 

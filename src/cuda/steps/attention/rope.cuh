@@ -20,7 +20,8 @@ class HeadTransform {
     epsilon_ = norm.epsilon;
     turned_pairs_ = rotates ? p.rotated_pairs : 0;
     // Queries take the softmax's scale, and the change to base 2.
-    scale_ = role == HeadRole::kQuery ? kLog2E * p.scale : 1;
+    const float scale = p.scale != 0 ? p.scale : rsqrtf(static_cast<float>(head_size_));
+    scale_ = role == HeadRole::kQuery ? kLog2E * scale : 1;
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       const int index = pair(i);
