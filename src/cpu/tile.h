@@ -18,7 +18,7 @@
 #include <type_traits>
 
 #include "base/half.h"
-#include "formats/layout.h"
+#include "formats/layouts/layout.h"
 #include "formats/tensor_type.h"
 
 namespace thinbit::cpu {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/half.h"
-#include "formats/layout.h"
+#include "formats/layouts/layout.h"
 
 namespace thinbit {
 
@@ -18,9 +18,13 @@ inline constexpr std::size_t kMaxBlockWeights = 256;
 /// file's blocks, and what a back end packs. Entries that the layout does not use are unspecified.
 struct Slice {
   std::array<std::uint8_t, kSliceWeights> codes;
-  std::array<Half, 4> scales;  ///< one per group, or with two levels only the first
+  /// In place of codes, a codebook's index for each 4 or 8 weights, and every weight's sign, lowest
+  /// bit first, even where the layout stores fewer.
+  std::array<std::uint16_t, kSliceWeights / 4> entries;
+  std::array<std::uint8_t, kSliceWeights / 8> signs;
+  std::array<Half, 4> scales;  ///< one per group, or with sub-scales only the first
   std::array<Half, 4> minima;
-  std::array<std::int8_t, 8> sub_scales;
+  std::array<std::int8_t, 8> sub_scales;  ///< the bits of s, as ScaleKind describes it
   std::array<std::uint8_t, 8> sub_minima;
 };
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "base/portable.h"
-#include "formats/layout.h"
+#include "formats/layouts/layout.h"
 
 // The one form in which the GPU holds a matrix, whatever kernel reads it.
 //

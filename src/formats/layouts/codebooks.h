@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/portable.h"
+#include "formats/layouts/grids.h"
+
+// CodeKind::kCodebook: an index chooses the bytes of 4 or 8 neighbouring weights, each of which a
+// sign bit may then flip.
+namespace thinbit {
+
+enum class Codebook : std::uint8_t { kIq1, kIq2Xxs, kIq2Xs, kIq2S, kIq3Xxs, kIq3S };
+
+/// The sign bits that are stored.
+enum class Signs : std::uint8_t {
+  kEach,
+  kEvenParity,  ///< seven for 8 weights, an even number of which are flipped
+  kBy8,         ///< one for 8 weights
+  kBy32,
+};
+
+THINBIT_HOST_DEVICE constexpr int entry_weights(Codebook codebook) {
+  return codebook == Codebook::kIq3Xxs || codebook == Codebook::kIq3S ? 4 : 8;
+}
+
+/// IQ1's weights are -1, 0 or 1, plus an eighth or, if flipped, minus it. In eighths, they are odd.
+inline constexpr int kIq1Zero = 9;
+/// The other codebooks hold magnitudes below this, which flipping negates. So bytes have 7 bits.
+inline constexpr int kMagnitudeZero = 64;
+
+/// Flips all four bytes of a word of the codebook.
+THINBIT_HOST_DEVICE constexpr std::uint32_t flipped(Codebook codebook, std::uint32_t bytes) {
+  return codebook == Codebook::kIq1 ? bytes - 0x02020202U : (0x02020202U * kMagnitudeZero) - bytes;
+}
+
+template <Codebook kCodebook>
+constexpr const auto& grid_of() {
+  if constexpr (kCodebook == Codebook::kIq1) return grids::kIq1;
+  if constexpr (kCodebook == Codebook::kIq2Xxs) return grids::kIq2Xxs;
+  if constexpr (kCodebook == Codebook::kIq2Xs) return grids::kIq2Xs;
+  if constexpr (kCodebook == Codebook::kIq2S) return grids::kIq2S;
+  if constexpr (kCodebook == Codebook::kIq3Xxs) return grids::kIq3Xxs;
+  if constexpr (kCodebook == Codebook::kIq3S) return grids::kIq3S;
+}
+
+/// The unflipped bytes of every entry, four to a word, lowest first.
+template <Codebook kCodebook>
+inline constexpr auto kCodebookWords = [] {
+  constexpr auto& kGrid = grid_of<kCodebook>();
+  constexpr std::size_t kWeights = entry_weights(kCodebook);
+  constexpr std::size_t kFieldBits = 16 / kWeights;
+  std::array<std::uint32_t, kGrid.entries.size() * kWeights / 4> words{};
+  for (std::size_t i = 0; i < 4 * words.size(); ++i) {
+    const unsigned fields = kGrid.entries[i / kWeights] >> (i % kWeights * kFieldBits);
+    const auto value = kGrid.values[fields % (1U << kFieldBits)];
+    const int byte =
+        kCodebook == Codebook::kIq1 ? (8 * value) + 1 + kIq1Zero : value + kMagnitudeZero;
+    words[i / 4] |= static_cast<std::uint32_t>(byte) << (i % 4 * 8);
+  }
+  return words;
+}();
+
+}  // namespace thinbit
