@@ -127,6 +127,10 @@ class Backend {
   /// The reverse, with which tests and `doctor` feed a single step.
   virtual void write(BufferId buffer, std::size_t row, std::span<const float> values) = 0;
 
+  /// The experts' weights that all submitted batches have read, by Experts::expert_bytes. A batch
+  /// counts an expert each time that it fetches it.
+  [[nodiscard]] virtual std::uint64_t expert_bytes_read() = 0;
+
   /// Times every kernel until stop_profile, which slows the work down.
   virtual void start_profile() = 0;
   virtual std::vector<KernelTime> stop_profile() = 0;

@@ -95,7 +95,10 @@ struct Projection {
   std::vector<float> bias;  ///< empty, or one for each stacked row
   Epilogue epilogue = Epilogue::kStore;
   Activation activation = Activation::kSilu;  ///< used by kGated only
-  BufferId output = 0;                        ///< never the input
+  /// Float matrices are multiplied in float32 throughout, as a router needs. Only with kStore, and
+  /// no rotation.
+  bool precise = false;
+  BufferId output = 0;  ///< never the input
 };
 
 /// output = scale * (add + times * cap(norm(input))), in which each part is optional: post-norms,
@@ -219,9 +222,42 @@ struct GatedDeltaNet {
   [[nodiscard]] Cache needed_cache() const { return RecurrentCache{state_floats()}; }
 };
 
+inline constexpr std::size_t kMaxExperts = 512;
+inline constexpr std::size_t kMaxUsedExperts = 32;
+
+/// A mixture of gated MLPs. Each token takes the `used` experts with the highest router logits, the
+/// lower index winning a tie, and weighs them by a softmax of the logits:
+///
+///     expert(x) = down * (activation(gate * x) * (up * x))
+///     output    = input + sum(weight * expert(norm(input))) + sigmoid(last logit) * shared
+///
+/// A row with a NaN among its logits still takes distinct experts, and its output is NaN.
+struct Experts {
+  BufferId input = 0;
+  RmsNorm norm;
+  BufferId router = 0;     ///< a logit for each expert, and one more if there is a shared expert
+  std::size_t used = 0;    ///< at most kMaxUsedExperts, and no more than there are
+  bool normalized = true;  ///< whether the softmax is over the chosen logits only, or over all
+  /// A matrix for each expert, up to kMaxExperts. Those in one list have one type and shape.
+  std::vector<Matrix> gate;
+  std::vector<Matrix> up;
+  std::vector<Matrix> down;
+  Activation activation = Activation::kSilu;
+  std::optional<BufferId> shared;  ///< the output of the expert that every token takes
+  BufferId output = 0;             ///< none of the inputs
+
+  [[nodiscard]] std::size_t count() const { return gate.size(); }
+  [[nodiscard]] std::size_t hidden_size() const { return gate.front().columns; }
+  [[nodiscard]] std::size_t intermediate_size() const { return gate.front().rows; }
+  /// One expert's weights, as their file holds them.
+  [[nodiscard]] std::size_t expert_bytes() const {
+    return gate.front().bytes.size() + up.front().bytes.size() + down.front().bytes.size();
+  }
+};
+
 /// Whatever plans, checks or binds steps visits this variant, and destructures each step that it
 /// binds. So a new kind of step, or a new field, does not compile until they all handle it.
-using Step = std::variant<Embedding, Projection, Combine, Attention, GatedDeltaNet>;
+using Step = std::variant<Embedding, Projection, Combine, Attention, GatedDeltaNet, Experts>;
 
 /// A layer trained to predict the token after next (MTP). From a token, and the hidden state of the
 /// position before it, it makes logits and a hidden state as the whole model would.
