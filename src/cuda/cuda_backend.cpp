@@ -128,7 +128,10 @@ class CudaBackend final : public Backend {
     const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample,
                        batch.verifies_drafts && !apart};
     send_rows(padded);
-    if (is_resident(body_pass(padded, apart))) resident_->begin_batch();
+    if (is_resident(body_pass(padded, apart))) {
+      resident_->begin_batch();
+      resident_rows_ += size;
+    }
     if (decodes && use_graphs_ && !queue.profiling()) {
       Graph& graph = (apart ? flight.decode_graphs : flight.check_graphs)[graph_bucket(size)];
       if (!graph) graph = queue.capture([&] { enqueue(padded, apart, flight); });
@@ -220,6 +223,12 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.buffers[buffer].row(row), values);
   }
 
+  [[nodiscard]] std::uint64_t expert_bytes_read() override {
+    unsigned long long bytes = 0;
+    stream().download(std::span(&bytes, 1), workspace_.expert_bytes_read.get());
+    return bytes + (resident_rows_ * row_expert_bytes_);
+  }
+
   [[nodiscard]] bool has_resident_kernel() const { return resident_ != nullptr; }
 
   void start_profile() override { stream().start_profile(); }
@@ -281,6 +290,10 @@ class CudaBackend final : public Backend {
       resident_ = std::make_unique<ResidentExecutor>(workspace_, model, body_, head_,
                                                      options.resident_blocks);
       resident_->try_launch(use_graphs_);
+      for (const Step& step : model.body) {
+        if (const auto* experts = std::get_if<Experts>(&step))
+          row_expert_bytes_ += experts->used * experts->expert_bytes();
+      }
     } catch (const Declined& reason) {
       // A model without a head, as in the self-test, decodes nothing: only the driver matters.
       if (options.notice && (resident_ || !model.head.empty())) {
@@ -350,6 +363,8 @@ class CudaBackend final : public Backend {
   DraftOperations draft_layer_{};
   Sampler sampler_;
   std::unique_ptr<ResidentExecutor> resident_;
+  std::uint64_t resident_rows_ = 0;     // in all its batches
+  std::uint64_t row_expert_bytes_ = 0;  // it fetches each row's experts apart
   std::vector<InFlightBatch> flights_;
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;

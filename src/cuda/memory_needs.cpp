@@ -6,8 +6,8 @@
 #include "cuda/cuda_backend.h"
 #include "cuda/graph_buckets.h"
 #include "cuda/resident/program.h"
+#include "cuda/steps/experts/expert_plan.h"
 #include "cuda/steps/operation.h"
-#include "cuda/steps/projection/projection_parts.h"
 #include "cuda/weights/weight_store.h"
 
 namespace thinbit::cuda {
@@ -27,7 +27,8 @@ std::size_t graph_bytes(const Model& model, const Capacity& capacity) {
       std::min(capacity.sequences * (capacity.drafts + 1), capacity.rows);
   const std::size_t graphs =
       buckets(capacity.sequences) + (capacity.drafts > 0 ? buckets(with_drafts) : 0);
-  const std::size_t kernels = 2 * (model.body.size() + model.head.size());
+  std::size_t kernels = 2 * model.head.size();
+  for (const Step& step : model.body) kernels += std::holds_alternative<Experts>(step) ? 6 : 2;
   return kMaxBatchesInFlight * graphs * kernels * kGraphNodeAllowance;
 }
 
@@ -44,7 +45,8 @@ std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
     most = std::max(most, scratch_bytes(step, padded_rows(capacity.rows)));
   };
   model.for_each_step([&](const Projection& step) { consider(step); },
-                      [&](const Attention& step) { consider(step); }, [](const Embedding&) {},
+                      [&](const Attention& step) { consider(step); },
+                      [&](const Experts& step) { consider(step); }, [](const Embedding&) {},
                       [](const Combine&) {}, [](const GatedDeltaNet&) {});
   return most;
 }
@@ -57,11 +59,16 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   };
 
   WeightStore weights;
+  std::size_t expert_bytes = 0;
   model.for_each_step(
       [&](const Embedding& step) { weights.add(Stack::of(step.table, capacity.base3)); },
       [&](const Projection& step) {
         for (const ProjectionPart& part : split_by_layout(step, capacity.base3))
           weights.add(part.stack);
+      },
+      [&](const Experts& step) {
+        for (const ProjectionPart& part : expert_parts(step, 0, capacity.base3))
+          expert_bytes += step.count() * part.stack.shape().bytes();
       },
       [&](const GatedDeltaNet& step) {
         allocate(use.state, state_bytes(step, capacity));
@@ -69,7 +76,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
         use.scratch += 3 * step.convolution.size() * sizeof(float);  // each head has its own taps
       },
       [](const Combine&) {}, [](const Attention&) {});
-  allocate(use.weights, weights.bytes());
+  allocate(use.weights, weights.bytes() + expert_bytes);
   const Overloaded allocate_cache{
       [&](const KvCache& cache) {
         allocate(use.kv_cache, capacity.pages * kv_page_bytes(cache, capacity.kv_types));

@@ -26,7 +26,8 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
       arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
       fixup_slots(gpu.zeros<unsigned long long>(
           std::size_t{kGemvMaxTokens} * kStripRows * gpu.context.traits().multiprocessors,
-          "partial sums")) {
+          "partial sums")),
+      expert_bytes_read(gpu.zeros<unsigned long long>(1, "counters")) {
   fault[0] = 0;
   for (BufferId buffer = 0; buffer < model.buffer_sizes.size(); ++buffer) {
     const BufferShape shape = buffer_shape(model, buffer, capacity);
@@ -48,6 +49,13 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
 Buffer<float> Workspace::copy_in_fours(std::vector<float> values, std::string_view purpose) {
   values.resize(round_up<std::size_t>(values.size(), 4));
   return gpu.copy_of<float>(values, purpose);
+}
+
+const float* Workspace::weight_of(const RmsNorm& norm) {
+  const auto bytes = std::as_bytes(std::span(norm.weight));  // which order even with a NaN
+  const auto [entry, is_new] = norm_weights.try_emplace({bytes.begin(), bytes.end()});
+  if (is_new) entry->second = copy_in_fours(norm.weight, "a norm");
+  return entry->second.get();
 }
 
 const float* Workspace::signs_of(const Rotation& rotation) {

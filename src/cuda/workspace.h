@@ -44,7 +44,8 @@ struct Workspace {
 
   /// With zeros up to a multiple of four values, as kernels load them.
   Buffer<float> copy_in_fours(std::vector<float> values, std::string_view purpose);
-  /// Uploaded once for all the steps that share them.
+  /// Each is uploaded once for all the steps that share it.
+  const float* weight_of(const RmsNorm& norm);
   const float* signs_of(const Rotation& rotation);
 
   Gpu& gpu;
@@ -66,6 +67,8 @@ struct Workspace {
   Buffer<unsigned> arrivals;               ///< for last_to_arrive, which leaves them zero
   Buffer<unsigned long long> fixup_slots;  ///< see GemvParams
   std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;
+  std::map<std::vector<std::byte>, Buffer<float>> norm_weights;
+  Buffer<unsigned long long> expert_bytes_read;  ///< outside the resident kernel
 };
 
 }  // namespace thinbit::cuda

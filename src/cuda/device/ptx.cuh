@@ -265,6 +265,22 @@ __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+/// Ends a group of this thread's copies.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+/// Waits until at most kPending of this thread's latest groups are on their way.
+template <int kPending>
+__device__ __forceinline__ void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+/// Fills each byte with its top bit.
+__device__ __forceinline__ unsigned spread_byte_signs(unsigned bytes) {
+  asm("prmt.b32 %0, %0, 0, 0xba98;" : "+r"(bytes));
+  return bytes;
+}
+
 /// 2^x, without exp2f's care for subnormal results.
 __device__ __forceinline__ float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

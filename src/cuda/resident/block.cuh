@@ -20,6 +20,11 @@ struct ResidentBlock {
   __device__ static int count() { return static_cast<int>(gridDim.x); }
   [[nodiscard]] __device__ int rows() const { return p.rows; }
 
+  /// Whether an assignment of this matmul is for one row.
+  [[nodiscard]] __device__ bool has_lone_row(const ResidentMatmul& matmul) const {
+    return rows() == 1 || matmul.is_routed();
+  }
+
   /// Where this consumer keeps its part of a matmul's input.
   [[nodiscard]] __device__ std::byte* input_tiles() const {
     return reinterpret_cast<std::byte*>(&memory + 1) + warp * p.schedule.consumer_input_bytes;

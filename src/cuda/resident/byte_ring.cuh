@@ -51,13 +51,30 @@ class ByteRing {
 /// keeps track of one stage, so all that is in the way is found and awaited at once.
 class RingProducer : public ByteRing {
  public:
+  struct Run {
+    const std::byte* source;
+    int bytes;
+  };
+
   __device__ explicit RingProducer(const ByteRing& ring) : ByteRing(ring) {}
 
-  __device__ void copy(const std::byte* source, int bytes) {
+  /// Fills a stage with runs: next_run(bytes so far) says where the next is, and its size.
+  template <class NextRun>
+  __device__ __forceinline__ void gather(int bytes, NextRun next_run) {
     const Stage stage = reserve(bytes, /*lends=*/false);
     stage.expect(bytes);
-    stage.copy(0, source, bytes, cache_policy(/*read_once=*/true));
+    int done = 0;
+#pragma unroll 1
+    do {
+      const Run run = next_run(done);
+      stage.copy(done, run.source, run.bytes, cache_policy(/*read_once=*/true));
+      done += run.bytes;
+    } while (done < bytes);
     stage.commit();
+  }
+
+  __device__ void copy(const std::byte* source, int bytes) {
+    gather(bytes, [&](int /*done*/) { return Run{source, bytes}; });
   }
 
   /// Gives the consumers a stage to use as they like.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/resident/block.cuh"
+#include "cuda/resident/routing.cuh"
 #include "cuda/steps/projection/projection_io.cuh"
 
 namespace thinbit::cuda {
@@ -17,6 +18,8 @@ class EpilogueWarp {
   __device__ __forceinline__ void run(const ResidentTask& task) {
     float factors[kRows];
     find_norm_factors(factors);
+    if (kRows == 1 && matmul_.routing.weighs)
+      own_weight_ = await_routing(block_.exchange, matmul_.routing).weight;
     const SplitKTask split_k = task.split_k;
     int index = task.index;
     int left = task.count;
@@ -79,6 +82,7 @@ class EpilogueWarp {
     bool exist;
     float norm_weight;
     float2 biases;  ///< one for each strip of the task
+    float expert_weight = 1;
     uint4 priors[kRows];
   };
 
@@ -99,7 +103,21 @@ class EpilogueWarp {
                            outputs.exist && has_row(row)};
       });
     }
+    if constexpr (kRows == 1) prepare_experts(task, outputs);
     return outputs;
+  }
+
+  __device__ __forceinline__ void prepare_experts(int task, Outputs& outputs) const {
+    const ResidentRouting& routing = matmul_.routing;
+    if (routing.weighs) {
+      const int choice = task * matmul_.task_strips / routing.expert_strips;
+      outputs.expert_weight = __shfl_sync(kAllLanes, own_weight_, choice);
+    }
+    if (!routing.shared.exists()) return;
+    const Exchange& exchange = block_.exchange;
+    const float gate = exchange.receive_float(routing.logits, 0, routing.rule.experts, true);
+    outputs.biases.x =
+        sigmoid(gate) * exchange.receive_float(routing.shared, 0, outputs.column, outputs.exist);
   }
 
   __device__ __forceinline__ void finish(const Outputs& outputs, const float2 (&sums)[kRows],
@@ -131,6 +149,7 @@ class EpilogueWarp {
 #pragma unroll
       for (int row = 0; row < kRows; ++row) values[row] += prior(row);
     }
+    values[0] *= outputs.expert_weight;
     LaneValue elements[kRows];
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
@@ -209,6 +228,7 @@ class EpilogueWarp {
   ResidentMatmul matmul_;
   StepOutput output_;
   int lane_;
+  float own_weight_ = 1;  // in lane j, that of the j-th chosen expert
 };
 
 }  // namespace thinbit::cuda

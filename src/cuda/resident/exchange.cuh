@@ -67,6 +67,15 @@ class Exchange {
     } while (__any_sync(kAllLanes, static_cast<int>(wrong != 0)) != 0);
   }
 
+  /// Waits for one float in each lane, or gives zero. Called by whole warps.
+  [[nodiscard]] __device__ __forceinline__ float receive_float(ExchangeSlot slot, int row,
+                                                               int column, bool exists) const {
+    uint4 packet[1];
+    receive(slot.link, packet,
+            [&](int /*index*/) { return PendingLoad{packet_of_float(slot, row, column), exists}; });
+    return float_in(packet[0], column);
+  }
+
   /// The next norm's weight, which all rows share and which can load before the values exist.
   __device__ static float norm_weight_at(const StepOutput& out, int column, bool exists) {
     return out.norm_weight != nullptr && exists ? out.norm_weight[column] : 1;

@@ -77,7 +77,7 @@ void ResidentExecutor::enqueue(const Pass& pass, bool with_head) const {
       {.label = "resident",
        .blocks = {blocks_},
        .threads = kResidentThreads,
-       .shared_bytes = schedule.ring_at + schedule.ring_bytes,
+       .shared_bytes = schedule.shared_bytes,
        .cooperative = true},
       {.steps = steps_.get(),
        .sequences = workspace_.sequences,

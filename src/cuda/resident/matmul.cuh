@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 
 #include "cuda/resident/block.cuh"
@@ -32,6 +33,44 @@ __device__ __forceinline__ void stream_matmul(const ResidentMatmul& matmul,
 #pragma unroll 1
   for (int left = task.count; left > 0; --left) {
     stream(strip, 0, strip_bytes);
+    if ((++strip & (task_strips - 1)) == 0) strip += others;
+  }
+}
+
+/// stream_matmul for a matrix that is made of experts. Lane j has the j-th chosen one.
+__device__ __forceinline__ void stream_experts(const ResidentMatmul& matmul,
+                                               const ResidentTask& task, int own_expert,
+                                               RingProducer& ring) {
+  const int strip_bytes = matmul.strip_pairs * matmul.pair_bytes;
+  const int stage_bytes = matmul.stage_pairs * matmul.pair_bytes;
+  const int expert_strips = matmul.routing.expert_strips;
+  const int piece_bytes = matmul.routing.expert_pairs * matmul.pair_bytes;  // an expert's strip
+  const int task_strips = matmul.task_strips;
+  const int others = (task.stride - 1) * task_strips;
+  const std::byte* own_tiles =
+      matmul.tiles + std::ptrdiff_t{own_expert} * expert_strips * piece_bytes;
+  int strip = task.index * task_strips;
+#pragma unroll 1
+  for (int left = task.count; left > 0; --left) {
+    int choice = strip / expert_strips;  // moves on only where experts stand side by side
+    const auto own_piece = reinterpret_cast<std::uintptr_t>(
+        own_tiles + std::ptrdiff_t{strip % expert_strips} * piece_bytes);
+    int in_piece = 0;
+#pragma unroll 1
+    for (int at = 0; at < strip_bytes; at += stage_bytes) {
+      const int bytes = min(stage_bytes, strip_bytes - at);
+      ring.gather(bytes, [&](int done) {
+        const auto* piece =
+            reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, own_piece, choice));
+        const RingProducer::Run run{piece + in_piece, min(bytes - done, piece_bytes - in_piece)};
+        in_piece += run.bytes;
+        if (in_piece == piece_bytes) {
+          in_piece = 0;
+          ++choice;
+        }
+        return run;
+      });
+    }
     if ((++strip & (task_strips - 1)) == 0) strip += others;
   }
 }
@@ -184,17 +223,27 @@ class StripMultiplier {
   int slice_ = 0;
 };
 
+/// Called by all consumers. It takes about a microsecond, in which the input is still on its way.
+template <Layout L>
+__device__ __forceinline__ void switch_codebook(ResidentMemory& memory) {
+  constexpr int kWanted = static_cast<int>(L.codebook);
+  if (L.kind != CodeKind::kCodebook || memory.codebook == kWanted) return;
+  sync_first(kConsumerThreads);
+  load_codebook<L>(kConsumerThreads);
+  if (thread_index() == 0) memory.codebook = kWanted;
+  sync_first(kConsumerThreads);
+}
+
 template <int kRows>
 __device__ __forceinline__ void multiply(ResidentBlock& block, const ResidentStep& step,
                                          const ResidentTask& task) {
-#define THINBIT_LAYOUT_CASE(name, ...)                              \
-  case layout_index(layouts::name):                                 \
-    if constexpr (layouts::name.is_integer()) {                     \
-      StripMultiplier<layouts::name, kRows>(block).run(step, task); \
-    }                                                               \
+#define THINBIT_LAYOUT_CASE(name, ...)                            \
+  case layout_index(layouts::name):                               \
+    switch_codebook<layouts::name>(block.memory);                 \
+    StripMultiplier<layouts::name, kRows>(block).run(step, task); \
     break;
   switch (step.matmul.layout) {
-    THINBIT_GPU_LAYOUTS(THINBIT_LAYOUT_CASE)
+    THINBIT_GPU_INTEGER_LAYOUTS(THINBIT_LAYOUT_CASE)
     default:
       __builtin_unreachable();
   }

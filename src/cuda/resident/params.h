@@ -55,6 +55,17 @@ THINBIT_HOST_DEVICE constexpr int stage_pairs(Layout layout) {
   return bytes <= 2560 ? kConsumerWarps : kConsumerWarps / 2;
 }
 
+/// Makes one row's chosen experts into one matrix. Their gate and up matrices are stacked, and each
+/// output takes its expert's weight. Their down matrices stand side by side, which adds them up.
+struct ResidentRouting {
+  ExchangeSlot logits;  ///< does not exist for a plain matrix
+  ExchangeSlot shared;  ///< a shared expert's output, which the down matmul gates and adds
+  RoutingRule rule;
+  int expert_strips;
+  int expert_pairs;  ///< in a strip
+  bool weighs;       ///< whether the outputs take the weights
+};
+
 /// A matrix of an integer layout. A task is a strip, or with SwiGLU two: 32 outputs either way.
 struct ResidentMatmul {
   const std::byte* tiles;
@@ -76,6 +87,13 @@ struct ResidentMatmul {
   InputKind input_kind;
   FusedEpilogue epilogue;
   Activation activation;
+  /// With experts, each row has a matrix of its own, and gets assignments of its own in which the
+  /// step's slots are moved to that row.
+  ResidentRouting routing;
+
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_routed() const {
+    return routing.logits.exists();
+  }
 };
 
 /// A few rows of a float layout. A task is a packet's worth of them for one row of the batch.
@@ -203,7 +221,7 @@ inline constexpr int kRingStages = 32;  ///< a lane of the producer keeps track 
 inline constexpr int kQueuedAssignments = 8;
 inline constexpr int kQueuedSums = 2;
 
-/// A block's shared memory begins with this. A matmul's input follows, and then the ring.
+/// A block's shared memory begins with this. A matmul's input follows, the ring, and any codebook.
 struct alignas(128) ResidentMemory {
   ConsumerSums sums[kQueuedSums];
   Assignment assignments[kQueuedAssignments];
@@ -212,6 +230,7 @@ struct alignas(128) ResidentMemory {
   std::uint64_t sum_barriers[2 * kQueuedSums];
   std::uint64_t ring_barriers[2 * kRingStages];
   Row rows[kResidentRows];
+  int codebook;  ///< the one that is loaded, or -1
 };
 
 struct ResidentSchedule {
@@ -219,6 +238,7 @@ struct ResidentSchedule {
   int consumer_input_bytes = 0;
   int ring_at = 0;
   int ring_bytes = 0;
+  int shared_bytes = 0;
   int row_packets = 0;
   int links = 0;
 };

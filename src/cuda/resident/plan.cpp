@@ -12,7 +12,8 @@ int most_input_bytes(const DeviceTraits& device) {
   return std::min(device.shared_bytes_per_block - (63 * 1024), 96 * 1024);
 }
 
-ResidentSchedule lay_out(const ResidentProgram& program, int rows, const DeviceTraits& device) {
+ResidentSchedule lay_out(const ResidentProgram& program, int rows, int codebook,
+                         const DeviceTraits& device) {
   constexpr int kWindowStep = 2 * kConsumerWarps;  // a multiple of every layout's stage
   int pairs = kWindowStep;
   int tile_bytes = tile_token_bytes(InputKind::kInt8By32);
@@ -27,23 +28,40 @@ ResidentSchedule lay_out(const ResidentProgram& program, int rows, const DeviceT
   return {.window_pairs = pairs,
           .consumer_input_bytes = pairs / kConsumerWarps * rows * tile_bytes,
           .ring_at = ring_at,
-          .ring_bytes = device.shared_bytes_per_block - ring_at,
+          .ring_bytes = device.shared_bytes_per_block - ring_at - codebook,
+          .shared_bytes = device.shared_bytes_per_block,
           .row_packets = program.row_packets,
           .links = program.links};
+}
+
+/// Shared memory for the steps' codebooks, which take turns in it.
+int codebook_room(std::span<const BoundStep> steps) {
+  int bytes = 0;
+  const auto consider = [&](const auto& step) {
+    if constexpr (requires { step.matrices; }) {
+      for (const BoundMatrix& part : step.matrices)
+        bytes = std::max(bytes, codebook_bytes(part.matrix.layout));
+    }
+  };
+  for (const BoundStep& step : steps) std::visit(consider, step);
+  return bytes;
 }
 
 }  // namespace
 
 ResidentPlan plan_resident(std::span<const BoundStep> body, std::span<const BoundStep> head,
                            int blocks, const DeviceTraits& device) {
-  const int least_ring = device.shared_bytes_per_block - kInputAt - most_input_bytes(device);
+  const int codebook = std::max(codebook_room(body), codebook_room(head));
+  const int least_ring =
+      device.shared_bytes_per_block - kInputAt - most_input_bytes(device) - codebook;
   ResidentProgram program;
   try {
     program = write_program(body, head, blocks, least_ring);
   } catch (const Declined&) {
     program = write_program(body, {}, blocks, least_ring);
   }
-  return {program, lay_out(program, 1, device), lay_out(program, kResidentRows, device)};
+  return {program, lay_out(program, 1, codebook, device),
+          lay_out(program, kResidentRows, codebook, device)};
 }
 
 }  // namespace thinbit::cuda

@@ -24,6 +24,7 @@ struct Vector {
 /// The steps that write one vector. Its output grows as the steps that read it are translated.
 struct Link {
   int width = 0;
+  int depth = 0;                ///< links before it, counted as kLinksUntilReuse does
   bool in_whole_blocks = true;  ///< whether each writer's part can be quantised by itself
   StepOutput output;
   std::vector<std::size_t> writers;
@@ -34,10 +35,10 @@ class SlotAllocator {
  public:
   /// `is_current(link)` says whether a link may yet get more readers.
   template <class IsCurrent>
-  ExchangeSlot take(int packets, int link, IsCurrent is_current) {
+  ExchangeSlot take(int packets, int link, int depth, IsCurrent is_current) {
     packets = round_up(packets, 8);  // whole cache lines
     auto slot = std::ranges::find_if(slots_, [&](const Slot& each) {
-      return each.packets == packets && each.last_reader + kLinksUntilReuse <= link &&
+      return each.packets == packets && each.last_read + kLinksUntilReuse <= depth &&
              !is_current(each.link);
     });
     if (slot == slots_.end()) {
@@ -45,12 +46,12 @@ class SlotAllocator {
       size_ += packets;
     }
     slot->link = link;
-    slot->last_reader = link;
+    slot->last_read = depth;
     return {link, slot->at};
   }
 
-  void note_reader(ExchangeSlot slot, int reader) {
-    std::ranges::find(slots_, slot.at, &Slot::at)->last_reader = reader;
+  void note_reader(ExchangeSlot slot, int depth) {
+    std::ranges::find(slots_, slot.at, &Slot::at)->last_read = depth;
   }
 
   [[nodiscard]] int size() const { return size_; }
@@ -60,7 +61,7 @@ class SlotAllocator {
     int at = 0;
     int packets = 0;
     int link = 0;
-    int last_reader = 0;
+    int last_read = 0;  // the depth of its last reader
   };
 
   std::vector<Slot> slots_;
@@ -102,7 +103,7 @@ class ProgramWriter {
   };
 
   int begin_link(int width) {
-    links_.push_back({.width = width});
+    links_.push_back({.width = width, .depth = expert_input_ != nullptr ? depth_ : ++depth_});
     return static_cast<int>(links_.size()) - 1;
   }
 
@@ -124,14 +125,14 @@ class ProgramWriter {
   }
 
   ExchangeSlot new_slot(int link, int packets) {
-    return allocator_.take(packets, link, [&](int other) {
+    return allocator_.take(packets, link, links_[link].depth, [&](int other) {
       return std::ranges::any_of(contents_,
                                  [&](const auto& entry) { return entry.second.link == other; });
     });
   }
   ExchangeSlot open(ExchangeSlot& slot, int link, int packets, int reader) {
     if (!slot.exists()) slot = new_slot(link, packets);
-    allocator_.note_reader(slot, reader);
+    allocator_.note_reader(slot, links_[reader].depth);
     return slot;
   }
   ExchangeSlot floats_of(int source, int reader) {
@@ -140,6 +141,8 @@ class ProgramWriter {
   }
   ExchangeSlot codes_of(int source, InputKind kind, const float* norm_weight, int reader) {
     StepOutput& out = links_[source].output;
+    if ((out.codes_by_16.exists() || out.codes_by_32.exists()) && out.norm_weight != norm_weight)
+      throw Declined("two steps norm one vector differently");
     out.norm_weight = norm_weight;
     return open(kind == InputKind::kInt8By16 ? out.codes_by_16 : out.codes_by_32, source,
                 links_[source].width / kBlockColumns * kBlockPackets, reader);
@@ -173,10 +176,22 @@ class ProgramWriter {
     return link;
   }
   int link_of_input(const Vector& input) {
-    if (last_output_ != nullptr && input.values != last_output_) {
+    if (last_output_ != nullptr && input.values != last_output_ && input.values != expert_input_) {
       throw Declined("a step does not read the output of the one before it");
     }
     return link_of(input);
+  }
+
+  /// Until the layer's Experts step, other steps may read `input` too.
+  int begin_expert_layer(const ProjectionInput& input) {
+    const int source = link_of_input(vector_of(input));
+    if (expert_input_ == nullptr) ++depth_;
+    expert_input_ = input.values;
+    return source;
+  }
+
+  static Vector vector_of(const ProjectionInput& input) {
+    return {static_cast<const float*>(input.values), input.pitch, input.columns};
   }
 
   void add(const BoundProjection& projection) {
@@ -184,7 +199,7 @@ class ProgramWriter {
     const std::vector<BoundMatrix>& parts = projection.matrices;
     const int width = parts.back().first_output + parts.back().outputs;
     const int source =
-        link_of_input({static_cast<const float*>(input.values), input.pitch, input.columns});
+        projection.routes ? begin_expert_layer(input) : link_of_input(vector_of(input));
     std::optional<int> prior;
     if (parts.front().epilogue == FusedEpilogue::kAdd) {
       prior = link_of({projection.output, projection.output_pitch, width});
@@ -214,6 +229,43 @@ class ProgramWriter {
     follows_matmul_ = true;
   }
 
+  void add(const BoundExperts& experts) {
+    const auto& [input, rule, router, shared, output, parts] = experts;
+    const int source = begin_expert_layer(input);
+    const bool shares = shared.values != nullptr;
+    const int logits = link_of({router.values, router.pitch, rule.experts + (shares ? 1 : 0)});
+    const int shared_output = shares ? link_of({shared.values, shared.pitch, input.columns}) : 0;
+    const int coder = links_[source].in_whole_blocks
+                          ? source
+                          : add_requantize({.columns = input.columns}, source);
+    const auto routing_of = [&](const BoundMatrix& part, int link) {
+      return ResidentRouting{.logits = floats_of(logits, link),
+                             .rule = rule,
+                             .expert_strips = part.matrix.strips(),
+                             .expert_pairs = part.matrix.strip_pairs()};
+    };
+
+    std::optional<int> gated;
+    for (BoundMatrix part : std::span(parts).first(parts.size() - 1)) {
+      const int link = begin_link(rule.used * part.outputs);
+      ResidentRouting routing = routing_of(part, link);
+      routing.weighs = part.epilogue != FusedEpilogue::kStore;
+      part.matrix.rows *= rule.used;
+      part.outputs *= rule.used;
+      add_matmul(part, input, coder, std::exchange(gated, link), link, routing);
+    }
+
+    BoundMatrix down = parts.back();
+    const int link = begin_link(down.outputs);
+    ResidentRouting routing = routing_of(down, link);
+    if (shares) routing.shared = floats_of(shared_output, link);
+    down.matrix.columns *= rule.used;
+    add_matmul(down, {}, link - 1, source, link, routing);
+    end_link(link, output.values, output.pitch);
+    expert_input_ = nullptr;
+    follows_matmul_ = true;
+  }
+
   void add_skinny_gemv(const BoundMatrix& part, const ProjectionInput& input, int source,
                        int link) {
     ResidentStep step{.kind = StepKind::kSkinnyGemv,
@@ -225,7 +277,7 @@ class ProgramWriter {
   }
 
   void add_matmul(const BoundMatrix& part, const ProjectionInput& input, int source,
-                  std::optional<int> prior, int link) {
+                  std::optional<int> prior, int link, const ResidentRouting& routing = {}) {
     const PackedMatrix& matrix = part.matrix;
     const InputKind kind = int8_kind(matrix.layout);
     ResidentStep step{.input = codes_of(source, kind, input.norm_weight, link)};
@@ -246,7 +298,8 @@ class ProgramWriter {
         .epsilon = input.epsilon,
         .input_kind = kind,
         .epilogue = part.epilogue,
-        .activation = part.activation};
+        .activation = part.activation,
+        .routing = routing};
     if (part.first_output % kBlockColumns != 0) links_[link].in_whole_blocks = false;
     const int tasks = ceil_div(matrix.strips(), step.matmul.task_strips);
     append(link, step, split_k_remainder(step.matmul, tasks, link));
@@ -256,7 +309,8 @@ class ProgramWriter {
   int split_k_remainder(ResidentMatmul& matmul, int tasks, int link) {
     const int left_over = tasks % blocks_;
     const int most_parts = left_over == 0 ? 0 : std::min(blocks_ / left_over, kMostParts);
-    if (tasks < blocks_ || most_parts < 2 || matmul.strip_pairs % kConsumerWarps != 0 ||
+    if (matmul.is_routed() || tasks < blocks_ || most_parts < 2 ||
+        matmul.strip_pairs % kConsumerWarps != 0 ||
         matmul.task_strips * matmul.strip_pairs < kMinSplitKPairs) {
       return tasks;
     }
@@ -369,6 +423,8 @@ class ProgramWriter {
   std::map<const float*, Content> contents_;  // what each model buffer holds
   SlotAllocator allocator_;
   const float* last_output_ = nullptr;
+  const void* expert_input_ = nullptr;  // null outside an expert layer
+  int depth_ = 0;
   bool follows_matmul_ = true;
   int next_block_ = 0;
 };

@@ -17,11 +17,7 @@ __device__ __forceinline__ void requantize(const ResidentBlock& block, const Res
   const float norm_weight = Exchange::norm_weight_at(step.output, column, exists);
   float value = 0;
   if (params.plain == nullptr) {
-    uint4 packet[1];
-    block.exchange.receive(step.input.link, packet, [&](int /*index*/) {
-      return PendingLoad{block.exchange.packet_of_float(step.input, task.row, column), exists};
-    });
-    value = Exchange::float_in(packet[0], column);
+    value = block.exchange.receive_float(step.input, task.row, column, exists);
   } else if (exists) {
     value = params.plain[task.row * params.plain_pitch + column];
   }

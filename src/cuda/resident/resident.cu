@@ -1,7 +1,8 @@
 // A persistent megakernel: a whole decode step, with one warp-specialised block on each SM.
 //
 //   scheduler   queues this block's share of the program for the others, some steps ahead
-//   producer    copies this block's weights into a ring, and never waits for an activation
+//   producer    copies this block's weights into a ring, and waits for no activation but a
+//               router's logits
 //   consumers   wait for a step's input, compute, and except in a matmul send the result
 //   epilogue    adds up the consumers' sums, applies the epilogue, and sends the result on, already
 //               quantised for the next matmul
@@ -25,8 +26,18 @@ constexpr int kEpilogueWarp = kConsumerWarps + 1;
 
 __device__ __forceinline__ void run_producer(ResidentBlock& block) {
   RingProducer ring(block.ring);
+  ExchangeSlot routed_by;  // the logits that chose `own_expert`
+  int own_expert = 0;
   block.for_each_assignment([&](const ResidentStep& step, const ResidentTask& task) THINBIT_INLINE {
-    if (step.kind == StepKind::kMatmul) return stream_matmul(step.matmul, task, ring);
+    if (step.kind == StepKind::kMatmul) {
+      if (!step.matmul.is_routed()) return stream_matmul(step.matmul, task, ring);
+      const ResidentRouting& routing = step.matmul.routing;
+      if (routing.logits.link != routed_by.link || routing.logits.at != routed_by.at) {
+        own_expert = await_routing(block.exchange, routing).expert;
+        routed_by = routing.logits;
+      }
+      return stream_experts(step.matmul, task, own_expert, ring);
+    }
     if (step.kind == StepKind::kDeltaNet) prefetch_state(block, step.net, task);
     if (step.kind == StepKind::kAttention) AttentionTask(block, step, task).prefetch_cache();
     ring.lend(step.scratch_bytes);  // an unfilled stage, as the consumers' scratch memory
@@ -37,8 +48,8 @@ __device__ __forceinline__ void run_producer(ResidentBlock& block) {
 __device__ __forceinline__ void run_consumer(ResidentBlock& block) {
   block.for_each_assignment([&](const ResidentStep& step, const ResidentTask& task) THINBIT_INLINE {
     if (step.kind == StepKind::kMatmul) {
-      return block.rows() == 1 ? multiply<1>(block, step, task)
-                               : multiply<kResidentRows>(block, step, task);
+      return block.has_lone_row(step.matmul) ? multiply<1>(block, step, task)
+                                             : multiply<kResidentRows>(block, step, task);
     }
     const Stage scratch = block.ring.acquire(step.scratch_bytes);
     switch (step.kind) {
@@ -61,10 +72,11 @@ __device__ __forceinline__ void run_consumer(ResidentBlock& block) {
   });
 }
 
-template <int kRows>
 __device__ __forceinline__ void run_epilogue(ResidentBlock& block) {
   block.for_each_assignment([&](const ResidentStep& step, const ResidentTask& task) THINBIT_INLINE {
-    if (step.kind == StepKind::kMatmul) EpilogueWarp<kRows>(block, step).run(task);
+    if (step.kind != StepKind::kMatmul) return;
+    block.has_lone_row(step.matmul) ? EpilogueWarp<1>(block, step).run(task)
+                                    : EpilogueWarp<kResidentRows>(block, step).run(task);
   });
   // The next launch counts its epochs on from here.
   if (lane_index() == 0)
@@ -83,6 +95,7 @@ extern "C" __global__ void __launch_bounds__(kResidentThreads, 1)
     block.memory.rows[index] = row;
     admitted = p.sequences.admit(row);
   }
+  if (threadIdx.x == 0) block.memory.codebook = -1;
   block.ring.initialize();
   block.sums.initialize(/*producer_warps=*/kConsumerWarps, /*consumer_warps=*/1);
   block.assignments.initialize(/*producer_warps=*/1, /*consumer_warps=*/kConsumerWarps + 2);
@@ -94,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(kResidentThreads, 1)
   } else if (block.warp == kProducerWarp) {
     run_producer(block);
   } else if (block.warp == kEpilogueWarp) {
-    block.rows() == 1 ? run_epilogue<1>(block) : run_epilogue<kResidentRows>(block);
+    run_epilogue(block);
   } else {
     SchedulerWarp(block).run();
   }

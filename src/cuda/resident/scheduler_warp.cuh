@@ -65,7 +65,7 @@ class SchedulerWarp {
     const int place = static_cast<int>(blockIdx.x) - step_.spared_blocks;
     if (place < 0) return;
     const int first = place - step_.first_block + (place < step_.first_block ? blocks : 0);
-    if (step_.kind == StepKind::kMatmul) return distribute_matmul(first, blocks);
+    if (step_.kind == StepKind::kMatmul) return distribute_matmuls(first, blocks);
     const int count = block_.rows() * tasks_of_a_row();
 #pragma unroll 1
     for (int index = first; index < count; index += blocks) {
@@ -77,6 +77,33 @@ class SchedulerWarp {
       }
       assign(task);
     }
+  }
+
+  /// With experts, each row's tasks follow those of the row before.
+  __device__ __forceinline__ void distribute_matmuls(int first, int blocks) {
+    const ResidentMatmul& matmul = step_.matmul;
+#pragma unroll 1
+    for (int row = 1;; ++row) {
+      distribute_matmul(first, blocks);
+      if (!matmul.is_routed() || row == block_.rows()) return;
+      first = (first + blocks - ceil_div(matmul.strips, matmul.task_strips) % blocks) % blocks;
+      move_to_next_row();
+    }
+  }
+
+  __device__ __forceinline__ void move_to_next_row() {
+    ResidentMatmul& matmul = step_.matmul;
+    StepOutput& output = step_.output;
+    const auto move = [packets = block_.p.schedule.row_packets](auto&... slots) {
+      ((slots.at += slots.exists() ? packets : 0), ...);
+    };
+    __syncwarp();
+    if (lane_index() == 0) {
+      move(step_.input, matmul.prior, matmul.squares, matmul.routing.logits, matmul.routing.shared,
+           output.floats, output.codes_by_16, output.codes_by_32, output.squares);
+      if (output.plain != nullptr) output.plain += output.plain_pitch;
+    }
+    __syncwarp();
   }
 
   __device__ __forceinline__ void distribute_matmul(int first, int blocks) {

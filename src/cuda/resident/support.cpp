@@ -12,8 +12,8 @@ std::string why_no_matmul(const Projection& projection) {
   for (const ProjectionPart& part : split_by_layout(projection, /*base3=*/false)) {
     const PackedMatrix matrix = part.stack.shape();
     const bool integer = matrix.layout.is_integer();
-    if (!integer &&
-        (!is_skinny(matrix) || part.rotated || part.epilogue != FusedEpilogue::kStore)) {
+    const bool skinny = is_skinny(matrix) || projection.precise;
+    if (!integer && (!skinny || part.rotated || part.epilogue != FusedEpilogue::kStore)) {
       return fmt::format("step '{}' has {} weights, which are not quantised", projection.label,
                          part.stack.matrices.front().type->name);
     }
@@ -25,6 +25,16 @@ std::string why_no_matmul(const Projection& projection) {
   return {};
 }
 
+std::string why_no_experts(const Experts& experts) {
+  for (const Matrix& matrix : {experts.gate.front(), experts.up.front(), experts.down.front()}) {
+    if (matrix.type->layout.is_integer()) continue;
+    return fmt::format("the experts have {} weights, which are not quantised", matrix.type->name);
+  }
+  if (experts.intermediate_size() % kTileColumns == 0) return {};
+  return fmt::format("the experts' intermediate size of {} is not a multiple of {}",
+                     experts.intermediate_size(), kTileColumns);
+}
+
 }  // namespace
 
 std::string why_not_resident(std::span<const Step> steps) {
@@ -34,6 +44,7 @@ std::string why_not_resident(std::span<const Step> steps) {
           return std::string(&step == steps.data() ? "" : "an embedding follows another step");
         },
         [](const Projection& projection) { return why_no_matmul(projection); },
+        [](const Experts& experts) { return why_no_experts(experts); },
         [](const Combine& combine) {
           return fmt::format("step '{}' is a norm, scale or cap outside a projection",
                              combine.label);

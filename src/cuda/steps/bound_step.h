@@ -23,8 +23,23 @@ struct BoundProjection {
   float* output = nullptr;
   int output_pitch = 0;
   std::vector<BoundMatrix> matrices;
+  bool routes = false;  ///< whether it is a router, which begins an expert layer
 };
 
-using BoundStep = std::variant<BoundProjection, AttentionStep, ResidentDeltaNet>;
+struct BoundBuffer {
+  float* values = nullptr;
+  int pitch = 0;
+};
+
+struct BoundExperts {
+  ProjectionInput input{};
+  RoutingRule rule{};
+  BoundBuffer router;
+  BoundBuffer shared;  ///< null without a shared expert
+  BoundBuffer output;
+  std::vector<BoundMatrix> matrices;  ///< the first expert's: gate and up, and last down
+};
+
+using BoundStep = std::variant<BoundProjection, AttentionStep, ResidentDeltaNet, BoundExperts>;
 
 }  // namespace thinbit::cuda

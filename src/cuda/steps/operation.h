@@ -55,6 +55,7 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const Projection
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Combine& combine);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDeltaNet& net);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Experts& experts);
 
 using Operations = std::vector<std::unique_ptr<Operation>>;
 
@@ -72,6 +73,7 @@ inline Operations make_operations(Workspace& workspace, const std::vector<Step>&
 /// Memory that an operation uses as it likes while it runs, in batches of up to `rows`.
 std::size_t scratch_bytes(const Projection& projection, std::size_t rows);
 std::size_t scratch_bytes(const Attention& attention, std::size_t rows);
+std::size_t scratch_bytes(const Experts& experts, std::size_t rows);
 std::size_t kv_page_bytes(const KvCache& cache, KvTypes types);
 std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity);
 std::size_t draft_log_bytes(const GatedDeltaNet& net, const Capacity& capacity);

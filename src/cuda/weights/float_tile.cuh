@@ -29,14 +29,19 @@ __device__ __forceinline__ float4 widen(const std::byte* weights) {
   }
 }
 
+/// The tile that holds `row`, in tile pair `pair` of its strip.
+template <Layout L>
+__device__ __forceinline__ const std::byte* float_tile(const PackedMatrix& matrix, int row,
+                                                       int pair) {
+  constexpr TileFormat kFormat(L);
+  const std::ptrdiff_t index = std::ptrdiff_t{row / kStripRows} * matrix.strip_pairs() + pair;
+  return matrix.tiles + (index * kStripTiles + row / kTileRows % kStripTiles) * kFormat.bytes;
+}
+
 /// Four weights of a row, from a `column` that is a multiple of four.
 template <Layout L>
 __device__ __forceinline__ float4 row_weights(const PackedMatrix& matrix, int row, int column) {
-  constexpr TileFormat kFormat(L);
-  const std::ptrdiff_t pair =
-      std::ptrdiff_t{row / kStripRows} * matrix.strip_pairs() + column / kTileColumns;
-  const std::byte* tile =
-      matrix.tiles + (pair * kStripTiles + row / kTileRows % kStripTiles) * kFormat.bytes;
+  const std::byte* tile = float_tile<L>(matrix, row, column / kTileColumns);
   return widen<L>(float_weights<L>(tile, place_of(row % kTileRows, column % kTileColumns)));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 namespace thinbit::cuda {
@@ -66,34 +67,115 @@ void pack_base3(const RowPair& rows, int g, std::byte* out) {
   }
 }
 
+template <class T>
+void put(std::byte* out, T value) {
+  std::memcpy(out, &value, sizeof value);
+}
+
+void pack_indices(const Layout& layout, const RowPair& rows, int g, std::byte* tile) {
+  const CodebookFields fields(layout);
+  const int row_holders = fields.holders / 8;
+  for (int own = 0; own < row_holders; ++own) {
+    const int holder = (row_holders * g) + own;
+    std::uint32_t two_bits = 0;
+    unsigned top_bits = 0;
+#pragma GCC unroll 16
+    for (int i = 0; i < kTileBlocks * kBlockOperands; ++i) {
+      const int block = i / kBlockOperands;
+      const int operand = i % kBlockOperands;
+      const unsigned index = rows[operand % 2]->entries[(row_holders * (i / 2)) + own];
+      tile[(16 * holder) + i] = static_cast<std::byte>(index);
+      two_bits |= (index >> 8 & 3) << ((8 * operand) + (2 * block));
+      top_bits |= index >> (layout.bits - 1) << ((4 * operand) + block);
+    }
+    if (layout.bits >= 10) put(&tile[fields.two_at + (4 * holder)], two_bits);
+    if (layout.bits % 2 == 1)
+      put(&tile[fields.one_at + (2 * holder)], static_cast<std::uint16_t>(top_bits));
+  }
+}
+
+/// The signs of a lane's operands, as [weight of the operand], with operand i at bit i.
+std::array<std::uint16_t, 4> sign_planes(const RowPair& rows, int q) {
+  std::uint64_t planes = 0;
+#pragma GCC unroll 16
+  for (int i = 0; i < kTileBlocks * kBlockOperands; ++i) {
+    const std::uint64_t four = rows[i % 2]->signs[(i / 2 * 2) + (q / 2)] >> (q % 2 * 4) & 15;
+    planes |= (four * 0x0000200040008001U & 0x0001000100010001U) << i;  // 16 bits apart
+  }
+  return std::bit_cast<std::array<std::uint16_t, 4>>(planes);
+}
+
+void pack_signs(Signs signs, const RowPair& rows, int g, std::byte* out) {
+  for (int q = 0; q < 4; ++q) {
+    const int lane = (4 * g) + q;
+    const std::array<std::uint16_t, 4> planes = sign_planes(rows, q);
+    if (signs == Signs::kEach) {
+      for (int byte = 0; byte < 8; ++byte)
+        out[(8 * lane) + byte] = static_cast<std::byte>(planes[byte % 4] >> (byte / 4 * 8));
+    } else if (signs == Signs::kEvenParity) {
+      put(&out[4L * lane], std::array{planes[0], planes[1]});
+      put(&out[CodebookFields::kThirdAt + (2 * lane)], planes[2]);
+      put(&out[CodebookFields::kParityAt + (lane / 2 * 2)],
+          static_cast<std::uint16_t>(planes[0] ^ planes[1] ^ planes[2] ^ planes[3]));
+    } else if (signs == Signs::kBy8) {
+      put(&out[lane / 2 * 2L], planes[0]);
+    } else {
+      unsigned bits = 0;
+      for (int block = 0; block < kTileBlocks; ++block)
+        bits |= (planes[0] >> (kBlockOperands * block) & 3U) << (2 * block);
+      out[g] = static_cast<std::byte>(bits);
+    }
+  }
+}
+
 template <class T, std::size_t kSize>
 void pack_scales(std::array<T, kSize> Slice::* array, int count, const RowPair& rows, int g,
                  std::byte* out) {
   for (int group = 0; group < count; ++group) {
     for (int half = 0; half < 2; ++half) {
-      std::memcpy(out + sizeof(T) * TileFormat::scale_index(g + 8 * half, group, count),
-                  &(rows[half]->*array)[group], sizeof(T));
+      put(out + sizeof(T) * TileFormat::scale_index(g + 8 * half, group, count),
+          (rows[half]->*array)[group]);
     }
   }
 }
 
+template <class T>
+void pack_sub_scales(std::array<T, 8> Slice::* array, int bits, int count, const RowPair& rows,
+                     int g, std::byte* out) {
+  if (bits == 8) return pack_scales(array, count, rows, g, out);
+  std::uint64_t fields = 0;
+  for (int i = 0; i < 2 * count; ++i) {
+    fields |= std::uint64_t{static_cast<std::uint8_t>((rows[i % 2]->*array)[i / 2])} << (bits * i);
+  }
+  const std::size_t bytes = 2 * count * bits / 8;
+  std::memcpy(out + (g * bytes), &fields, bytes);
+}
+
 void pack_rows(const Layout& layout, const TileFormat& format, const RowPair& rows, int g,
-               std::byte* tile) {
-  if (layout.base3) {
+               std::array<float, 2> matrix_scales, std::byte* tile) {
+  if (layout.kind == CodeKind::kCodebook) {
+    pack_indices(layout, rows, g, tile);
+    pack_signs(layout.signs, rows, g, tile + CodebookFields(layout).signs_at);
+  } else if (layout.kind == CodeKind::kBase3) {
     pack_base3(rows, g, tile);
   } else {
     pack_field(format.low, rows, g, 0, tile);
+    pack_field(format.high, rows, g, format.low.bits, tile + format.low.bytes());
   }
-  pack_field(format.high, rows, g, format.low.bits, tile + format.low.bytes());
-  pack_scales(&Slice::scales, format.scale_groups, rows, g, tile + format.scales_at);
+  if (layout.scales == ScaleKind::kE4M3) {
+    put(tile + format.scales_at + (g * sizeof matrix_scales), matrix_scales);
+  } else {
+    pack_scales(&Slice::scales, format.scale_groups, rows, g, tile + format.scales_at);
+  }
   if (layout.has_minimum) {
     pack_scales(&Slice::minima, format.scale_groups, rows, g, tile + format.minima_at);
   }
-  if (layout.two_level) {
-    pack_scales(&Slice::sub_scales, format.groups, rows, g, tile + format.sub_scales_at);
-  }
-  if (layout.two_level && layout.has_minimum) {
-    pack_scales(&Slice::sub_minima, format.groups, rows, g, tile + format.sub_minima_at);
+  if (layout.sub_bits == 0) return;
+  pack_sub_scales(&Slice::sub_scales, layout.sub_bits, format.groups, rows, g,
+                  tile + format.sub_scales_at);
+  if (layout.has_minimum) {
+    pack_sub_scales(&Slice::sub_minima, layout.sub_bits, format.groups, rows, g,
+                    tile + format.sub_minima_at);
   }
 }
 
@@ -103,16 +185,18 @@ void pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* fi
   const std::size_t count = shape.strip_pairs();
   std::vector<Slice> slices(2 * count);
   for (int g = 0; g < 8; ++g) {
+    std::array<float, 2> matrix_scales{};
     for (std::size_t half = 0; half < 2; ++half) {
       const auto [matrix, row] = stack.source_of(first_row + g + 8 * half);
       if (matrix != nullptr) {
         matrix->type->read_slices(matrix->row(row), &slices[half * count]);
+        matrix_scales[half] = matrix->scale;
       } else {
         std::fill_n(&slices[half * count], count, Slice{});
       }
     }
     for (std::size_t k = 0; k < count; ++k) {
-      pack_rows(shape.layout, format, {&slices[k], &slices[count + k]}, g,
+      pack_rows(shape.layout, format, {&slices[k], &slices[count + k]}, g, matrix_scales,
                 first_tile + k * format.pair_bytes());
     }
   }
@@ -169,7 +253,7 @@ bool Stack::same_weights(const Stack& other) const {
   return interleaved == other.interleaved && base3 == other.base3 &&
          std::ranges::equal(matrices, other.matrices, [](const Matrix& a, const Matrix& b) {
            return a.bytes.data() == b.bytes.data() && a.type == b.type && a.rows == b.rows &&
-                  a.columns == b.columns;
+                  a.columns == b.columns && a.scale == b.scale;
          });
 }
 

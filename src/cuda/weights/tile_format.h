@@ -15,11 +15,12 @@
 // For each of its four blocks of 32 columns, lane 4g + q of a warp holds the four A operands of
 // mma.m16n8k32: operand r is the four weights from column 16(r / 2) + 4q of row g + 8(r % 2).
 namespace thinbit::layouts {
-inline constexpr Layout base3{.bits = 2, .group = 128, .zero = 1, .base3 = true};
+inline constexpr Layout base3{.kind = CodeKind::kBase3, .bits = 2, .group = 128, .zero = 1};
 }  // namespace thinbit::layouts
 
 /// The layouts that have kernels: those of the tensor types, and one that saves memory.
 #define THINBIT_GPU_LAYOUTS(X) THINBIT_LAYOUTS(X) X(base3, )
+#define THINBIT_GPU_INTEGER_LAYOUTS(X) THINBIT_INTEGER_LAYOUTS(X) X(base3, )
 
 namespace thinbit::cuda {
 
@@ -105,15 +106,61 @@ struct Base3Field {
   THINBIT_HOST_DEVICE static constexpr int last_at(int lane) { return word_at(0, kWords) + lane; }
 };
 
-/// Where the parts of a tile are. Integer codes come first, as a low and (for 3, 5 and 6 bits) a
-/// high field; then fp16 scales and minima, then 8-bit sub-scales and sub-minima, as far as the
-/// layout has them. Each of those is indexed [row % 8][group][row / 8], so one load serves a lane's
-/// two rows. A float tile is only its values, indexed [block][operand][lane][4].
+/// Shared memory for a kernel's codebook: what the largest takes.
+inline constexpr int kCodebookBytes = 16 * 1024;
+THINBIT_HOST_DEVICE constexpr int codebook_bytes(Layout layout) {
+  return layout.kind == CodeKind::kCodebook ? kCodebookBytes : 0;
+}
+
+/// A codebook layout's indices and signs, in no more bits than their files have. An index belongs
+/// to a holder: a lane or, for entries of 8 weights, two neighbouring lanes. With i = 4 * block +
+/// operand, a tile has
+///
+///     the indices' low bytes   [holder][i]
+///     their next two bits      a word for each holder, from bit 8 * operand + 2 * block
+///     an odd top bit           16 bits for each holder, at 4 * operand + block
+///
+/// as far as the indices reach, and then the signs:
+///
+///     kEach        [lane][i / 8][weight of the operand], at bit i % 8
+///     kEvenParity  16 bits, at i: [lane][its first two weights], then [lane] for the third, then
+///                  [lane / 2] for the parity of a lane's four, which the two lanes have in common
+///     kBy8         16 bits for each two lanes, at i
+///     kBy32        a byte for each four lanes, at 2 * block + operand % 2
+struct CodebookFields {
+  static constexpr int kThirdAt = 4 * kWarpLanes;
+  static constexpr int kParityAt = 6 * kWarpLanes;
+
+  int holders;
+  int two_at;
+  int one_at;
+  int signs_at;
+  int bytes;
+
+  THINBIT_HOST_DEVICE constexpr explicit CodebookFields(Layout layout)
+      : holders(4 * kWarpLanes / entry_weights(layout.codebook)),
+        two_at(16 * holders),
+        one_at(two_at + (layout.bits >= 10 ? 4 * holders : 0)),
+        signs_at(one_at + (layout.bits % 2 * 2 * holders)),
+        bytes(signs_at + (kTileRows * signs_in_128(layout.signs) / 8)) {}
+
+  THINBIT_HOST_DEVICE static constexpr int signs_in_128(Signs signs) {
+    if (signs == Signs::kEach || signs == Signs::kEvenParity)
+      return signs == Signs::kEach ? 128 : 112;
+    return signs == Signs::kBy8 ? 16 : 4;
+  }
+};
+
+/// Where the parts of a tile are. Integer codes come first: as a low and (for 3, 5 and 6 bits) a
+/// high field, a Base3Field or CodebookFields. Then come the scales or outer scales, the minima,
+/// the sub-scales and the sub-minima, as far as the layout has them. Each of those is indexed
+/// [row % 8][group][row / 8], lowest bits first, so one load serves a lane's two rows. A float tile
+/// is only its values, indexed [block][operand][lane][4].
 struct TileFormat {
   CodeField low;
   CodeField high;
   int groups = 0;        ///< in one row
-  int scale_groups = 0;  ///< fp16 scales in one row
+  int scale_groups = 0;  ///< scales or outer scales in one row
   int scales_at = 0;
   int minima_at = 0;
   int sub_scales_at = 0;
@@ -125,14 +172,19 @@ struct TileFormat {
       bytes = kTileRows * kTileColumns * layout.bits / 8;
       return;
     }
-    low.bits = 8;
-    while (low.bits > layout.bits) low.bits /= 2;
-    high.bits = layout.bits - low.bits;
+    if (layout.kind == CodeKind::kCodebook) {
+      scales_at = CodebookFields(layout).bytes;
+    } else {
+      low.bits = 8;
+      while (low.bits > layout.bits) low.bits /= 2;
+      high.bits = layout.bits - low.bits;
+      scales_at = layout.kind == CodeKind::kBase3 ? Base3Field::kBytes : low.bytes() + high.bytes();
+    }
     groups = kTileColumns / layout.group;
-    scale_groups = layout.two_level ? 1 : groups;
-    const int scale_bytes = kTileRows * scale_groups * 2;
-    const int sub_scale_bytes = layout.two_level ? kTileRows * groups : 0;
-    scales_at = layout.base3 ? Base3Field::kBytes : low.bytes() + high.bytes();
+    if (layout.scales != ScaleKind::kE8M0)
+      scale_groups = layout.scales == ScaleKind::kHalf ? groups : 1;
+    const int scale_bytes = kTileRows * scale_groups * (layout.scales == ScaleKind::kE4M3 ? 4 : 2);
+    const int sub_scale_bytes = kTileRows * groups * layout.sub_bits / 8;
     minima_at = scales_at + scale_bytes;
     sub_scales_at = minima_at + (layout.has_minimum ? scale_bytes : 0);
     sub_minima_at = sub_scales_at + sub_scale_bytes;

@@ -55,11 +55,15 @@ void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<const Piece> pieces,
 
 WeightHandle WeightStore::add(Stack stack) {
   for (std::size_t index = 0; index < pending_.size(); ++index) {
-    if (pending_[index].same_weights(stack)) return {index};
+    if (pending_[index].front().same_weights(stack)) return {index};
   }
-  matrices_.push_back(stack.shape());
-  bytes_ += matrices_.back().bytes();
-  pending_.push_back(std::move(stack));
+  return add_experts({std::move(stack)});
+}
+
+WeightHandle WeightStore::add_experts(std::vector<Stack> stacks) {
+  matrices_.push_back(stacks.front().shape());
+  bytes_ += stacks.size() * matrices_.back().bytes();
+  pending_.push_back(std::move(stacks));
   return {pending_.size() - 1};
 }
 
@@ -74,10 +78,11 @@ void WeightStore::upload_to(std::byte* memory, Gpu& gpu, ThreadPool& threads) {
   for (std::size_t index = 0; index < matrices_.size(); ++index) {
     PackedMatrix& matrix = matrices_[index];
     matrix.tiles = memory + offset;
-    for (int strip = 0; strip < matrix.strips(); ++strip) {
-      pieces.push_back(
-          {&pending_[index], static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
-      offset += matrix.strip_bytes();
+    for (const Stack& stack : pending_[index]) {
+      for (int strip = 0; strip < matrix.strips(); ++strip) {
+        pieces.push_back({&stack, static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
+        offset += matrix.strip_bytes();
+      }
     }
   }
   if (!pieces.empty()) stream_pieces(gpu, threads, pieces, memory);

@@ -21,6 +21,9 @@ class WeightStore {
   /// alive until upload().
   WeightHandle add(Stack stack);
 
+  /// Reserves room for stacks of one shape, each right after the last. The handle is the first's.
+  WeightHandle add_experts(std::vector<Stack> stacks);
+
   /// Packs and uploads all that was added. Called once.
   void upload(Gpu& gpu, ThreadPool& threads);
   /// Packs and uploads into bytes() of someone else's memory.
@@ -33,7 +36,7 @@ class WeightStore {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  std::vector<Stack> pending_;
+  std::vector<std::vector<Stack>> pending_;  // for each handle
   std::vector<PackedMatrix> matrices_;
   Buffer<std::byte> memory_;
   std::size_t bytes_ = 0;

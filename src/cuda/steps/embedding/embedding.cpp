@@ -38,6 +38,7 @@ class EmbeddingOperation final : public Operation {
                                  {.label = "embed",
                                   .blocks = {table.strip_pairs(), pass.size()},
                                   .threads = kTileColumns,
+                                  .shared_bytes = codebook_bytes(table.layout),
                                   .bytes_read = pass.size() * table.strip_bytes() / kStripRows},
                                  {.table = table,
                                   .sequences = workspace_.sequences,

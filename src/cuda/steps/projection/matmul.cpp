@@ -1,5 +1,6 @@
 #include "cuda/steps/projection/matmul.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/error.h"
@@ -71,24 +72,37 @@ Gemm::Gemm(Gpu& gpu, const Layout& layout) : tiler_(gpu) {
 }
 
 void Gemm::launch(const Matmul& matmul, MatmulScratch& scratch) const {
+  const GemmPlan plan = plan_gemm(matmul.matrix, matmul.tokens, scratch.stream.device());
+  launch(matmul, {}, plan, scratch, matmul.matrix.bytes());
+}
+
+void Gemm::launch_grouped(const Matmul& matmul, const ExpertBatch& batch, MatmulScratch& scratch,
+                          std::size_t bytes_read) const {
+  const GemmPlan plan = plan_grouped_gemm(matmul.matrix, batch, scratch.stream.device());
+  launch(matmul, batch, plan, scratch, bytes_read);
+}
+
+void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan& plan,
+                  MatmulScratch& scratch, std::size_t bytes_read) const {
   const DeviceTraits& device = scratch.stream.device();
   const PackedMatrix& matrix = matmul.matrix;
-  const GemmPlan plan = plan_gemm(matrix, matmul.tokens, device);
   const InputKind kind = gemm_input_kind(matrix.layout, device.has_wgmma());
   const int arrivals = plan.splits > 1 ? plan.token_tiles * matrix.strips() : 0;
   tiler_.launch(matmul.input, matmul.tokens,
                 {.kind = kind,
                  .tile_tokens = plan.tile_tokens,
                  .biases = kind != InputKind::kHalf && !matrix.layout.has_minimum},
-                scratch, stale_among(scratch, scratch.arrivals, arrivals));
+                scratch, stale_among(scratch, scratch.arrivals, arrivals), {}, batch);
   scratch.stream.launch(
       multiply_[std::countr_zero(static_cast<unsigned>(plan.tile_tokens / kGemmNarrowTokens))],
       {.label = matmul.label,
-       .blocks = {plan.token_tiles, plan.strip_groups, plan.splits},
+       .blocks = batch.tiles != nullptr ? Grid{plan.strip_groups, plan.token_tiles}
+                                        : Grid{plan.token_tiles, plan.strip_groups, plan.splits},
        .threads = gemm_threads(plan.warps, plan.tile_tokens),
        .shared_bytes = plan.shared_bytes,
-       .bytes_read = matrix.bytes()},
+       .bytes_read = bytes_read},
       {.tiles = matrix.tiles,
+       .expert_tiles = batch.tiles,
        .input_tiles = scratch.tiles,
        .factors = scratch.norms,
        .output = matmul.output,
@@ -100,6 +114,19 @@ void Gemm::launch(const Matmul& matmul, MatmulScratch& scratch) const {
        .warps = plan.warps,
        .stages = plan.stages,
        .stage_bytes = plan.stage_bytes});
+}
+
+void PreciseMatmul::launch(const Matmul& matmul, Stream& stream) const {
+  // One block fits a multiprocessor, so the tokens are cut to make one wave.
+  const int tiles = ceil_div(matmul.matrix.rows, kTileRows);
+  const int runs = std::max(1, stream.device().multiprocessors / tiles);
+  const int block_tokens = round_up(ceil_div(matmul.tokens, runs), kPreciseRoundTokens);
+  stream.launch(kernel_,
+                {.label = matmul.label,
+                 .blocks = {tiles, ceil_div(matmul.tokens, block_tokens)},
+                 .threads = kPreciseWarps * kWarpLanes,
+                 .bytes_read = matmul.matrix.bytes()},
+                {matmul.matrix, matmul.input, matmul.output, matmul.tokens, block_tokens});
 }
 
 }  // namespace thinbit::cuda

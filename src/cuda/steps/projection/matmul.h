@@ -6,6 +6,7 @@
 #include "cuda/steps/projection/gemm/gemm_plan.h"
 #include "cuda/steps/projection/gemv/gemv_plan.h"
 #include "cuda/steps/projection/input/input_tiler.h"
+#include "cuda/steps/projection/precise/precise_params.h"
 
 namespace thinbit::cuda {
 
@@ -40,10 +41,27 @@ class Gemm {
   Gemm(Gpu& gpu, const Layout& layout);
 
   void launch(const Matmul& matmul, MatmulScratch& scratch) const;
+  /// A grouped GEMM. The matrix is the first expert's, and the tokens are the batch's pairs.
+  void launch_grouped(const Matmul& matmul, const ExpertBatch& batch, MatmulScratch& scratch,
+                      std::size_t bytes_read) const;
 
  private:
+  void launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan& plan,
+              MatmulScratch& scratch, std::size_t bytes_read) const;
+
   InputTiler tiler_;
   std::array<Kernel<GemmParams>, 4> multiply_;  // for tiles of 16, 32, 64 and 128 tokens
+};
+
+/// Launches matmuls of a float layout in float32.
+class PreciseMatmul {
+ public:
+  explicit PreciseMatmul(Gpu& gpu) : kernel_(gpu.modules.kernel<PreciseParams>("precise_matmul")) {}
+
+  void launch(const Matmul& matmul, Stream& stream) const;
+
+ private:
+  Kernel<PreciseParams> kernel_;
 };
 
 }  // namespace thinbit::cuda

@@ -20,13 +20,14 @@ class ProjectionOperation final : public Operation {
         input_(workspace.buffers[projection.input]),
         output_(workspace.buffers[projection.output]) {
     const auto& [label, input, norm, rotation, rotated_matrices, matrices, bias, epilogue,
-                 activation, output] = projection;
+                 activation, precise, output] = projection;
     Gpu& gpu = workspace.gpu;
     label_ = label;
     columns_ = static_cast<int>(matrices.front().columns);
     activation_ = activation;
+    routes_ = precise;
     if (norm) {
-      norm_weight_ = workspace.copy_in_fours(norm->weight, "a norm");
+      norm_weight_ = workspace.weight_of(*norm);
       epsilon_ = norm->epsilon;
     }
     if (rotation) {
@@ -42,6 +43,10 @@ class ProjectionOperation final : public Operation {
                         .outputs = part.outputs(),
                         .rotated = part.rotated});
       BoundPart& bound = parts_.back();
+      if (precise && !shape.layout.is_integer()) {
+        bound.precise.emplace(gpu);
+        continue;
+      }
       if (shape.layout.is_integer() || !part.rotated) bound.gemv.emplace(gpu, shape, part.rotated);
       if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens)
         bound.gemm.emplace(gpu, shape.layout);
@@ -62,7 +67,9 @@ class ProjectionOperation final : public Operation {
       parts = parts.first(parts.size() - 1);
     }
     for (const BoundPart& part : parts) {
-      if (few && part.gemv) {
+      if (part.precise) {
+        part.precise->launch(matmul_of(part, pass), scratch.stream);
+      } else if (few && part.gemv) {
         part.gemv->launch(matmul_of(part, pass), scratch, std::exchange(skinny, {}));
       } else if (part.gemm) {
         part.gemm->launch(matmul_of(part, pass), scratch);
@@ -78,6 +85,7 @@ class ProjectionOperation final : public Operation {
                                 static_cast<int>(part.first_output), part.outputs, part.rotated,
                                 activation_});
     }
+    bound.routes = routes_;
     return bound;
   }
 
@@ -91,13 +99,14 @@ class ProjectionOperation final : public Operation {
     bool rotated;
     std::optional<Gemv> gemv;  // which cannot rotate floats
     std::optional<Gemm> gemm;  // its kernels are loaded only if a batch can need them
+    std::optional<PreciseMatmul> precise;
   };
 
   [[nodiscard]] Matmul matmul_of(const BoundPart& part, const Pass& pass) const {
     return {.label = label_,
             .matrix = workspace_.weights[part.weights],
             .input = {.values = input_.start_of(pass),
-                      .norm_weight = norm_weight_.get(),
+                      .norm_weight = norm_weight_,
                       .signs = part.rotated ? signs_ : nullptr,
                       .rotation_block = part.rotated ? rotation_block_ : 0,
                       .pitch = input_.pitch,
@@ -114,7 +123,8 @@ class ProjectionOperation final : public Operation {
   const Activations& output_;
   int columns_;
   Activation activation_;
-  Buffer<float> norm_weight_;
+  bool routes_;
+  const float* norm_weight_ = nullptr;
   float epsilon_ = 0;
   const float* signs_ = nullptr;
   int rotation_block_ = 0;

@@ -2,7 +2,8 @@
 //
 // A block multiplies up to eight strips, one for each consumer warp, by one tile of tokens, while a
 // producer warp keeps a ring of both filled. When that makes too few blocks for the card, it uses
-// split-K, and the last warp to finish a strip adds the splits up in order.
+// split-K, and the last warp to finish a strip adds the splits up in order. As a grouped GEMM,
+// each tile of tokens has an expert's matrix of its own.
 #include "cuda/steps/projection/gemm/gemm_products.cuh"
 #include "cuda/steps/projection/projection_io.cuh"
 
@@ -18,26 +19,37 @@ constexpr bool kWgmma = false;
 /// This block's share of the work.
 struct Share {
   __device__ explicit Share(const GemmParams& p)
-      : first_strip(static_cast<int>(blockIdx.y) * p.warps),
+      : token_tile(static_cast<int>(p.expert_tiles != nullptr ? blockIdx.y : blockIdx.x)),
+        first_strip(static_cast<int>(p.expert_tiles != nullptr ? blockIdx.x : blockIdx.y) *
+                    p.warps),
         first_pair(static_cast<int>(blockIdx.z * p.strip_pairs / gridDim.z)),
         pairs(static_cast<int>((blockIdx.z + 1) * p.strip_pairs / gridDim.z) - first_pair) {}
 
+  /// A plain GEMM's tiles all have the one matrix, and end with the tokens.
+  template <int kTokens>
+  [[nodiscard]] __device__ ExpertTile tokens(const GemmParams& p) const {
+    if (p.expert_tiles != nullptr) return p.expert_tiles[token_tile];
+    return {0, token_tile * kTokens, p.tokens - token_tile * kTokens};
+  }
+
+  int token_tile;
   int first_strip;
   int first_pair;
   int pairs;
 };
 
-__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int input_bytes,
-                                        int pair_bytes) {
+__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int expert,
+                                        int input_bytes, int pair_bytes) {
   const Share share(p);
   const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int bytes) {
     return tiles + (row * p.strip_pairs + share.first_pair) * bytes;
   };
-  const std::uint64_t weight_policy = cache_policy(/*read_once=*/gridDim.x == 1);
+  const std::uint64_t weight_policy =
+      cache_policy(/*read_once=*/gridDim.x == 1 && p.expert_tiles == nullptr);
   const std::uint64_t input_policy = cache_policy(/*read_once=*/false);
   const int strips = min(p.warps, p.strips - share.first_strip);
-  const std::byte* weights = at(p.tiles, share.first_strip, pair_bytes);
-  const std::byte* input = at(p.input_tiles, blockIdx.x, input_bytes);
+  const std::byte* weights = at(p.tiles, expert * p.strips + share.first_strip, pair_bytes);
+  const std::byte* input = at(p.input_tiles, share.token_tile, input_bytes);
   const auto copy_weights = [&](const Stage& stage, int index) {
     stage.expect(input_bytes + strips * pair_bytes);
     stage.copy(input_bytes, weights + index * pair_bytes, pair_bytes, weight_policy, strips,
@@ -90,13 +102,13 @@ __device__ __forceinline__ bool reduce_split_k(const GemmParams& p, int strip,
 }
 
 template <int kTokens, FusedEpilogue kEpilogue>
-__device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
-                                            const StripSums<kTokens>& sums) {
+__device__ __forceinline__ void store_strip(const GemmParams& p, const ExpertTile& tokens,
+                                            int strip, const StripSums<kTokens>& sums) {
   constexpr bool kGlu = kEpilogue == FusedEpilogue::kGlu;
   const ProjectionOutput& output = p.output;
   const int g = lane_index() / 4;
   const int first_row = strip * (kGlu ? kTileRows : kStripRows) + g;
-  const int first_token = static_cast<int>(blockIdx.x) * kTokens + 2 * (lane_index() % 4);
+  const int first_token = 2 * (lane_index() % 4);
   float bias[4] = {};  // this lane's rows are 8 apart
   if (output.bias != nullptr) {
 #pragma unroll
@@ -106,7 +118,8 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
   float factors[ceil_div(kTokens, kWarpLanes)];
 #pragma unroll
   for (int i = 0; i < ceil_div(kTokens, kWarpLanes); ++i) {
-    factors[i] = p.factors[blockIdx.x * kTokens + (kWarpLanes * i + lane_index()) % kTokens];
+    factors[i] =
+        p.factors[Share(p).token_tile * kTokens + (kWarpLanes * i + lane_index()) % kTokens];
   }
 #pragma unroll
   for (int i = 0; i < kTokens / 4; ++i) {
@@ -117,10 +130,11 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, int strip,
     const auto y = [&](int r) {
       return fmaf(sums[r / 2][eight][2 * (r % 2) + i % 2], factor, bias[r]);
     };
-    const std::ptrdiff_t row = static_cast<std::ptrdiff_t>(token) * output.pitch + first_row;
+    const std::ptrdiff_t row =
+        static_cast<std::ptrdiff_t>(tokens.first + token) * output.pitch + first_row;
 #pragma unroll
     for (int r = 0; r < (kGlu ? 2 : 4); ++r) {
-      if (token < p.tokens && first_row + 8 * r < output.count) {
+      if (token < tokens.count && first_row + 8 * r < output.count) {
         store_output(kEpilogue, output, row + 8 * r, y(r), y(r % 2 + 2));
       }
     }
@@ -134,18 +148,22 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   constexpr int kPairBytes = TileFormat(L).pair_bytes();
   const int warp = warp_index();
   pdl_launch_dependents();
+  if (p.expert_tiles != nullptr) pdl_wait();  // for the routing
+  const Share share(p);
+  const ExpertTile tokens = share.tokens<kTokens>(p);
+  if (tokens.count == 0) return;
+  load_codebook<L>(static_cast<int>(blockDim.x));
   StageRing ring(shared + p.stages * p.stage_bytes, shared, p.stages, p.stage_bytes);
   ring.initialize(p.warps);
   if (warp >= p.warps) {
     if constexpr (kTokens == kGemmWideTokens) shrink_registers<56>();
-    if (warp == p.warps) produce(p, ring, kInputBytes, kPairBytes);
+    if (warp == p.warps) produce(p, ring, tokens.expert, kInputBytes, kPairBytes);
     return;
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
 
   // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores
   // nothing.
-  const Share share(p);
   StripSums<kTokens> sums = {};
   if constexpr (kWgmma) {
     multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
@@ -158,15 +176,15 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   switch (p.output.epilogue) {
     using enum FusedEpilogue;
     case kStore:
-      return store_strip<kTokens, kStore>(p, strip, sums);
+      return store_strip<kTokens, kStore>(p, tokens, strip, sums);
     case kAdd:
-      return store_strip<kTokens, kAdd>(p, strip, sums);
+      return store_strip<kTokens, kAdd>(p, tokens, strip, sums);
     case kGlu:
-      return store_strip<kTokens, kGlu>(p, strip, sums);
+      return store_strip<kTokens, kGlu>(p, tokens, strip, sums);
     case kGate:
-      return store_strip<kTokens, kGate>(p, strip, sums);
+      return store_strip<kTokens, kGate>(p, tokens, strip, sums);
     case kNarrow:
-      return store_strip<kTokens, kNarrow>(p, strip, sums);
+      return store_strip<kTokens, kNarrow>(p, tokens, strip, sums);
   }
 }
 

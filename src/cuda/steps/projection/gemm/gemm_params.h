@@ -29,12 +29,16 @@ THINBIT_HOST_DEVICE constexpr InputKind gemm_input_kind(Layout layout, bool wgmm
   return wgmma || !layout.is_integer() ? InputKind::kHalf : int8_kind(layout);
 }
 
-/// The grid is (token tiles, groups of strips, split-K parts). Shared memory is the ring,
-/// each stage an input tile and then a tile pair for each warp, followed by the ring's barriers.
+/// The grid is (token tiles, groups of strips, split-K parts). A grouped GEMM swaps the first two,
+/// so that neighbouring blocks share an input tile in L2. Shared memory is the ring, each stage an
+/// input tile and then a tile pair for each warp, followed by the ring's barriers and any codebook.
 struct GemmParams {
   static constexpr const char* kModule = "gemm";
 
   const std::byte* tiles;
+  /// For a grouped GEMM, each token tile's output rows, and which of the matrices in `tiles` it
+  /// takes.
+  const ExpertTile* expert_tiles;
   const std::byte* input_tiles;
   const float* factors;  ///< padded to whole token tiles
   ProjectionOutput output;

@@ -9,6 +9,9 @@ namespace {
 constexpr int kMaxSplits = 16;
 constexpr int kBarrierBytes = 16 * kGemmMaxStages;
 
+/// Shared memory after the ring.
+int tail_bytes(const Layout& layout) { return kBarrierBytes + codebook_bytes(layout); }
+
 /// The most warps that leave room for two stages.
 GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const DeviceTraits& device) {
   const int input_bytes =
@@ -22,7 +25,7 @@ GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const Devi
         round_up(input_bytes + (plan.warps * TileFormat(matrix.layout).pair_bytes()), 1024);
     for (plan.blocks_per_sm = gemm_blocks_per_sm(tile_tokens) + (small_blocks ? 1 : 0);;
          --plan.blocks_per_sm) {
-      const int room = device.shared_bytes_for_each(plan.blocks_per_sm) - kBarrierBytes;
+      const int room = device.shared_bytes_for_each(plan.blocks_per_sm) - tail_bytes(matrix.layout);
       plan.stages = std::min(kGemmMaxStages, room / plan.stage_bytes);
       if (plan.stages >= 3 || plan.blocks_per_sm == 1) break;
     }
@@ -54,6 +57,13 @@ bool can_split(const PackedMatrix& matrix, const GemmPlan& plan) {
          tasks * plan.splits * kStripRows * plan.tile_tokens <= kGemmMaxPartialFloats;
 }
 
+/// Drops the stages that a block would never fill.
+GemmPlan with_shared_memory(const PackedMatrix& matrix, GemmPlan plan) {
+  plan.stages = std::min(plan.stages, std::max(2, ceil_div(matrix.strip_pairs(), plan.splits)));
+  plan.shared_bytes = (plan.stages * plan.stage_bytes) + tail_bytes(matrix.layout);
+  return plan;
+}
+
 }  // namespace
 
 GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
@@ -69,9 +79,14 @@ GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& d
       }
     }
   }
-  best.stages = std::min(best.stages, std::max(2, ceil_div(matrix.strip_pairs(), best.splits)));
-  best.shared_bytes = best.stages * best.stage_bytes + kBarrierBytes;
-  return best;
+  return with_shared_memory(matrix, best);
+}
+
+GemmPlan plan_grouped_gemm(const PackedMatrix& matrix, const ExpertBatch& batch,
+                           const DeviceTraits& device) {
+  GemmPlan plan = fit(matrix, batch.max_tiles * batch.tile_tokens, batch.tile_tokens, device);
+  plan.splits = 1;
+  return with_shared_memory(matrix, plan);
 }
 
 }  // namespace thinbit::cuda

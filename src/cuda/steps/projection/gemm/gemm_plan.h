@@ -26,4 +26,8 @@ struct GemmPlan {
 /// The quickest way that a rough model of the card can find to multiply `matrix` by so many tokens.
 GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device);
 
+/// For experts of the shape of `matrix`, whose tiles fill the card without split-K.
+GemmPlan plan_grouped_gemm(const PackedMatrix& matrix, const ExpertBatch& batch,
+                           const DeviceTraits& device);
+
 }  // namespace thinbit::cuda

@@ -161,6 +161,10 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
   ring.initialize(warps);
   if (warp == warps) return produce(p, share, ring, kPairBytes);
 
+  if constexpr (L.kind == CodeKind::kCodebook) {
+    load_codebook<L>(warps * kWarpLanes);
+    sync_first(warps * kWarpLanes);
+  }
   const typename Product::Input input(p, shared);
   input.prepare(warp);  // includes pdl_wait()
 
@@ -203,17 +207,22 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
 template <Layout L, template <Layout> class IntegerProduct>
 using ProductFor = std::conditional_t<L.is_integer(), IntegerProduct<L>, FloatProduct<L>>;
 
+/// A single-token block leaves registers for another, or for attention, to start beside it.
+constexpr int single_token_registers(Layout layout) {
+  if (!layout.is_integer()) return 96;
+  return layout.kind == CodeKind::kCodebook ? 56 : 48;
+}
+
 }  // namespace
 
-// A single-token block leaves registers for another, or for attention, to start beside it.
-#define THINBIT_GEMV_KERNELS(name, ...)                                        \
-  extern "C" __global__ void __maxnreg__(layouts::name.is_integer() ? 48 : 96) \
-      gemv_single_##name(const __grid_constant__ GemvParams p) {               \
-    gemv<layouts::name, ProductFor<layouts::name, SingleTokenProduct>>(p);     \
-  }                                                                            \
-  extern "C" __global__ void __launch_bounds__(kMaxThreads, 1)                 \
-      gemv_multi_##name(const __grid_constant__ GemvParams p) {                \
-    gemv<layouts::name, ProductFor<layouts::name, MultiTokenProduct>>(p);      \
+#define THINBIT_GEMV_KERNELS(name, ...)                                         \
+  extern "C" __global__ void __maxnreg__(single_token_registers(layouts::name)) \
+      gemv_single_##name(const __grid_constant__ GemvParams p) {                \
+    gemv<layouts::name, ProductFor<layouts::name, SingleTokenProduct>>(p);      \
+  }                                                                             \
+  extern "C" __global__ void __launch_bounds__(kMaxThreads, 1)                  \
+      gemv_multi_##name(const __grid_constant__ GemvParams p) {                 \
+    gemv<layouts::name, ProductFor<layouts::name, MultiTokenProduct>>(p);       \
   }
 THINBIT_GPU_LAYOUTS(THINBIT_GEMV_KERNELS)
 

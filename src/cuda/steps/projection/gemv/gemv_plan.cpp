@@ -32,7 +32,7 @@ struct Limits {
   int least_stages;
 };
 
-/// Everything but the ring, which goes last.
+/// Everything but the ring, which only a codebook follows.
 GemvSchedule lay_out(const Problem& problem, int warps, int partial_bytes) {
   const auto& [matrix, tokens, blocks] = problem;
   const int strip_stages = ceil_div(matrix.strip_pairs(), warps);
@@ -59,6 +59,7 @@ GemvSchedule lay_out(const Problem& problem, int warps, int partial_bytes) {
   schedule.squares_at = place(tokens * chunks * kFloatBytes);
   schedule.partials_at = place(schedule.round_strips * strip_partials);
   schedule.ring_at = place(0);
+  place(codebook_bytes(matrix.layout));
   return schedule;
 }
 

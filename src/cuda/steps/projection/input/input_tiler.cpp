@@ -57,6 +57,11 @@ MatmulScratch::MatmulScratch(Stream& user, std::byte* memory, int tokens, int co
       fixup_slots(reinterpret_cast<unsigned long long*>(memory)),
       counters_stale(true) {}
 
+MatmulScratch::MatmulScratch(Stream& user, std::byte* memory, int tokens)
+    : stream(user),
+      norms(reinterpret_cast<float*>(memory)),
+      tiles(memory + norm_bytes(tokens, 0)) {}
+
 InputTiler::InputTiler(Gpu& gpu) {
   const auto two = [&](const char* first, const char* second) {
     return std::array{gpu.modules.kernel<TiledInputParams>(first),
@@ -68,8 +73,8 @@ InputTiler::InputTiler(Gpu& gpu) {
 }
 
 void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form,
-                        MatmulScratch& scratch, StaleCounters stale,
-                        const SkinnyGemv& skinny) const {
+                        MatmulScratch& scratch, StaleCounters stale, const SkinnyGemv& skinny,
+                        const ExpertBatch& experts) const {
   if (scratch.held == std::pair(form, input.signs)) return;
   scratch.held = {form, input.signs};
 
@@ -82,7 +87,8 @@ void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form
   if (form.kind != InputKind::kHalf) {
     kernel = (form.for_gemv ? for_gemv_ : for_gemm_)[form.kind == InputKind::kInt8By16 ? 0 : 1];
     const int gemv_slab = skinny.matrix.rows > 0 ? 2048 : 1024;
-    launch.threads = slab_threads(input.rotation_block, form.for_gemv ? gemv_slab : 4096);
+    const int gemm_slab = std::min(round_up(input.columns, kChunkColumns), 4096);
+    launch.threads = slab_threads(input.rotation_block, form.for_gemv ? gemv_slab : gemm_slab);
     if (rotated) launch.shared_bytes = 8 * launch.threads * kFloatBytes;
     if (form.for_gemv) {
       launch.blocks.y = ceil_div(input.columns, 8 * launch.threads) + skinny.matrix.rows;
@@ -110,7 +116,8 @@ void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form
                          .tile_tokens = form.tile_tokens,
                          .biases = form.biases,
                          .skinny = skinny,
-                         .stale = stale});
+                         .stale = stale,
+                         .experts = experts});
 }
 
 }  // namespace thinbit::cuda

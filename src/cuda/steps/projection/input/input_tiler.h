@@ -37,13 +37,16 @@ struct MatmulScratch {
   /// For one matmul, in `memory` that may hold anything, and begins with counter_bytes() more.
   MatmulScratch(Stream& user, std::byte* memory, int tokens, int columns);
 
+  /// For one grouped GEMM, in input_bytes() of `memory`. It has no split-K.
+  MatmulScratch(Stream& user, std::byte* memory, int tokens);
+
   Stream& stream;  ///< orders the matmuls, which makes sharing safe
   float* norms;
   std::byte* tiles;
-  float* partials;
-  unsigned* arrivals;               ///< kGemmMaxSplitTasks zeros
-  unsigned long long* fixup_slots;  ///< see GemvParams
-  bool counters_stale = false;      ///< whether those two have yet to be cleared
+  float* partials = nullptr;
+  unsigned* arrivals = nullptr;               ///< kGemmMaxSplitTasks zeros
+  unsigned long long* fixup_slots = nullptr;  ///< see GemvParams
+  bool counters_stale = false;                ///< whether those two have yet to be cleared
   std::optional<std::pair<InputForm, const float*>> held;  ///< with the signs of its rotation
 };
 
@@ -54,7 +57,8 @@ class InputTiler {
 
   /// Does nothing if `scratch` holds the input already. Only a GEMV's form takes a `skinny` part.
   void launch(const ProjectionInput& input, int tokens, InputForm form, MatmulScratch& scratch,
-              StaleCounters stale, const SkinnyGemv& skinny = {}) const;
+              StaleCounters stale, const SkinnyGemv& skinny = {},
+              const ExpertBatch& experts = {}) const;
 
  private:
   using TilingKernel = Kernel<TiledInputParams>;

@@ -9,14 +9,23 @@ namespace {
 
 extern __shared__ __align__(16) float exchange[];  // see hadamard()
 
-/// Where this block's token lies among the tiles.
+/// This block's row of the input, and its place among the tiles' tokens. For experts it is known
+/// once the predecessor has finished, and may be that of no token.
+__device__ SortedPair own_token(const TiledInputParams& p) {
+  const int index = static_cast<int>(blockIdx.x);
+  if (p.experts.tiles == nullptr) return {index, index};
+  const SortedPair pair = p.experts.pairs[index];
+  return {p.experts.gathers || pair.token < 0 ? pair.token : index, pair.slot};
+}
+
+/// Where a token lies among the tiles.
 struct TokenPlace {
-  __device__ TokenPlace(const TiledInputParams& p, InputKind kind)
+  __device__ TokenPlace(const TiledInputParams& p, InputKind kind, unsigned index)
       : column_tiles(ceil_div(p.input.columns, kTileColumns)),
         tile_bytes(p.tile_tokens * tile_token_bytes(kind)),
-        slot(static_cast<int>(blockIdx.x) % p.tile_tokens),
-        first_tile(p.tiles + static_cast<std::ptrdiff_t>(blockIdx.x / p.tile_tokens) *
-                                 column_tiles * tile_bytes) {}
+        slot(static_cast<int>(index % p.tile_tokens)),
+        first_tile(p.tiles + static_cast<std::ptrdiff_t>(index / p.tile_tokens) * column_tiles *
+                                 tile_bytes) {}
 
   [[nodiscard]] __device__ std::byte* tile(int index) const {
     return first_tile + index * tile_bytes;
@@ -65,9 +74,8 @@ class SlabPart {
   }
 
   /// Applies the norm's weight and any rotation, and adds to `squares`. Called by the whole block.
-  __device__ BlockValues transform(float& squares, float* exchange) const {
-    const BlockValues raw =
-        with_float_row(input_, static_cast<int>(blockIdx.x), [&](auto row) { return load(row); });
+  __device__ BlockValues transform(int token, float& squares, float* exchange) const {
+    const BlockValues raw = with_float_row(input_, token, [&](auto row) { return load(row); });
     squares += dot(raw, raw);
     if (input_.signs == nullptr) return raw * factors_;
     return hadamard(raw * factors_, input_.rotation_block, exchange,
@@ -86,12 +94,14 @@ class SlabPart {
 };
 
 template <InputKind kKind, bool kForGemm>
-__device__ void store_int8(const TiledInputParams& p, const SlabPart& part, float& squares) {
+__device__ void store_int8(const TiledInputParams& p, SortedPair own, const SlabPart& part,
+                           float& squares) {
   constexpr int kUnits = Int8Tile<kKind>::kBlockUnits;
-  const TokenPlace place(p, kKind);
+  const TokenPlace place(p, kKind, own.slot);
   const int block = part.block();
-  auto quantized = is_q8(p.input.type) ? Q8Row(p.input).quantized<kUnits>(block)
-                                       : quantize<kUnits>(part.transform(squares, exchange));
+  auto quantized = is_q8(p.input.type)
+                       ? Q8Row(p.input).quantized<kUnits>(block)
+                       : quantize<kUnits>(part.transform(own.token, squares, exchange));
   for (float2& unit : quantized.units) {
     // Two spare bits make a step's product with kIntegerBias exact, as the GEMM needs.
     if (kForGemm) unit.x = __uint_as_float(__float_as_uint(unit.x) & ~3U);
@@ -154,7 +164,7 @@ __device__ void int8_for_gemv(const TiledInputParams& p) {
   const SlabPart part(p.input, static_cast<int>(blockIdx.y) * slab_columns());
   pdl_wait();
   float squares = 0;
-  store_int8<kKind, false>(p, part, squares);
+  store_int8<kKind, false>(p, own_token(p), part, squares);
   clear(p.stale);
   squares = lane_sum(squares);
   const int chunks = ceil_div(p.input.columns, kChunkColumns);
@@ -167,14 +177,16 @@ template <InputKind kKind>
 __device__ void int8_for_gemm(const TiledInputParams& p) {
   pdl_launch_dependents();
   pdl_wait();
+  const SortedPair own = own_token(p);
+  if (own.token < 0) return;
   float squares = 0;
   for (int first = 0; first < p.input.columns; first += slab_columns()) {
     const SlabPart part(p.input, first);
-    store_int8<kKind, true>(p, part, squares);
+    store_int8<kKind, true>(p, own, part, squares);
   }
   clear(p.stale);
   const float factor = norm_factor(p.input, squares);
-  if (threadIdx.x == 0) p.norms[blockIdx.x] = factor;
+  if (threadIdx.x == 0) p.norms[own.slot] = factor;
 }
 
 /// 16 columns of a token, after the norm's weight.
@@ -210,9 +222,9 @@ struct Run {
 
 /// Stores `row` times any `norm_weight`. Returns what undoes its scaling, and adds to `squares`.
 template <class Row>
-__device__ __forceinline__ float store_halves(const TiledInputParams& p, Row row,
+__device__ __forceinline__ float store_halves(const TiledInputParams& p, int slot, Row row,
                                               const float* norm_weight, float& squares) {
-  const TokenPlace place(p, InputKind::kHalf);
+  const TokenPlace place(p, InputKind::kHalf, slot);
   const int runs = 8 * place.column_tiles;
   const int first = static_cast<int>(threadIdx.x);
   const int stride = static_cast<int>(blockDim.x);
@@ -243,25 +255,29 @@ __device__ void half_for_gemm(const TiledInputParams& p) {
   const ProjectionInput& input = p.input;
   pdl_launch_dependents();
   pdl_wait();
+  const SortedPair own = own_token(p);
+  if (own.token < 0) return;
   float squares = 0;
   float factor = 0;
   if constexpr (kRotated) {
     float* rotated = exchange;  // the whole row
     for (int first = 0; first < input.columns; first += slab_columns()) {
       const SlabPart part(input, first);
-      store_block(rotated, part.block(), input.columns, part.transform(squares, rotated + first));
+      store_block(rotated, part.block(), input.columns,
+                  part.transform(own.token, squares, rotated + first));
     }
     __syncthreads();
     float weighted_squares = 0;
-    factor = store_halves(p, rotated, nullptr, weighted_squares);
+    factor = store_halves(p, own.slot, rotated, nullptr, weighted_squares);
   } else {
-    const auto store = [&](auto row) { return store_halves(p, row, input.norm_weight, squares); };
-    factor = is_q8(input.type) ? store(Q8Row(input))
-                               : with_float_row(input, static_cast<int>(blockIdx.x), store);
+    const auto store = [&](auto row) {
+      return store_halves(p, own.slot, row, input.norm_weight, squares);
+    };
+    factor = is_q8(input.type) ? store(Q8Row(input)) : with_float_row(input, own.token, store);
   }
   clear(p.stale);
   factor *= norm_factor(input, squares);
-  if (threadIdx.x == 0) p.norms[blockIdx.x] = factor;
+  if (threadIdx.x == 0) p.norms[own.slot] = factor;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/steps/experts/routing.h"
 #include "cuda/steps/projection/projection_params.h"
 #include "cuda/weights/tile_format.h"
 
@@ -50,8 +51,8 @@ constexpr bool is_skinny(const PackedMatrix& matrix) {
   return !matrix.layout.is_integer() && matrix.rows <= 128;
 }
 
-/// For a GEMM, a block transforms a token. For a GEMV the grid is (tokens, slabs and then skinny
-/// rows), a slab being a chunk for each warp.
+/// For a GEMM, a block transforms a token, or for experts a position. For a GEMV the grid is
+/// (tokens, slabs and then skinny rows), a slab being a chunk for each warp.
 struct TiledInputParams {
   static constexpr const char* kModule = "tiled_input";
 
@@ -65,6 +66,7 @@ struct TiledInputParams {
   bool biases;
   SkinnyGemv skinny;
   StaleCounters stale;  ///< to be cleared
+  ExpertBatch experts;
 };
 
 }  // namespace thinbit::cuda

@@ -1,0 +1,204 @@
+// Grouped GEMV: each chosen expert's matrix times the few tokens that chose it.
+//
+// A block takes some strips of one expert, for one tile of up to four tokens. Its matrix is known
+// only once the router has run, and is small, so there is no producer warp to run ahead: each warp
+// streams its own tile pairs through a ring of its own, and the block quantises its tokens while
+// the first are on their way.
+#include <type_traits>
+
+#include "cuda/steps/experts/expert_gemv_params.h"
+#include "cuda/steps/projection/gemv/gemv_products.cuh"
+
+namespace thinbit::cuda {
+namespace {
+
+constexpr int kThreads = kExpertWarps * kWarpLanes;
+
+/// A warp's tile pairs: every `splits`-th of one strip, from number `part` on.
+template <Layout L>
+class WarpStream {
+  static constexpr int kPairBytes = TileFormat(L).pair_bytes();
+  static constexpr int kStages = expert_stages(L);
+
+ public:
+  /// Starts filling the ring.
+  __device__ WarpStream(const ExpertGemvParams& p, int expert, std::byte* shared)
+      : part(warp_index() % p.schedule.splits),
+        strip((static_cast<int>(blockIdx.x) * kExpertWarps + warp_index()) / p.schedule.splits),
+        ring(shared + warp_index() * p.schedule.ring_bytes),
+        splits_(p.schedule.splits),
+        end_pair_(strip < p.strips ? ceil_div(p.input.columns, kTileColumns) : 0),
+        source_(p.tiles + (std::ptrdiff_t{expert} * p.strips + strip) * end_pair_ * kPairBytes) {
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage) fetch(part + stage * splits_, stage);
+  }
+
+  /// Calls use(index in the strip, tile pair) for each in turn.
+  template <class Use>
+  __device__ __forceinline__ void for_each_pair(Use use) const {
+    int stage = 0;
+#pragma unroll 1
+    for (int pair = part; pair < end_pair_; pair += splits_) {
+      wait_for_copy_groups<kStages - 1>();
+      __syncwarp();
+      use(pair, ring + stage * kPairBytes);
+      __syncwarp();
+      fetch(pair + kStages * splits_, stage);
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+    }
+  }
+
+  int part;
+  int strip;
+  std::byte* ring;
+
+ private:
+  /// Commits a group even if there is no such pair, so that the groups count stages.
+  __device__ __forceinline__ void fetch(int pair, int stage) const {
+    const int own = 16 * lane_index();
+#pragma unroll
+    for (int at = 0; at < kPairBytes; at += 16 * kWarpLanes) {
+      if (pair < end_pair_ && own < kPairBytes - at)
+        copy_async(ring + stage * kPairBytes + at + own, source_ + pair * kPairBytes + at + own,
+                   true);
+    }
+    commit_copies();
+  }
+
+  int splits_;
+  int end_pair_;
+  const std::byte* source_;
+};
+
+/// A tile's tokens in shared memory, as Int8Tiles of kTokens.
+template <InputKind kKind, int kTokens>
+struct TileInput {
+  using Tile = Int8Tile<kKind>;
+
+  [[nodiscard]] __device__ Tile tile(int index) const { return {tiles, kTokens, index}; }
+
+  /// Called by the whole block, which must then synchronise. Spare tokens repeat the last.
+  __device__ __forceinline__ void quantize_tokens(const ExpertGemvParams& p,
+                                                  const ExpertTile& tokens) const {
+    const ProjectionInput& input = p.input;
+    const float* rows[kTokens];
+    float sums[kTokens] = {};
+#pragma unroll
+    for (int token = 0; token < kTokens; ++token) {
+      const int position = tokens.first + min(token, tokens.count - 1);
+      rows[token] = input_row(input, p.batch.gathers ? p.batch.pairs[position].token : position);
+    }
+#pragma unroll 1
+    for (int chunk = warp_index(); chunk * kChunkColumns < input.columns; chunk += kExpertWarps) {
+      const int block = 8 * chunk + lane_index() / 4;
+      BlockValues values[kTokens];
+#pragma unroll
+      for (int token = 0; token < kTokens; ++token)
+        values[token] = load_block<false>(rows[token], block, input.columns);
+      if (input.norm_weight != nullptr) {
+        const BlockValues weight = load_block<false>(input.norm_weight, block, input.columns);
+#pragma unroll
+        for (int token = 0; token < kTokens; ++token) {
+          sums[token] += dot(values[token], values[token]);
+          values[token] = values[token] * weight;
+        }
+      }
+#pragma unroll
+      for (int token = 0; token < kTokens; ++token) {
+        tile(block / kTileBlocks)
+            .store(token, block % kTileBlocks, quantize<Tile::kBlockUnits>(values[token]));
+      }
+    }
+    if (input.norm_weight == nullptr) return;
+#pragma unroll
+    for (int token = 0; token < kTokens; ++token) {
+      const float sum = lane_sum(sums[token]);
+      if (lane_index() == 0) squares[token * kExpertWarps + warp_index()] = sum;
+    }
+  }
+
+  std::byte* tiles;
+  float* squares;
+};
+
+/// Leaves the warp's sums at the start of its ring, as LaneSums::store_by_lane has them.
+template <Layout L, int kTokens>
+__device__ __forceinline__ void multiply(const ExpertGemvParams& p, const ExpertTile& tokens,
+                                         const WarpStream<L>& stream, std::byte* shared) {
+  using Product = std::conditional_t<kTokens == 1, SingleTokenProduct<L>, FourTokenProduct<L>>;
+  const TileInput<int8_kind(L), kTokens> input{
+      shared + p.schedule.input_at, reinterpret_cast<float*>(shared + p.schedule.squares_at)};
+  input.quantize_tokens(p, tokens);
+  __syncthreads();
+  typename Product::Slices slices(input);
+  Product product;
+  stream.for_each_pair([&](int index, const std::byte* pair) THINBIT_INLINE {
+    slices.load(index);
+    product.add(slices, pair);
+  });
+  product.store_by_lane(reinterpret_cast<float*>(stream.ring) + lane_index());
+}
+
+/// Adds up a strip's splits, whose sums are a ring apart, and stores it. A lane has one row.
+__device__ void store_strip(const ExpertGemvParams& p, const ExpertTile& tokens, int strip,
+                            const std::byte* sums, const float* squares) {
+  const ProjectionOutput& output = p.output;
+  const int lane = lane_index();
+  float4 total{};
+  for (int part = 0; part < p.schedule.splits; ++part)
+    total = total + load_as<float4>(sums + part * p.schedule.ring_bytes + sizeof(float4) * lane);
+  if (tokens.count == 1) total.x = (total.x + total.y) + (total.z + total.w);
+
+  int row = strip * kStripRows + lane;
+  if (output.epilogue == FusedEpilogue::kGlu)  // a strip is 16 gate rows, then their up rows
+    row = lane < kTileRows ? strip * kTileRows + lane : output.count;
+  const float of_token[kExpertGemvTokens] = {total.x, total.y, total.z, total.w};
+#pragma unroll
+  for (int token = 0; token < kExpertGemvTokens; ++token) {
+    if (token == tokens.count) break;
+    float y = of_token[token];
+    if (p.input.norm_weight != nullptr) {
+      const float part = squares[token * kExpertWarps + lane % kExpertWarps];
+      y *= inverse_rms(p.input, lane_sum<1, kExpertWarps>(part));
+    }
+    const float up = __shfl_down_sync(kAllLanes, y, kTileRows);
+    const std::ptrdiff_t position = tokens.first + token;
+    if (row < output.count)
+      store_output(output.epilogue, output, position * output.pitch + row, y, up);
+  }
+}
+
+template <Layout L>
+__device__ __forceinline__ void expert_gemv(const ExpertGemvParams& p) {
+  extern __shared__ __align__(128) std::byte shared[];
+  // A matmul that does not gather follows one that has waited for the routing. So its weights can
+  // load while that one ends.
+  if (p.batch.gathers) pdl_wait();
+  pdl_launch_dependents();
+  const ExpertTile tokens = p.batch.tiles[blockIdx.y];
+  if (tokens.count == 0) return pdl_wait();
+  const WarpStream<L> stream(p, tokens.expert, shared);
+  load_codebook<L>(kThreads);
+  pdl_wait();
+  if (tokens.count == 1) {
+    multiply<L, 1>(p, tokens, stream, shared);
+  } else {
+    multiply<L, kExpertGemvTokens>(p, tokens, stream, shared);
+  }
+  __syncthreads();
+  if (stream.part == 0 && stream.strip < p.strips) {
+    store_strip(p, tokens, stream.strip, stream.ring,
+                reinterpret_cast<const float*>(shared + p.schedule.squares_at));
+  }
+}
+
+}  // namespace
+
+#define THINBIT_EXPERT_KERNEL(name, ...)                               \
+  extern "C" __global__ void __launch_bounds__(kThreads, 3)            \
+      expert_gemv_##name(const __grid_constant__ ExpertGemvParams p) { \
+    expert_gemv<layouts::name>(p);                                     \
+  }
+THINBIT_GPU_INTEGER_LAYOUTS(THINBIT_EXPERT_KERNEL)
+
+}  // namespace thinbit::cuda
