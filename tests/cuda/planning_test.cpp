@@ -154,8 +154,7 @@ TEST(TileFormat, CostsLittleMoreThanTheFile) {
   for (const TensorType* type : tensor_types()) {
     const double growth = static_cast<double>(TileFormat(type->layout).bytes) /
                           static_cast<double>(kTileRows * type->row_bytes(2 * kSliceWeights)) * 2;
-    // Q2_K's 4-bit sub-scales and sub-minima are held as bytes, and base-3 digits as two bits.
-    const double limit = type->name.ends_with("tq1_0") ? 1.26 : type->name == "q2_k" ? 1.24 : 1.06;
+    const double limit = type->name.ends_with("tq1_0") ? 1.26 : 1.06;  // base 3 takes two bits
     EXPECT_LE(growth, limit) << type->name;
   }
   EXPECT_EQ(TileFormat(layouts::base3).bytes,

@@ -229,25 +229,19 @@ __device__ __forceinline__ void switch_codebook(ResidentMemory& memory) {
   constexpr int kWanted = static_cast<int>(L.codebook);
   if (L.kind != CodeKind::kCodebook || memory.codebook == kWanted) return;
   sync_first(kConsumerThreads);
-  load_codebook<L>(kConsumerThreads);
   if (thread_index() == 0) memory.codebook = kWanted;
-  sync_first(kConsumerThreads);
+  load_codebook<L>(kConsumerThreads);
 }
 
 template <int kRows>
 __device__ __forceinline__ void multiply(ResidentBlock& block, const ResidentStep& step,
                                          const ResidentTask& task) {
-#define THINBIT_LAYOUT_CASE(name, ...)                            \
-  case layout_index(layouts::name):                               \
-    switch_codebook<layouts::name>(block.memory);                 \
-    StripMultiplier<layouts::name, kRows>(block).run(step, task); \
-    break;
-  switch (step.matmul.layout) {
-    THINBIT_GPU_INTEGER_LAYOUTS(THINBIT_LAYOUT_CASE)
-    default:
-      __builtin_unreachable();
-  }
-#undef THINBIT_LAYOUT_CASE
+  with_layout_at(step.matmul.layout, [&]<Layout L>() THINBIT_INLINE {
+    if constexpr (L.is_integer()) {
+      switch_codebook<L>(block.memory);
+      StripMultiplier<L, kRows>(block).run(step, task);
+    }
+  });
 }
 
 }  // namespace thinbit::cuda

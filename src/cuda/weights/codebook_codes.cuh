@@ -21,7 +21,7 @@ __device__ __forceinline__ unsigned* shared_codebook() {
   return reinterpret_cast<unsigned*>(dynamic_shared + bytes - kCodebookBytes);
 }
 
-/// Called by the block's first `threads`, which must then synchronise. It reads only constants, and
+/// Called by the block's first `threads`, which it synchronises. It reads only constants, and
 /// does nothing for a layout without a codebook.
 template <Layout L>
 __device__ __forceinline__ void load_codebook(int threads) {
@@ -34,6 +34,7 @@ __device__ __forceinline__ void load_codebook(int threads) {
     for (unsigned at = thread_index(); at < kCodebookBytes / 4; at += threads) {
       copies[at] = __ldg(words + at / kPitch * kEntryWords + at % kEntryWords);
     }
+    sync_first(threads);
   }
 }
 

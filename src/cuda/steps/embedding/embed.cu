@@ -34,7 +34,6 @@ __device__ void embed(const EmbedParams& p) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   pdl_launch_dependents();
   load_codebook<L>(kTileColumns);
-  __syncthreads();
   pdl_wait();
   const Row row = p.sequences.rows[blockIdx.y];
   const int column = static_cast<int>(blockIdx.x * kTileColumns + threadIdx.x);

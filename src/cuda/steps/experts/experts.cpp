@@ -54,6 +54,7 @@ class ExpertsOperation final : public Operation {
       : workspace_(workspace),
         rule_(rule_of(step)),
         expert_bytes_(step.expert_bytes()),
+        gemm_(workspace.gpu),
         route_(workspace.gpu.modules.kernel<RouteParams>("route")),
         mix_(workspace.gpu.modules.kernel<MixParams>("mix")) {
     const auto& [input, norm, router, used, normalized, gate, up, down, activation, shared,
@@ -75,8 +76,8 @@ class ExpertsOperation final : public Operation {
     }
     for (auto list = stacks.begin(); const ProjectionPart& part : parts) {
       const Layout layout = part.stack.shape().layout;
-      parts_.push_back({workspace.weights.add_experts(std::move(*list++)), part.epilogue,
-                        part.outputs(), Gemm(workspace.gpu, layout)});
+      parts_.push_back(
+          {workspace.weights.add_experts(std::move(*list++)), part.epilogue, part.outputs()});
       if (layout.is_integer()) {
         parts_.back().gemv =
             layout_kernel<ExpertGemvParams>(workspace.gpu.modules, "expert_gemv", layout);
@@ -104,7 +105,7 @@ class ExpertsOperation final : public Operation {
         MatmulScratch tiled(stream(),
                             scratch<std::byte>(batch.gathers ? at.tiled_input : at.tiled_gated),
                             batch.max_tiles * tile_tokens);
-        part.gemm.launch_grouped(matmul, batch, tiled, bytes_read(matmul, load));
+        gemm_.launch_grouped(matmul, batch, tiled, bytes_read(matmul, load));
       }
     }
     mix(pass, at);
@@ -131,7 +132,6 @@ class ExpertsOperation final : public Operation {
     WeightHandle weights;  // the first expert's
     FusedEpilogue epilogue;
     int outputs;
-    Gemm gemm;
     Kernel<ExpertGemvParams> gemv;
   };
 
@@ -235,6 +235,7 @@ class ExpertsOperation final : public Operation {
   const Workspace& workspace_;
   RoutingRule rule_;
   std::size_t expert_bytes_;
+  Gemm gemm_;
   Kernel<RouteParams> route_;
   Kernel<MixParams> mix_;
   const Activations* input_;

@@ -63,11 +63,11 @@ void Gemv::launch(const Matmul& matmul, MatmulScratch& scratch, const SkinnyGemv
                          .schedule = plan.schedule});
 }
 
-Gemm::Gemm(Gpu& gpu, const Layout& layout) : tiler_(gpu) {
+Gemm::Gemm(Gpu& gpu) : tiler_(gpu) {
   const std::size_t sizes = multiply_.size() - (gpu.context.traits().has_wgmma() ? 0 : 1);
   for (std::size_t size = 0; size < sizes; ++size) {
-    multiply_[size] = layout_kernel<GemmParams>(
-        gpu.modules, fmt::format("gemm_{}", kGemmNarrowTokens << size), layout);
+    multiply_[size] =
+        gpu.modules.kernel<GemmParams>(fmt::format("gemm_{}", kGemmNarrowTokens << size));
   }
 }
 
@@ -108,6 +108,9 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .output = matmul.output,
        .partials = scratch.partials,
        .arrivals = scratch.arrivals,
+       .layout = layout_index(matrix.layout),
+       .pair_bytes = TileFormat(matrix.layout).pair_bytes(),
+       .input_bytes = plan.tile_tokens * tile_token_bytes(kind),
        .strips = matrix.strips(),
        .strip_pairs = matrix.strip_pairs(),
        .tokens = matmul.tokens,

@@ -35,10 +35,10 @@ class Gemv {
   std::array<GemvPlan, kGemvMaxTokens> plans_;  // by tokens - 1
 };
 
-/// Launches matmuls of any number of tokens with matrices of one layout.
+/// Launches matmuls of any number of tokens.
 class Gemm {
  public:
-  Gemm(Gpu& gpu, const Layout& layout);
+  explicit Gemm(Gpu& gpu);
 
   void launch(const Matmul& matmul, MatmulScratch& scratch) const;
   /// A grouped GEMM. The matrix is the first expert's, and the tokens are the batch's pairs.

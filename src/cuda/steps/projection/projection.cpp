@@ -48,8 +48,7 @@ class ProjectionOperation final : public Operation {
         continue;
       }
       if (shape.layout.is_integer() || !part.rotated) bound.gemv.emplace(gpu, shape, part.rotated);
-      if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens)
-        bound.gemm.emplace(gpu, shape.layout);
+      if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens) bound.gemm.emplace(gpu);
     }
     const PackedMatrix& last = workspace.weights[parts_.back().weights];
     ends_skinny_ =

@@ -38,8 +38,9 @@ struct Share {
   int pairs;
 };
 
-__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int expert,
-                                        int input_bytes, int pair_bytes) {
+__device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int expert) {
+  const int input_bytes = p.input_bytes;
+  const int pair_bytes = p.pair_bytes;
   const Share share(p);
   const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int bytes) {
     return tiles + (row * p.strip_pairs + share.first_pair) * bytes;
@@ -142,22 +143,34 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, const ExpertTil
 }
 
 template <Layout L, int kTokens>
+__device__ __forceinline__ void multiply(const GemmParams& p, StripSums<kTokens>& sums,
+                                         StageRing& ring, int warp) {
+  constexpr int kInputBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
+  const int pair_at = kInputBytes + warp * TileFormat(L).pair_bytes();
+  load_codebook<L>(p.warps * kWarpLanes);
+  if constexpr (kWgmma) {
+    multiply_wgmma<L, kTokens>(sums, ring, pair_at, Share(p).pairs);
+  } else {
+    multiply_portable<L, kTokens>(sums, ring, pair_at, Share(p).pairs);
+  }
+}
+
+/// Only the main loop depends on the layout. A kernel for each would repeat the epilogues, which
+/// are most of the code.
+template <int kTokens>
 __device__ __forceinline__ void gemm(const GemmParams& p) {
   extern __shared__ __align__(1024) std::byte shared[];
-  constexpr int kInputBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
-  constexpr int kPairBytes = TileFormat(L).pair_bytes();
   const int warp = warp_index();
   pdl_launch_dependents();
   if (p.expert_tiles != nullptr) pdl_wait();  // for the routing
   const Share share(p);
   const ExpertTile tokens = share.tokens<kTokens>(p);
   if (tokens.count == 0) return;
-  load_codebook<L>(static_cast<int>(blockDim.x));
   StageRing ring(shared + p.stages * p.stage_bytes, shared, p.stages, p.stage_bytes);
   ring.initialize(p.warps);
   if (warp >= p.warps) {
     if constexpr (kTokens == kGemmWideTokens) shrink_registers<56>();
-    if (warp == p.warps) produce(p, ring, tokens.expert, kInputBytes, kPairBytes);
+    if (warp == p.warps) produce(p, ring, tokens.expert);
     return;
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
@@ -165,11 +178,8 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores
   // nothing.
   StripSums<kTokens> sums = {};
-  if constexpr (kWgmma) {
-    multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
-  } else {
-    multiply_portable<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
-  }
+  with_layout_at(p.layout,
+                 [&]<Layout L>() THINBIT_INLINE { multiply<L, kTokens>(p, sums, ring, warp); });
   pdl_wait();
   const int strip = share.first_strip + warp;
   if (strip >= p.strips || (gridDim.z > 1 && !reduce_split_k<kTokens>(p, strip, sums))) return;
@@ -190,19 +200,17 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
 
 }  // namespace
 
-#define THINBIT_GEMM_KERNEL(tokens, name)                                           \
-  extern "C" __global__ void __launch_bounds__(gemm_threads(kGemmMaxWarps, tokens), \
-                                               gemm_blocks_per_sm(tokens))          \
-      gemm_##tokens##_##name(const __grid_constant__ GemmParams p) {                \
-    gemm<layouts::name, tokens>(p);                                                 \
+#define THINBIT_GEMM_KERNEL(tokens)                                                              \
+  extern "C" __global__ void __launch_bounds__(                                                  \
+      gemm_threads(gemm_most_warps(tokens, kWgmma), tokens), gemm_blocks_per_sm(tokens, kWgmma)) \
+      gemm_##tokens(const __grid_constant__ GemmParams p) {                                      \
+    gemm<tokens>(p);                                                                             \
   }
-#define THINBIT_GEMM_KERNELS(name, ...) \
-  THINBIT_GEMM_KERNEL(16, name) THINBIT_GEMM_KERNEL(32, name) THINBIT_GEMM_KERNEL(64, name)
-THINBIT_GPU_LAYOUTS(THINBIT_GEMM_KERNELS)
-
+THINBIT_GEMM_KERNEL(16)
+THINBIT_GEMM_KERNEL(32)
+THINBIT_GEMM_KERNEL(64)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define THINBIT_WIDE_GEMM_KERNEL(name, ...) THINBIT_GEMM_KERNEL(128, name)
-THINBIT_GPU_LAYOUTS(THINBIT_WIDE_GEMM_KERNEL)
+THINBIT_GEMM_KERNEL(128)
 #endif
 
 }  // namespace thinbit::cuda

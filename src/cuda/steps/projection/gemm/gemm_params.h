@@ -19,9 +19,14 @@ THINBIT_HOST_DEVICE constexpr int gemm_threads(int consumer_warps, int tile_toke
   return (consumer_warps + (tile_tokens == kGemmWideTokens ? 4 : 1)) * kWarpLanes;
 }
 
-/// Narrow tiles are bound by memory, and leave room for the next block to start fetching.
-THINBIT_HOST_DEVICE constexpr int gemm_blocks_per_sm(int tile_tokens) {
-  return tile_tokens <= 32 ? 2 : 1;
+/// Narrow tiles are bound by memory, and leave room for the next block to start fetching. With
+/// wgmma they wait on each product, and three small blocks hide that better than two large ones.
+THINBIT_HOST_DEVICE constexpr int gemm_most_warps(int tile_tokens, bool wgmma) {
+  return wgmma && tile_tokens <= 32 ? 4 : kGemmMaxWarps;
+}
+THINBIT_HOST_DEVICE constexpr int gemm_blocks_per_sm(int tile_tokens, bool wgmma) {
+  if (tile_tokens > 32) return 1;
+  return wgmma ? 3 : 2;
 }
 
 /// Hopper's wgmma multiplies fp16 faster than mma.sync can scale int8 products.
@@ -44,6 +49,9 @@ struct GemmParams {
   ProjectionOutput output;
   float* partials;     ///< with several splits: [token tile][strip][split][the warp's sums]
   unsigned* arrivals;  ///< [token tile][strip]
+  int layout;          ///< its place in THINBIT_GPU_LAYOUTS
+  int pair_bytes;
+  int input_bytes;  ///< in a stage
   int strips;
   int strip_pairs;
   int tokens;

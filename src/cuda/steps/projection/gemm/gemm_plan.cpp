@@ -17,13 +17,11 @@ GemmPlan fit(const PackedMatrix& matrix, int tokens, int tile_tokens, const Devi
   const int input_bytes =
       tile_tokens * tile_token_bytes(gemm_input_kind(matrix.layout, device.has_wgmma()));
   const int fewest_warps = device.has_wgmma() ? 4 : 1;
-  // Narrow tiles wait on each wgmma, and three small blocks hide that better than two large ones.
-  const bool small_blocks = device.has_wgmma() && tile_tokens <= 32;
   GemmPlan plan{.tile_tokens = tile_tokens, .token_tiles = ceil_div(tokens, tile_tokens)};
-  for (plan.warps = small_blocks ? fewest_warps : kGemmMaxWarps;; plan.warps /= 2) {
+  for (plan.warps = gemm_most_warps(tile_tokens, device.has_wgmma());; plan.warps /= 2) {
     plan.stage_bytes =
         round_up(input_bytes + (plan.warps * TileFormat(matrix.layout).pair_bytes()), 1024);
-    for (plan.blocks_per_sm = gemm_blocks_per_sm(tile_tokens) + (small_blocks ? 1 : 0);;
+    for (plan.blocks_per_sm = gemm_blocks_per_sm(tile_tokens, device.has_wgmma());;
          --plan.blocks_per_sm) {
       const int room = device.shared_bytes_for_each(plan.blocks_per_sm) - tail_bytes(matrix.layout);
       plan.stages = std::min(kGemmMaxStages, room / plan.stage_bytes);

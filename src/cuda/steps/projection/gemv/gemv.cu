@@ -161,10 +161,7 @@ __device__ __forceinline__ void gemv(const GemvParams& p) {
   ring.initialize(warps);
   if (warp == warps) return produce(p, share, ring, kPairBytes);
 
-  if constexpr (L.kind == CodeKind::kCodebook) {
-    load_codebook<L>(warps * kWarpLanes);
-    sync_first(warps * kWarpLanes);
-  }
+  load_codebook<L>(warps * kWarpLanes);
   const typename Product::Input input(p, shared);
   input.prepare(warp);  // includes pdl_wait()
 
