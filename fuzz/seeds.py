@@ -42,6 +42,8 @@ def gguf() -> Iterator[bytes]:
         synth_gguf.Shape("llama", 1, 32, 32, 2, 1, 16, 8, True),
         synth_gguf.Shape("qwen3", 1, 32, 32, 1, 1, 32, 8, False),
         synth_gguf.Shape("qwen35", 4, 32, 32, 1, 1, 32, 8, True, 1, 1, draft=True),
+        synth_gguf.Shape("qwen3moe", 1, 32, 0, 1, 1, 32, 8, True, 0, 0, 3, 2, 32),
+        synth_gguf.Shape("qwen35moe", 1, 32, 32, 1, 1, 32, 8, True, 1, 1, 2, 1, 32, draft=True),
     ):
         table = list(synth_gguf.tensors(shape, "q4_0"))
         keys = synth_gguf.metadata("seed", replace(shape, vocab=300))

@@ -10,6 +10,30 @@
 namespace thinbit {
 namespace {
 
+void check_experts(const Experts& step) {
+  if (step.count() > kMaxExperts || step.used == 0 ||
+      step.used > std::min(step.count(), kMaxUsedExperts)) {
+    fail("a token cannot take {} of {} experts: the limit is {} of {}", step.used, step.count(),
+         kMaxUsedExperts, kMaxExperts);
+  }
+  const auto check_list = [&](const std::vector<Matrix>& list, std::size_t rows,
+                              std::size_t columns) {
+    const auto fits = [&](const Matrix& matrix) {
+      return matrix.type == list.front().type && matrix.rows == rows && matrix.columns == columns;
+    };
+    if (list.size() != step.count() || !std::ranges::all_of(list, fits)) {
+      fail("each of {} experts needs a matrix of {} x {}, all of one type", step.count(), rows,
+           columns);
+    }
+  };
+  check_list(step.gate, step.intermediate_size(), step.norm.weight.size());
+  check_list(step.up, step.intermediate_size(), step.hidden_size());
+  check_list(step.down, step.hidden_size(), step.intermediate_size());
+  if (step.output == step.input || step.output == step.router || step.output == step.shared) {
+    fail("the experts' output cannot be one of their inputs");
+  }
+}
+
 void check_steps(const Model& model) {
   const auto check_not_logits = [&](BufferId buffer) {
     if (buffer == model.logits)
@@ -30,21 +54,32 @@ void check_steps(const Model& model) {
     }
     ++owners[step.cache];
   };
-  model.for_each_step([](const Embedding&) {},
-                      [&](const Projection& step) { check_not_logits(step.input); },
-                      [](const Combine& step) {
-                        if (step.norm && step.norm->weight.size() != step.size) {
-                          fail("step '{}' has {} values but a norm of {}", step.label, step.size,
-                               step.norm->weight.size());
-                        }
-                      },
-                      [&](const Attention& step) {
-                        check_caching_step(step);
-                        // Softmax takes the highest score before scaling.
-                        if (!(step.score_scale() > 0))
-                          fail("an attention scale of {} is not positive", step.score_scale());
-                      },
-                      [&](const GatedDeltaNet& step) { check_caching_step(step); });
+  model.for_each_step(
+      [](const Embedding&) {},
+      [&](const Projection& step) {
+        check_not_logits(step.input);
+        if (step.precise && (step.epilogue != Epilogue::kStore || step.rotation)) {
+          fail("step '{}' is precise, so it can only store", step.label);
+        }
+      },
+      [](const Combine& step) {
+        if (step.norm && step.norm->weight.size() != step.size) {
+          fail("step '{}' has {} values but a norm of {}", step.label, step.size,
+               step.norm->weight.size());
+        }
+      },
+      [&](const Attention& step) {
+        check_caching_step(step);
+        // Softmax takes the highest score before scaling.
+        if (!(step.score_scale() > 0))
+          fail("an attention scale of {} is not positive", step.score_scale());
+      },
+      [&](const GatedDeltaNet& step) { check_caching_step(step); },
+      [&](const Experts& step) {
+        check_experts(step);
+        for (const BufferId input : {step.input, step.router, step.shared.value_or(step.input)})
+          check_not_logits(input);
+      });
   if (std::ranges::any_of(owners, [](int steps) { return steps != 1; })) {
     fail("each cache must belong to exactly one step");
   }

@@ -83,12 +83,19 @@ struct Planner {
 
 }  // namespace
 
-std::size_t weight_bytes_per_token(const Model& model) {
-  std::size_t bytes = 0;
+WeightBytes weight_bytes(const Model& model) {
+  WeightBytes bytes;
   const Overloaded count{[&](const Projection& step) {
-                           for (const Matrix& matrix : step.matrices) bytes += matrix.bytes.size();
+                           for (const Matrix& matrix : step.matrices)
+                             bytes.dense += matrix.bytes.size();
                          },
-                         [](const Embedding&) {}, [](const Combine&) {}, [](const Attention&) {},
+                         [&](const Experts& step) {
+                           bytes.experts += step.count() * step.expert_bytes();
+                           bytes.used_experts += step.used * step.expert_bytes();
+                         },
+                         [](const Embedding&) {},
+                         [](const Combine&) {},
+                         [](const Attention&) {},
                          [](const GatedDeltaNet&) {}};
   for (const Step& step : model.body) std::visit(count, step);
   for (const Step& step : model.head) std::visit(count, step);

@@ -8,9 +8,18 @@
 
 namespace thinbit {
 
-/// Bytes of matrices, as the file holds them, that decoding one token reads. The embedding table,
-/// of which it reads a single row, counts only where it is also the head.
-std::size_t weight_bytes_per_token(const Model& model);
+/// Bytes of matrices, as the file holds them. The embedding table, of which a token reads a single
+/// row, counts only where it is also the head.
+struct WeightBytes {
+  std::size_t dense = 0;         ///< that every batch reads
+  std::size_t experts = 0;       ///< of all routed experts
+  std::size_t used_experts = 0;  ///< of those that one token takes
+
+  [[nodiscard]] std::size_t per_token() const { return dense + used_experts; }
+  [[nodiscard]] std::size_t total() const { return dense + experts; }
+};
+
+WeightBytes weight_bytes(const Model& model);
 
 /// Bytes that each position adds to the KV cache, over all layers.
 std::size_t kv_bytes_per_token(const Model& model, KvTypes types = {});

@@ -69,8 +69,19 @@ void add_rope(const Checkpoint& checkpoint, Plan& plan) {
   }
 }
 
+/// A stack's matrices come one after another, in order.
+void add_expert(const std::string& stack, const TensorInfo& matrix, Plan& plan) {
+  if (plan.tensors.empty() || plan.tensors.back().name != stack) {
+    plan.tensors.push_back(
+        {stack, plan.type, {stack, matrix.type, {0, matrix.rows(), matrix.columns()}}});
+  }
+  ++plan.tensors.back().source.shape[0];
+  plan.tensors.back().experts.push_back(matrix.bytes);
+}
+
 void add_tensor(const Checkpoint& checkpoint, const TensorInfo& tensor, Plan& plan) {
-  const auto& [source_name, rule] = checkpoint.origins.at(tensor.name);
+  const auto& [source_name, rule, stack] = checkpoint.origins.at(tensor.name);
+  if (!stack.empty()) return add_expert(stack, tensor, plan);
   if (tensor.shape.size() == 1) {
     const std::vector<float> stored = checkpoint.floats(tensor);
     std::vector<float> values = stored;
@@ -111,6 +122,12 @@ void plan_folder(const ModelFile& source, Plan& plan) {
   plan.metadata.set("general.name", name);
   add_sampling_keys(source.sampling_defaults(), plan);
   add_rope(checkpoint, plan);
+  const ModelKeys keys{*checkpoint.metadata, checkpoint.hyperparameters.architecture.name};
+  if (!keys.get<bool>("expert_weights_norm", true)) {
+    plan.warnings.emplace_back(
+        "llama.cpp normalises the chosen experts' weights, although this model's norm_topk_prob is "
+        "false");
+  }
   add_tokenizer_keys(source.folder(), checkpoint.hyperparameters.vocabulary, plan);
   for (const TensorInfo& tensor : checkpoint.tensors) add_tensor(checkpoint, tensor, plan);
 }

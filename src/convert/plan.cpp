@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "formats/diagnostics.h"
 #include "formats/types/list.h"
+#include "model/experts.h"
 #include "model/model_file.h"
 
 namespace thinbit::convert {
@@ -43,11 +44,18 @@ const Target& find_target(std::string_view name) {
 
 }  // namespace
 
+std::span<const std::byte> PlannedTensor::source_row(std::size_t row) const {
+  const std::size_t size = source.type->row_bytes(source.columns());
+  if (experts.empty()) return source.bytes.subspan(row * size, size);
+  return experts[row / source.shape[1]].subspan(row % source.shape[1] * size, size);
+}
+
 const TensorType& target_type(std::string_view name) { return *find_target(name).type; }
 
 bool is_large_matrix(const TensorInfo& tensor, const Architecture& architecture) {
   const std::string& name = tensor.name;
-  if (tensor.shape.size() != 2) return false;
+  if (tensor.shape.size() != (name.ends_with("_exps.weight") ? 3 : 2) || is_router(name))
+    return false;
   if (!name.starts_with("blk.")) return name == "token_embd.weight" || name == "output.weight";
   return std::ranges::none_of(architecture.float_matrices, [&](std::string_view stem) {
     return name.ends_with(fmt::format(".{}.weight", stem));

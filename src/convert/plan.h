@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,10 @@ struct PlannedTensor {
   TensorInfo source;
   Permutation rows;
   Permutation columns;  ///< only if the source is floats
+  /// The matrices of a source that stacks experts, if they lie apart. It then has no bytes itself.
+  std::vector<std::span<const std::byte>> experts;
+
+  [[nodiscard]] std::span<const std::byte> source_row(std::size_t row) const;
 };
 
 /// All that a GGUF file will hold. Making one reads no matrix.

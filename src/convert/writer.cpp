@@ -43,8 +43,7 @@ class RowConverter {
 
   void convert(std::size_t row, std::span<std::byte> output) {
     const std::size_t source_row = tensor_.rows.empty() ? row : tensor_.rows[row];
-    const std::size_t size = from_.row_bytes(tensor_.source.columns());
-    const std::span<const std::byte> input = tensor_.source.bytes.subspan(source_row * size, size);
+    const std::span<const std::byte> input = tensor_.source_row(source_row);
     try {
       if (&from_ == &to_ && tensor_.columns.empty()) {
         std::ranges::copy(input, output.begin());

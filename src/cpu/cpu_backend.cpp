@@ -47,7 +47,8 @@ class CpuBackend final : public Backend {
         sampler_(model.vocabulary),
         sequences_(capacity.sequences),
         awaits_poison_(capacity.pages, options.poison) {
-    const Resources resources{&weights_, &workspace_, &capacity, &model, &kv_caches_};
+    const Resources resources{&weights_, &workspace_, &capacity,
+                              &model,    &kv_caches_, &expert_bytes_read_};
     const auto prepare_all = [&](const std::vector<Step>& steps, Steps& prepared) {
       for (const Step& step : steps) {
         prepared.push_back(
@@ -204,6 +205,8 @@ class CpuBackend final : public Backend {
     std::ranges::copy(values, workspace_.row(buffer, row));
   }
 
+  [[nodiscard]] std::uint64_t expert_bytes_read() override { return expert_bytes_read_; }
+
   void start_profile() override {
     profile_.clear();
     profiling_ = true;
@@ -311,6 +314,7 @@ class CpuBackend final : public Backend {
   std::size_t submitted_ = 0;
   std::size_t collected_ = 0;
 
+  std::uint64_t expert_bytes_read_ = 0;
   bool profiling_ = false;
   std::vector<KernelTime> profile_;
 };

@@ -32,6 +32,7 @@ struct Product {
   void (*encode)(const float* values, std::size_t token, const Activations& input);
   /// A token's sums have the same bits whatever else is in the batch.
   void (*multiply)(std::byte* tile, const Activations& input, TileSums& sums);
+  std::size_t slice_bytes;  ///< that one token has in each slice of Activations
 };
 
 /// A value for each of a head's dimensions or a page's slots, and then unused room.

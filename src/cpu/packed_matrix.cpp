@@ -108,6 +108,10 @@ std::size_t room_for(const Model& model, std::size_t tile_rows) {
   };
   model.for_each_step([&](const Embedding& step) { add(step.table); },
                       [&](const Projection& step) { std::ranges::for_each(step.matrices, add); },
+                      [&](const Experts& step) {
+                        for (const auto* list : {&step.gate, &step.up, &step.down})
+                          std::ranges::for_each(*list, add);
+                      },
                       [](const Combine&) {}, [](const Attention&) {}, [](const GatedDeltaNet&) {});
   return bytes;
 }
@@ -150,16 +154,36 @@ Weights::Weights(const Model& model, std::size_t tile_rows)
   memory_.prefer_huge_pages();
 }
 
-const PackedMatrix& Weights::pack(const Matrix& matrix, ThreadPool& pool) {
+std::pair<const PackedMatrix*, bool> Weights::place(const Matrix& matrix) {
   const Source source{matrix.bytes.data(), matrix.type, matrix.rows, matrix.columns};
   const auto [entry, is_new] =
       matrices_.try_emplace(source, matrix, tile_rows_, memory_.as<std::byte>() + used_);
-  const PackedMatrix& packed = entry->second;
+  if (is_new) used_ += entry->second.bytes();
+  return {&entry->second, is_new};
+}
+
+const PackedMatrix& Weights::pack(const Matrix& matrix, ThreadPool& pool) {
+  const auto [packed, is_new] = place(matrix);
   if (is_new) {
-    used_ += packed.bytes();
-    packed.pack(matrix, pool);
+    packed->pack(matrix, pool);
     release_pages(matrix.file, matrix.bytes);
   }
+  return *packed;
+}
+
+std::vector<const PackedMatrix*> Weights::pack(std::span<const Matrix> matrices, ThreadPool& pool) {
+  std::vector<const PackedMatrix*> packed;
+  std::vector<bool> is_new;
+  for (const Matrix& matrix : matrices) {
+    const auto placed = place(matrix);
+    packed.push_back(placed.first);
+    is_new.push_back(placed.second);
+  }
+  pool.for_each(matrices.size(), [&](std::size_t i, int) {
+    ThreadPool alone(1);
+    if (is_new[i]) packed[i]->pack(matrices[i], alone);
+  });
+  for (const Matrix& matrix : matrices) release_pages(matrix.file, matrix.bytes);
   return packed;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
+#include <span>
 #include <tuple>
+#include <vector>
 
 #include "base/os/lazy_memory.h"
 #include "base/thread_pool.h"
@@ -24,6 +27,9 @@ class PackedMatrix {
   [[nodiscard]] std::size_t columns() const { return columns_; }
   [[nodiscard]] std::size_t tile_rows() const { return tile_rows_; }
   [[nodiscard]] std::size_t tiles() const { return ceil_div(rows_, tile_rows_); }
+  [[nodiscard]] std::size_t rows_in(std::size_t tile) const {
+    return std::min(tile_rows_, rows_ - (tile * tile_rows_));
+  }
   [[nodiscard]] std::size_t bytes() const { return tiles() * tile_bytes_; }
   [[nodiscard]] std::byte* tile(std::size_t index) const { return memory_ + (index * tile_bytes_); }
 
@@ -46,11 +52,16 @@ class Weights {
 
   /// `matrix` is one of the model's. If it lies in a mapped file, the process gives up those pages.
   const PackedMatrix& pack(const Matrix& matrix, ThreadPool& pool);
+  /// Packs many small matrices, such as a layer's experts, each on one thread.
+  std::vector<const PackedMatrix*> pack(std::span<const Matrix> matrices, ThreadPool& pool);
   [[nodiscard]] std::size_t bytes() const { return used_; }
 
  private:
   /// Address, type, rows and columns.
   using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t>;
+
+  /// Where a matrix is held, and whether it is yet to be packed.
+  std::pair<const PackedMatrix*, bool> place(const Matrix& matrix);
 
   std::size_t tile_rows_;
   LazyMemory memory_;

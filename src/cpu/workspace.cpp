@@ -16,6 +16,7 @@ LazyMemory allocate_rows(std::size_t rows, std::size_t row_bytes, const Options&
 Workspace::Workspace(const Model& model, const Capacity& capacity, const Options& options)
     : kernels_(&choose_kernels(options.instructions)),
       pool_(options.threads),
+      poison_(options.poison),
       logits_(model.logits),
       widths_(model.buffer_sizes),
       turns_(allocate_rows(capacity.rows, kMaxHeadSize * sizeof(float), options)) {
@@ -29,7 +30,8 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
       [&](const GatedDeltaNet& net) {
         if (capacity.drafts > 0) state_floats_ = std::max(state_floats_, net.state_floats());
       },
-      [](const Embedding&) {}, [](const Combine&) {}, [](const Attention&) {});
+      [](const Embedding&) {}, [](const Combine&) {}, [](const Attention&) {},
+      [](const Experts&) {});
   input_bytes_ = kMaxTokens * ceil_div(columns, kSliceWeights) * kInputSliceBytes;
   normed_ = allocate_rows(kMaxTokens, columns * sizeof(float), options);
   inputs_ = allocate_rows(matrices, input_bytes_, options);
@@ -41,8 +43,13 @@ Workspace::Workspace(const Model& model, const Capacity& capacity, const Options
   }
 }
 
+void Workspace::reserve_scratch(std::size_t bytes) {
+  if (bytes > scratch_.bytes()) scratch_ = allocate_rows(1, bytes, {.poison = poison_});
+}
+
 std::size_t Workspace::bytes() const {
-  std::size_t total = normed_.bytes() + inputs_.bytes() + turns_.bytes() + spare_states_.bytes();
+  std::size_t total =
+      normed_.bytes() + inputs_.bytes() + scratch_.bytes() + turns_.bytes() + spare_states_.bytes();
   for (const LazyMemory& buffer : buffers_) total += buffer.bytes();
   return total;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <vector>
@@ -28,6 +29,31 @@ class Workspace {
     pool_.for_each(count, std::cref(call));
   }
 
+  /// Calls task(begin, end) for runs that cover the indices below `count`. Each wave of runs takes
+  /// half of what is left, so threads stream long runs of memory and yet finish close together.
+  template <class Task>
+  void for_each_run(std::size_t count, const Task& task) {
+    const auto team = static_cast<std::size_t>(threads());
+    const auto run_length = [&](std::size_t begin) { return ceil_div(count - begin, 2 * team); };
+    std::size_t runs = 0;
+    for (std::size_t begin = 0; begin < count; begin += team * run_length(begin)) {
+      runs += std::min(team, count - begin);
+    }
+    for_each(runs, [&](std::size_t run) {
+      std::size_t wave = 0;  // where it begins
+      for (; run >= team; run -= team) wave += team * run_length(wave);
+      task(wave + (run * run_length(wave)), wave + ((run + 1) * run_length(wave)));
+    });
+  }
+
+  /// for_each by way of for_each_run, for tasks that are short or that read neighbouring memory.
+  template <class Task>
+  void for_each_tapered(std::size_t count, const Task& task) {
+    for_each_run(count, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t index = begin; index < end; ++index) task(index);
+    });
+  }
+
   /// for_each with task(index, state), where `state` is the task's own room for any delta net's.
   template <class Task>
   void for_each_with_state(std::size_t count, const Task& task) {
@@ -47,6 +73,11 @@ class Workspace {
     return row(buffer, buffer == logits_ ? index : first + index);
   }
 
+  /// Memory that lasts for one step, and that each lays out in its own way.
+  [[nodiscard]] std::byte* scratch() const { return scratch_.as<std::byte>(); }
+  /// Makes scratch() at least that large, which may move it.
+  void reserve_scratch(std::size_t bytes);
+
   // Scratch that lasts for one step, with room for kMaxTokens rows of any projection's input.
   [[nodiscard]] float* normed() const { return normed_.as<float>(); }
   /// Room for the Activations of one of a projection's matrices.
@@ -61,12 +92,14 @@ class Workspace {
  private:
   const Kernels* kernels_;
   ThreadPool pool_;
+  bool poison_;
   BufferId logits_;
   std::vector<std::size_t> widths_;
   std::vector<LazyMemory> buffers_;
   std::size_t input_bytes_ = 0;
   LazyMemory normed_{0, 0};
   LazyMemory inputs_{0, 0};
+  LazyMemory scratch_{0, 0};
   LazyMemory turns_;
   std::size_t state_floats_ = 0;
   LazyMemory spare_states_{0, 0};

@@ -5,13 +5,16 @@
 #include "base/error.h"
 #include "formats/diagnostics.h"
 
-// Each is a function in architectures/, in the file of that name.
+// Each is a function in architectures/, in the file of its dense family's name.
 #define THINBIT_ARCHITECTURES(X) \
   X(granite)                     \
+  X(granitemoe)                  \
   X(qwen3)                       \
+  X(qwen3moe)                    \
   X(qwen2)                       \
   X(llama)                       \
-  X(qwen35)
+  X(qwen35)                      \
+  X(qwen35moe)
 
 #define THINBIT_DECLARE(name) Architecture name();
 #define THINBIT_DESCRIBE(name) architectures::name(),

@@ -10,7 +10,7 @@ namespace thinbit {
 struct Importer;
 class ModelBuilder;
 
-/// A family of models. Each is one file in architectures/, and one line in architecture.cpp.
+/// A family of models. Each is a function in architectures/, and one line in architecture.cpp.
 struct Architecture {
   std::string_view name;                   ///< general.architecture in GGUF
   std::vector<std::string_view> hf_names;  ///< model_type in config.json

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "model/experts.h"
 
 namespace thinbit {
 namespace {
@@ -40,16 +41,13 @@ Projection mixer_input(const Layer& layer, std::string label, Value x,
 }
 
 void swap_halves_of_last_matrix(Projection& projection) {
-  Matrix half = projection.matrices.back();
-  const std::span<const std::byte> bytes = half.bytes;
-  half.rows /= 2;
-  half.bytes = bytes.last(bytes.size() / 2);
-  projection.matrices.back() = half;
-  half.bytes = bytes.first(bytes.size() / 2);
-  projection.matrices.push_back(half);
+  const Matrix whole = projection.matrices.back();
+  const std::size_t half = whole.rows / 2;
+  projection.matrices.back() = whole.slice(half, half);
+  projection.matrices.push_back(whole.slice(0, half));
   if (projection.bias.empty()) return;
-  const std::span bias = std::span(projection.bias).last(2 * half.rows);
-  std::ranges::swap_ranges(bias.first(half.rows), bias.last(half.rows));
+  const std::span bias = std::span(projection.bias).last(whole.rows);
+  std::ranges::swap_ranges(bias.first(half), bias.last(half));
 }
 
 Value delta_net_input(const Layer& layer, Value x, const GatedDeltaNet& net) {
@@ -176,15 +174,21 @@ Value gated_mlp(const Layer& layer, Value x, std::string_view norm) {
   return b.project({.label = "down"}, gated, {{layer.name("ffn_down"), x.size}});
 }
 
+Value add_feed_forward(const Layer& layer, Value x, FeedForward kind, std::string_view norm) {
+  if (kind == FeedForward::kGatedMlp) return layer.builder.add(x, gated_mlp(layer, x, norm));
+  return add_experts(layer, x, norm, kind == FeedForward::kExpertsAndShared);
+}
+
 Value stack_layers(ModelBuilder& b, Value x, const LayerBuilder& build_layer) {
   for (std::size_t i = 0; i < b.hyperparameters.layers; ++i) x = build_layer({b, i}, x);
   return x;
 }
 
-void plain_decoder(ModelBuilder& b, Value x, const AttentionOptions& options) {
+void plain_decoder(ModelBuilder& b, Value x, const AttentionOptions& options,
+                   FeedForward feed_forward) {
   x = stack_layers(b, x, [&](const Layer& layer, Value residual) {
     residual = b.add(residual, self_attention(layer, residual, options));
-    return b.add(residual, gated_mlp(layer, residual));
+    return add_feed_forward(layer, residual, feed_forward);
   });
   b.output_logits(x, b.norm("output_norm", x.size));
 }

@@ -36,14 +36,21 @@ Value self_attention(const Layer& layer, Value x, const AttentionOptions& option
 Value gated_delta_net(const Layer& layer, Value x);
 Value gated_mlp(const Layer& layer, Value x, std::string_view norm = "ffn_norm");
 
+enum class FeedForward : std::uint8_t { kGatedMlp, kExperts, kExpertsAndShared };
+
+/// Appends a layer's second half, and returns the residual after it.
+Value add_feed_forward(const Layer& layer, Value x, FeedForward kind,
+                       std::string_view norm = "ffn_norm");
+
 /// Appends one layer, and returns the residual after it.
 using LayerBuilder = std::function<Value(const Layer&, Value)>;
 
 /// Appends the model's own layers, after which a file may hold draft layers.
 Value stack_layers(ModelBuilder& b, Value x, const LayerBuilder& build_layer);
 
-/// All that follows the embedding `x`, in a model whose layers have attention and a gated MLP.
-void plain_decoder(ModelBuilder& b, Value x, const AttentionOptions& options = {});
+/// All that follows the embedding `x`, in a model whose layers all have attention.
+void plain_decoder(ModelBuilder& b, Value x, const AttentionOptions& options = {},
+                   FeedForward feed_forward = FeedForward::kGatedMlp);
 
 /// Adds the draft layer (MTP) to a model that has its logits. `x` is the final residual.
 void draft_layer(ModelBuilder& b, Value x, const LayerBuilder& build_layer);

@@ -12,6 +12,11 @@ std::vector<BufferId*> inputs_of(Step& step) {
       Overloaded{
           [](Embedding&) { return Inputs{}; },
           [](Combine& sum) { return sum.add ? Inputs{&sum.input, &*sum.add} : Inputs{&sum.input}; },
+          [](Experts& experts) {
+            Inputs inputs{&experts.input, &experts.router};
+            if (experts.shared) inputs.push_back(&*experts.shared);
+            return inputs;
+          },
           [](auto& other) { return Inputs{&other.input}; }},
       step);
 }

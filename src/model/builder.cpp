@@ -45,6 +45,11 @@ std::vector<float> ModelBuilder::floats(const std::string& name,
   return checkpoint.floats(take(name, shape));
 }
 
+Matrix ModelBuilder::matrix(const std::string& name, const std::vector<std::size_t>& shape) {
+  const TensorInfo& tensor = take(name, shape);
+  return {tensor.type, tensor.rows(), tensor.columns(), tensor.bytes, tensor.file};
+}
+
 RmsNorm ModelBuilder::norm(const std::string& stem, std::size_t size) {
   return {floats(stem + ".weight", {size}), norm_epsilon};
 }

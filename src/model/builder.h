@@ -44,6 +44,8 @@ class ModelBuilder {
   }
   [[nodiscard]] bool is_rotated(const std::string& stem) const;
   std::vector<float> floats(const std::string& name, const std::vector<std::size_t>& shape);
+  /// A tensor's rows, whatever its number of dimensions.
+  Matrix matrix(const std::string& name, const std::vector<std::size_t>& shape);
   RmsNorm norm(const std::string& stem, std::size_t size);
   /// Gives `step` its matrices, their rotation and their bias: if one of them has a bias, all must.
   Projection with_weights(Projection step, std::size_t columns,

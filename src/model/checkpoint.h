@@ -50,12 +50,19 @@ struct TensorRule {
   std::size_t parts = 1;
 };
 
+/// A folder's experts need not lie together, so its checkpoint has a matrix for each in place of
+/// GGUF's stacked tensor. This is that matrix's name.
+inline std::string expert_name(std::string_view stack, std::size_t expert) {
+  return fmt::format("{}.{}", stack, expert);
+}
+
 /// A model's keys and tensors under GGUF's names, whichever format they came in.
 struct Checkpoint {
   /// Where a folder has a tensor, or would have it.
   struct Origin {
     std::string name;
     std::shared_ptr<const TensorRule> rule;
+    std::string stack;  ///< GGUF's stacked tensor, if this is one expert's matrix
   };
 
   std::string name;

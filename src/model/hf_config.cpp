@@ -17,8 +17,8 @@ using Json = nlohmann::json;
 constexpr std::array<std::pair<const char*, const char*>, 6> kMathsSettings{{
     {"quantization_config", "a quantised safetensors model"},
     {"quantization", "a quantised safetensors model"},
-    {"num_experts", "a mixture of experts"},
-    {"num_local_experts", "a mixture of experts"},
+    {"num_experts", "a mixture of experts in this architecture"},
+    {"num_local_experts", "a mixture of experts in this architecture"},
     {"rope_interleaved", "interleaved RoPE"},
     {"final_logit_softcapping", "capping the logits"},
 }};

@@ -1,5 +1,7 @@
 #include "model/importer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -27,21 +29,38 @@ Permutation adjacent_pairs(std::size_t heads, std::size_t head_size, std::size_t
   return rows;
 }
 
+/// One expert's matrix of a tensor that has `parts` matrices of one shape for each of `count`.
+TensorInfo expert_of(const TensorInfo& fused, std::size_t expert, std::size_t count,
+                     std::size_t part, std::size_t parts) {
+  if (fused.shape.size() != 3 || fused.shape[0] != count || fused.shape[1] % parts != 0) {
+    fail("tensor '{}' is [{}], which is the wrong shape for {} experts", fused.name,
+         fmt::join(fused.shape, " x "), count);
+  }
+  const std::size_t size = fused.bytes.size() / count / parts;
+  return {fused.name,
+          fused.type,
+          {fused.shape[1] / parts, fused.shape[2]},
+          fused.bytes.subspan(((expert * parts) + part) * size, size),
+          fused.file};
+}
+
 /// Adds a folder's tensors to a checkpoint, under GGUF's names.
 struct Renamer {
   const TensorTable& source;
   Checkpoint& result;
   std::set<std::string> renamed;
+  std::shared_ptr<const TensorRule> plain = std::make_shared<TensorRule>();
 
   void apply(const std::shared_ptr<const TensorRule>& rule, std::string_view hf_prefix,
              std::string_view gguf_prefix) {
     for (const char* suffix : {".bias", ".weight", ""}) {
       const std::string from = fmt::format("{}{}{}", hf_prefix, rule->hf, suffix);
       const std::string to = fmt::format("{}{}{}", gguf_prefix, rule->gguf, suffix);
-      // The first rule for a tensor wins.
-      if (!result.origins.emplace(to, Checkpoint::Origin{from, rule}).second) continue;
+      // The first rule that finds a tensor wins. If none does, messages name the first.
+      result.origins.emplace(to, Checkpoint::Origin{from, rule});
       const TensorInfo* tensor = source.find(from);
-      if (tensor == nullptr) continue;
+      if (tensor == nullptr || result.tensors.find(to) != nullptr) continue;
+      result.origins[to] = {from, rule};
       std::vector<std::size_t> shape = tensor->shape;
       if (shape.empty() || shape[0] % rule->parts != 0)
         fail("tensor '{}' has the wrong shape", from);
@@ -54,6 +73,29 @@ struct Renamer {
   }
   void apply(TensorRule rule, std::string_view hf_prefix) {
     apply(std::make_shared<const TensorRule>(std::move(rule)), hf_prefix, "");
+  }
+
+  /// Gives each expert of a layer a gate, an up and a down matrix.
+  void apply(const ExpertSource& experts, std::size_t count, const std::string& hf_prefix,
+             std::string_view gguf_prefix) {
+    const std::string module = fmt::format("{}{}.", hf_prefix, experts.module);
+    for (const std::string_view kind : {"gate", "up", "down"}) {
+      const bool is_down = kind == "down";
+      const std::string stack = fmt::format("{}ffn_{}_exps.weight", gguf_prefix, kind);
+      const std::string_view alias = is_down ? experts.down_alias : experts.gate_up_alias;
+      const TensorInfo* fused = source.find(module + (is_down ? "down_proj" : "gate_up_proj"));
+      if (fused == nullptr && !alias.empty()) fused = &source.get(hf_prefix + std::string(alias));
+      for (std::size_t expert = 0; expert < count; ++expert) {
+        TensorInfo matrix =
+            fused != nullptr
+                ? expert_of(*fused, expert, count, kind == "up" ? 1 : 0, is_down ? 1 : 2)
+                : source.get(fmt::format("{}{}.{}_proj.weight", module, expert, kind));
+        renamed.insert(matrix.name);
+        const std::string from = std::exchange(matrix.name, expert_name(stack, expert));
+        result.origins[matrix.name] = {from, plain, stack};
+        result.tensors.add(std::move(matrix));
+      }
+    }
   }
 
   /// Older checkpoints store RoPE's frequencies, which transformers computes afresh too.
@@ -88,12 +130,30 @@ std::string model_name(const std::filesystem::path& folder) {
 
 }  // namespace
 
+void Importer::import_experts(const ExpertSource& source) {
+  const char* dense = "a dense layer in a mixture of experts";
+  if (config.is_on("mlp_only_layers")) config.refuse("mlp_only_layers", dense);
+  if (config.number("decoder_sparse_step", 1) != 1) config.refuse("decoder_sparse_step", dense);
+  experts = source;
+  // transformers takes either name.
+  expert_count = config.count("num_local_experts", kMaxExperts, 0);
+  if (expert_count == 0 || config.has("num_experts")) {
+    expert_count = config.count("num_experts", kMaxExperts);
+  }
+  keys.count("expert_count", expert_count);
+  keys.count("expert_used_count",
+             config.count("num_experts_per_tok", std::min(expert_count, kMaxUsedExperts)));
+  keys.count("expert_feed_forward_length", config.count(source.size_key, kMaxVectorSize));
+  if (!config.flag("norm_topk_prob", source.normalized)) keys.set("expert_weights_norm", false);
+}
+
 void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_norm)(float)) {
   const std::size_t layers = config.count("num_hidden_layers", kMaxLayers);
   keys.count("block_count", layers);
   keys.count("context_length", config.count("max_position_embeddings", kMaxTrainedContext));
   keys.count("embedding_length", config.count("hidden_size", kMaxVectorSize));
-  keys.count("feed_forward_length", config.count("intermediate_size", kMaxVectorSize));
+  keys.count("feed_forward_length",
+             config.count(experts ? experts->size_key : "intermediate_size", kMaxVectorSize));
   keys.number("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps", 1e-6));
   HeadShape shape{.heads = config.count("num_attention_heads", kMaxHeads),
                   .kv_heads = config.count("num_key_value_heads", kMaxHeads, 0),
@@ -153,6 +213,7 @@ void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_nor
   for (std::size_t layer = 0; layer < layers; ++layer) {
     const std::string prefix = fmt::format("blk.{}.", layer);
     for (const auto& rule : rules) renamer.apply(rule, in_layer(layer, ""), prefix);
+    if (experts) renamer.apply(*experts, expert_count, in_layer(layer, ""), prefix);
   }
   renamer.apply({"norm", "output_norm", map_norm}, root);
   if (!head_is_table) renamer.apply({"lm_head", "output"}, "");

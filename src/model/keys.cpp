@@ -19,7 +19,7 @@ struct MathsKey {
 };
 
 constexpr std::array kMathsKeys = {
-    MathsKey{"expert_count", "a mixture of experts"},
+    MathsKey{"expert_count", "a mixture of experts in this architecture"},
     MathsKey{"embedding_scale", "a scaled embedding", 1},
     MathsKey{"residual_scale", "a scaled residual", 1},
     MathsKey{"logit_scale", "scaling the logits", 1},

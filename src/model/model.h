@@ -27,6 +27,13 @@ struct Matrix {
   [[nodiscard]] std::span<const std::byte> row(std::size_t index) const {
     return bytes.subspan(index * type->row_bytes(columns), type->row_bytes(columns));
   }
+  /// `count` rows, from row `first` on.
+  [[nodiscard]] Matrix slice(std::size_t first, std::size_t count) const {
+    Matrix part = *this;
+    part.rows = count;
+    part.bytes = bytes.subspan(first * type->row_bytes(columns), count * type->row_bytes(columns));
+    return part;
+  }
 };
 
 /// An index into Model::buffer_sizes. A buffer holds one vector of floats for each token of a

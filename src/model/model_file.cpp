@@ -93,7 +93,9 @@ Model ModelFile::model_with_draft_layer() const {
   return naming(path_, [&] {
     const Checkpoint source = checkpoint(true);
     if (!source.holds_draft_layer) {
-      fail("there is no draft layer to use: only qwen35 GGUF files with MTP tensors have one");
+      fail(
+          "there is no draft layer to use: only qwen35 and qwen35moe GGUF files with MTP tensors "
+          "have one");
     }
     return ModelBuilder(source).build();
   });

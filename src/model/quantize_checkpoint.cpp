@@ -7,6 +7,7 @@
 #include "base/thread_pool.h"
 #include "formats/diagnostics.h"
 #include "formats/quantize/quantize.h"
+#include "model/experts.h"
 
 namespace thinbit {
 namespace {
@@ -34,7 +35,7 @@ std::vector<std::byte> requantized(const TensorInfo& tensor, const TensorType& t
 
 const TensorType* type_after_quantizing(const Checkpoint& source, const TensorInfo& tensor,
                                         const TensorType& type) {
-  if (tensor.shape.size() != 2) return tensor.type;
+  if (tensor.shape.size() != 2 || is_router(tensor.name)) return tensor.type;
   if (tensor.columns() % type.block_weights != 0) {
     fail("tensor '{}' cannot be quantised to {}: its rows of {} weights are not a multiple of {}",
          source.source_name(tensor.name), type.name, tensor.columns(), type.block_weights);

@@ -5,8 +5,8 @@
 
 namespace thinbit {
 
-/// The type that `tensor` has once its model is quantised to `type`: only matrices change. Fails,
-/// naming the tensor, if its rows are not whole blocks.
+/// The type that `tensor` has once its model is quantised to `type`: only matrices change, and
+/// routers do not. Fails, naming the tensor, if its rows are not whole blocks.
 const TensorType* type_after_quantizing(const Checkpoint& source, const TensorInfo& tensor,
                                         const TensorType& type);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/memory_plan.h"
 #include "base/error.h"
 #include "engine/speculation/model_drafter.h"
 #include "formats/diagnostics.h"
@@ -38,7 +37,7 @@ DraftModel::DraftModel(const LocalModel& source, const ModelFile& drafted_for) {
   name_ = file.summary().name;
   check_same_vocabulary(drafted_for.tokenizer(), file.tokenizer());
   model_ = file.model();
-  weight_bytes_ = weight_bytes_per_token(model_);
+  weight_bytes_ = thinbit::weight_bytes(model_);
   state_bytes_ = model_.state_bytes();
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "backend/memory_plan.h"
 #include "engine/speculation/drafter.h"
 #include "model/model_file.h"
 #include "service/device.h"
@@ -20,8 +21,7 @@ class DraftModel {
   DraftModel(const LocalModel& source, const ModelFile& drafted_for);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  /// The bytes of weights that it reads for a token.
-  [[nodiscard]] std::size_t weight_bytes() const { return weight_bytes_; }
+  [[nodiscard]] const WeightBytes& weight_bytes() const { return weight_bytes_; }
 
   // These two take the capacity of the model that it drafts for.
   [[nodiscard]] MemoryUse planned_gpu_memory(const Capacity& capacity) const;
@@ -34,7 +34,7 @@ class DraftModel {
  private:
   std::string name_;
   Model model_;
-  std::size_t weight_bytes_ = 0;
+  WeightBytes weight_bytes_;
   std::size_t state_bytes_ = 0;
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;

@@ -17,6 +17,8 @@ using Use = DraftSources::Use;
 
 constexpr std::size_t kGpuRows = 2048;
 constexpr std::size_t kCpuRows = 64;
+/// Each expert gets a small share of a batch, and needs about ten tokens to pay for its reading.
+constexpr std::size_t kCpuRowsWithExperts = 512;
 constexpr std::size_t kGpuSequences = 32;
 constexpr std::size_t kCpuSequences = 8;
 /// Nothing bounds the CPU's cache but this, and in time the prefix cache fills it.
@@ -37,7 +39,7 @@ LoadedModel::LoadedModel(const std::function<LocalModel()>& locate, Placement pl
       file_(local_.open()),
       summary_(file_.summary()),
       model_(build_model()),
-      weight_bytes_(weight_bytes_per_token(model_)),
+      weight_bytes_(weight_bytes(model_)),
       kv_bytes_(kv_bytes_per_token(model_, placement_.kv_types)),
       state_bytes_(model_.state_bytes()) {
   if (placement_.drafts.locate_model) draft_model_.emplace(placement_.drafts.locate_model(), file_);
@@ -77,8 +79,8 @@ Engine LoadedModel::make_engine() const {
   if (model_.draft_layer) speculation.drafter = make_layer_drafter(*backend_, capacity_);
   if (draft_model_) {
     speculation.drafter = draft_model_->make_drafter();
-    speculation.guessed_costs.step =
-        static_cast<double>(draft_model_->weight_bytes()) / static_cast<double>(weight_bytes_);
+    speculation.guessed_costs.step = static_cast<double>(draft_model_->weight_bytes().per_token()) /
+                                     static_cast<double>(weight_bytes_.per_token());
     if (card()) speculation.guessed_costs.rows_per_step = kGpuPromptSpeedUp;
   }
   return make_engine(std::move(speculation));
@@ -99,17 +101,19 @@ std::string LoadedModel::describe_drafts() const {
   return text;
 }
 
-double LoadedModel::bytes_per_token(std::size_t position, std::size_t count,
-                                    std::size_t streams) const {
+double LoadedModel::bytes_per_token(std::size_t position, std::size_t count, std::size_t streams,
+                                    std::optional<double> expert_bytes) const {
   const double attended = static_cast<double>(position) + (static_cast<double>(count + 1) / 2);
-  return (static_cast<double>(weight_bytes_) / static_cast<double>(streams)) +
+  return (static_cast<double>(weight_bytes_.dense) / static_cast<double>(streams)) +
+         expert_bytes.value_or(static_cast<double>(weight_bytes_.used_experts)) +
          (attended * static_cast<double>(kv_bytes_)) + static_cast<double>(state_bytes_);
 }
 
 std::optional<std::size_t> LoadedModel::spare_gpu_bytes() const {
   if (!card()) return std::nullopt;
   const GpuBudget budget{cuda::card_memory(*card()), placement_.max_vram};
-  return budget.optional_bytes(weight_bytes_ + (draft_model_ ? draft_model_->weight_bytes() : 0));
+  return budget.optional_bytes(weight_bytes_.total() +
+                               (draft_model_ ? draft_model_->weight_bytes().total() : 0));
 }
 
 /// Recurrent states and their snapshots get at most a third of the memory beside the weights.
@@ -145,8 +149,9 @@ Capacity LoadedModel::plan(const Needs& needs, const Device& device) const {
     if (!needs.open_ended) return needs.context;
     return std::min({needs.context + room, model_.trained_context, needs.most_context});
   };
+  const std::size_t cpu_rows = has_experts() ? kCpuRowsWithExperts : kCpuRows;
   const std::size_t rows =
-      placement_.batch_size.value_or(std::max(device.card ? kGpuRows : kCpuRows, needs.sequences));
+      placement_.batch_size.value_or(std::max(device.card ? kGpuRows : cpu_rows, needs.sequences));
   if (rows < needs.sequences) {
     fail("{} streams cannot decode together in batches of {}: raise -b", needs.sequences, rows);
   }

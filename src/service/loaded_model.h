@@ -92,10 +92,13 @@ class LoadedModel {
   [[nodiscard]] const ModelSummary& summary() const { return summary_; }
   /// The model, which has no steps after load().
   [[nodiscard]] const Model& model() const { return model_; }
+  [[nodiscard]] bool has_experts() const { return weight_bytes_.experts > 0; }
   /// The mean of what has to be read for each of `count` tokens decoded from `position` on, when
-  /// so many `streams` share each reading of the weights.
+  /// so many `streams` share each reading of the weights. How far they share experts can only be
+  /// counted: `expert_bytes` is that mean, and by default all that a token takes.
   [[nodiscard]] double bytes_per_token(std::size_t position, std::size_t count,
-                                       std::size_t streams = 1) const;
+                                       std::size_t streams = 1,
+                                       std::optional<double> expert_bytes = {}) const;
 
   /// Reads the tokenizer and template, and puts the model's sampling defaults under `defaults`.
   [[nodiscard]] RequestBuilder make_request_builder(RequestDefaults defaults) const;
@@ -138,7 +141,7 @@ class LoadedModel {
   ModelSummary summary_;
   Model model_;
   std::optional<DraftModel> draft_model_;
-  std::size_t weight_bytes_;
+  WeightBytes weight_bytes_;
   std::size_t kv_bytes_;
   std::size_t state_bytes_;
   Capacity capacity_;

@@ -21,6 +21,7 @@ constexpr double kAttentionTolerance = 0.01;
 // A key that lies between two codes may go to either, and then moves its scores by a whole step.
 constexpr double kQuantizedAttentionTolerance = 0.03;
 constexpr double kDeltaNetTolerance = 0.01;
+constexpr double kRouterTolerance = 2e-5;  // which fp16 or tf32 would miss
 constexpr double kEmbeddingTolerance = 1e-5;
 
 constexpr BufferId kInput = 0;
@@ -113,9 +114,9 @@ class BackendPair {
     return worst;
   }
 
-  [[nodiscard]] double compare_batch_sizes() const {
+  [[nodiscard]] double compare_batch_sizes(std::span<const std::size_t> sizes = kBatchSizes) const {
     double worst = 0;
-    for (const std::size_t count : kBatchSizes) {
+    for (const std::size_t count : sizes) {
       worst = std::max(worst, compare(0, count, count));
     }
     return worst;
@@ -142,7 +143,8 @@ class BackendPair {
     std::vector<Row> rows;
     for (std::size_t i = 0; i < count; ++i) {
       rows.push_back({.sequence = 0, .position = static_cast<std::int32_t>(first + i)});
-      for (const BufferId buffer : {kInput, kOutput}) {
+      for (BufferId buffer = 0; buffer < widths_.size(); ++buffer) {
+        if (buffer == kLogits) continue;
         backend.write(buffer, i, random_values(widths_[buffer], (2 * (first + i)) + buffer));
       }
     }
@@ -165,7 +167,8 @@ KernelCheck check_projection(const Makers& makers, Projection projection, std::s
   projection.output = kOutput;
   const std::size_t columns = projection.matrices.front().columns;
   const BackendPair pair(makers, one_step_model(projection, columns, outputs), kOneBatch);
-  return {projection.label, pair.compare_batch_sizes(), kProjectionTolerance};
+  return {projection.label, pair.compare_batch_sizes(),
+          projection.precise ? kRouterTolerance : kProjectionTolerance};
 }
 
 KernelCheck check_embedding(const Makers& makers, std::string name, Embedding embedding) {
@@ -185,6 +188,38 @@ KernelCheck check_combine(const Makers& makers) {
                      .output = kOutput};
   const BackendPair pair(makers, one_step_model(step, kColumns, kColumns), kOneBatch);
   return {"norm, cap and add", pair.compare_batch_sizes(), kEmbeddingTolerance};
+}
+
+/// Both back ends get the same router logits, so that no near tie can part them.
+void check_experts(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks) {
+  constexpr std::size_t kCount = 6;
+  constexpr std::size_t kHidden = 512;
+  constexpr std::size_t kIntermediate = 256;
+  constexpr BufferId kRouter = kLogits + 1;
+  constexpr BufferId kShared = kLogits + 2;
+  const std::array bytes{random_matrix_bytes(type, 2 * kCount * kIntermediate, kHidden, 1),
+                         random_matrix_bytes(type, kCount * kHidden, kIntermediate, 2)};
+  const Matrix gates_and_ups{&type, 2 * kCount * kIntermediate, kHidden, bytes[0]};
+  const Matrix downs{&type, kCount * kHidden, kIntermediate, bytes[1]};
+  Experts step{.input = kInput,
+               .norm = random_norm(kHidden),
+               .router = kRouter,
+               .used = 2,
+               .shared = kShared,
+               .output = kOutput};
+  for (float& weight : step.norm.weight) weight *= 2;  // so that the experts outweigh the residual
+  for (std::size_t i = 0; i < kCount; ++i) {
+    step.gate.push_back(gates_and_ups.slice(i * kIntermediate, kIntermediate));
+    step.up.push_back(gates_and_ups.slice((kCount + i) * kIntermediate, kIntermediate));
+    step.down.push_back(downs.slice(i * kHidden, kHidden));
+  }
+  Model model = one_step_model(step, kHidden, kHidden);
+  model.buffer_sizes.insert(model.buffer_sizes.end(), {kCount + 1, kHidden});
+  const BackendPair pair(makers, model, kOneBatch);
+  const std::span sizes(kBatchSizes);
+  checks.push_back({"experts", pair.compare_batch_sizes(sizes.first(5)), kProjectionTolerance});
+  checks.push_back(
+      {"expert prompt", pair.compare_batch_sizes(sizes.subspan(5)), kProjectionTolerance});
 }
 
 void check_type(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks) {
@@ -208,6 +243,13 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
          .epilogue = Epilogue::kGated},
         kMatrixRows);
   checks.push_back(check_embedding(makers, "embedding", {.table = first}));
+  check_experts(makers, type, checks);
+  if (type.layout.is_integer()) return;
+  check({.label = "router",
+         .norm = random_norm(kColumns),
+         .matrices = {first, second.slice(0, 1)},
+         .precise = true},
+        kMatrixRows + 1);
 }
 
 /// As in a delta net's projection, where a trailing matrix of floats takes the plain input.

@@ -136,6 +136,13 @@ std::string describe(const GatedDeltaNet& step) {
                      step.groups_output ? ", grouped output" : "");
 }
 
+std::string describe(const Experts& step) {
+  return fmt::format("{} of {} experts of {}x{} in {}, {} and {}{}{}", step.used, step.count(),
+                     step.hidden_size(), step.intermediate_size(), step.gate[0].type->name,
+                     step.up[0].type->name, step.down[0].type->name,
+                     step.normalized ? ", normalised" : "", step.shared ? ", shared" : "");
+}
+
 std::string describe(const std::vector<Row>& rows) {
   std::string text;
   for (std::size_t first = 0, last = 0; first < rows.size(); first = ++last) {

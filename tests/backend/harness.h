@@ -58,6 +58,7 @@ std::size_t output_width(const Projection& step);
 std::string describe(const Projection& step);
 std::string describe(const Attention& step);
 std::string describe(const GatedDeltaNet& step);
+std::string describe(const Experts& step);
 /// Rows as sequence:position, with runs as ranges.
 std::string describe(const std::vector<Row>& rows);
 

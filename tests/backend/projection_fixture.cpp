@@ -34,7 +34,8 @@ Projection ProjectionFixture::projection(std::vector<Matrix> matrices, Form form
   Projection step{.label = "test",
                   .matrices = std::move(matrices),
                   .epilogue = form.epilogue,
-                  .activation = form.activation};
+                  .activation = form.activation,
+                  .precise = form.precise};
   const std::size_t columns = step.matrices.front().columns;
   if (!inputs.contains(columns)) inputs[columns] = builder_.buffer(columns);
   step.input = inputs[columns];

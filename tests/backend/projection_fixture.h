@@ -21,6 +21,7 @@ struct Form {
   std::size_t block = 0;      ///< a rotation's block, or 0 for none
   std::size_t unrotated = 0;  ///< trailing matrices that take the plain input all the same
   Activation activation = Activation::kSilu;
+  bool precise = false;
 };
 
 /// Runs many unrelated projections as the steps of one model, since back ends are slow to create.

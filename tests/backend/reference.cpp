@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 namespace thinbit::test {
 namespace {
@@ -148,6 +149,43 @@ void apply_epilogue(const Projection& step, const Floats& previous, Estimates& y
   }
 }
 
+/// An input that a back end computed itself, so that its rounding to int8 cannot be foreseen. Its
+/// tolerances become errors that `dot` adds in squares.
+Input uncertain_input(const Estimates& estimates, bool rounded) {
+  constexpr std::size_t kBlock = 32;
+  Input input;
+  for (const Estimate& estimate : estimates) {
+    input.values.push_back(estimate.value);
+    input.magnitudes += std::abs(estimate.value);
+    input.squares += square(estimate.value);
+  }
+  for (std::size_t i = 0; i < estimates.size(); ++i) {
+    const double unit =
+        rounded
+            ? largest_magnitude(std::span(input.values).subspan(i / kBlock * kBlock, kBlock)) / 127
+            : 0;
+    input.int8_errors.push_back(
+        std::sqrt(square(estimates[i].tolerance / kDeviations) + (square(unit) / 12)));
+  }
+  return input;
+}
+
+/// The experts that a row takes, with their weights.
+std::vector<std::pair<std::size_t, double>> route(const Experts& step, const Floats& logits) {
+  std::vector<std::size_t> order(step.count());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return logits[i]; });
+  const auto odds = [&](std::size_t i) { return std::exp(double{logits[i]} - logits[order[0]]); };
+  double total = 0;
+  for (const std::size_t i : std::span(order).first(step.normalized ? step.used : step.count())) {
+    total += odds(i);
+  }
+  std::vector<std::pair<std::size_t, double>> chosen;
+  for (const std::size_t i : std::span(order).first(step.used))
+    chosen.emplace_back(i, odds(i) / total);
+  return chosen;
+}
+
 Doubles rotated(Doubles x, const Rope& rope, std::size_t position) {
   const std::size_t pairs = rope.frequencies.size();
   const bool adjacent = rope.pairing == Rope::Pairing::kAdjacent;
@@ -272,7 +310,8 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
     }
     const Matrix& matrix = step.matrices[index];
     const bool quantized = matrix.type->layout.is_integer();
-    const Roundings roundings{.int8 = quantized, .shorts = !quantized || batch_rows > kDecodeRows};
+    const Roundings roundings{.int8 = quantized,
+                              .shorts = quantized ? batch_rows > kDecodeRows : !step.precise};
     Floats weights(matrix.columns);
     for (std::size_t row = 0; row < matrix.rows; ++row) {
       dequantize(*matrix.type, matrix.row(row), weights);
@@ -286,6 +325,51 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
     apply_epilogue(step, outputs[token], y[token]);
   }
   return y;
+}
+
+const std::vector<Estimates>& ReferenceExperts::results(std::size_t expert) {
+  std::vector<Estimates>& y = results_[expert];
+  if (!y.empty()) return y;
+  const Projection gate_up{.norm = step_->norm,
+                           .matrices = {step_->gate[expert], step_->up[expert]},
+                           .epilogue = Epilogue::kGated,
+                           .activation = step_->activation};
+  const Matrix& down = step_->down[expert];
+  std::vector<Input> x;
+  for (const Estimates& gated : reference_projection(gate_up, inputs_, inputs_, kDecodeRows + 1)) {
+    x.push_back(uncertain_input(gated, down.type->layout.is_integer()));
+  }
+  y.resize(x.size());
+  Floats weights(down.columns);
+  for (std::size_t row = 0; row < down.rows; ++row) {
+    dequantize(*down.type, down.row(row), weights);
+    const auto [least, most] = std::ranges::minmax(weights);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      y[i].push_back(dot(weights, std::max(-least, most), x[i], {.int8 = true, .shorts = true}));
+    }
+  }
+  return y;
+}
+
+Estimates ReferenceExperts::output(std::size_t input, const Floats& logits, const Floats& shared) {
+  Estimates sums(step_->hidden_size());
+  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) {
+    std::ranges::fill(sums, Estimate{std::numeric_limits<double>::quiet_NaN()});
+    return sums;
+  }
+  for (const auto& [expert, weight] : route(*step_, logits)) {
+    const Estimates& y = results(expert)[input];
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      sums[i].value += weight * y[i].value;
+      sums[i].tolerance += square(weight * y[i].tolerance);  // the experts round independently
+    }
+  }
+  const double gate = step_->shared ? sigmoid(logits.back()) : 0;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = plus({sums[i].value, std::sqrt(sums[i].tolerance)}, inputs_[input][i]);
+    if (step_->shared) sums[i] = plus(sums[i], gate * shared[i]);
+  }
+  return sums;
 }
 
 void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t position,

@@ -37,6 +37,25 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
                                             std::span<const Floats> outputs,
                                             std::size_t batch_rows);
 
+/// An Experts step on a few inputs, for each of which it works an expert out only once.
+class ReferenceExperts {
+ public:
+  ReferenceExperts(const Experts& step, std::vector<Floats> inputs)
+      : step_(&step), inputs_(std::move(inputs)) {}
+
+  [[nodiscard]] const std::vector<Floats>& inputs() const { return inputs_; }
+  /// For a row with the input of that index. `shared` is ignored unless the step has one.
+  Estimates output(std::size_t input, const Floats& logits, const Floats& shared);
+
+ private:
+  /// One expert's output for each input.
+  const std::vector<Estimates>& results(std::size_t expert);
+
+  const Experts* step_;
+  std::vector<Floats> inputs_;
+  std::map<std::size_t, std::vector<Estimates>> results_;
+};
+
 class ReferenceAttention {
  public:
   explicit ReferenceAttention(Attention step, KvTypes types = {})

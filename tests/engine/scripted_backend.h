@@ -87,6 +87,7 @@ class ScriptedBackend final : public Backend {
   void write(BufferId buffer, std::size_t row, std::span<const float> values) override {
     checks_.access(buffer, row, values.size());
   }
+  [[nodiscard]] std::uint64_t expert_bytes_read() override { return 0; }
   void start_profile() override {}
   std::vector<KernelTime> stop_profile() override { return {}; }
 

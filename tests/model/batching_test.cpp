@@ -146,6 +146,14 @@ TEST_P(Batching, LargeTextInATernaryModel) { check({.type = "q2_0"}); }
 
 TEST_P(Batching, LargeTextInAKQuantModel) { check({.architecture = "llama", .type = "q4_k"}); }
 
+TEST_P(Batching, LargeTextInQwen3WithExperts) {
+  check({.architecture = "qwen3moe", .type = "q4_k"});
+}
+
+TEST_P(Batching, LargeTextInGraniteWithExperts) {
+  check({.architecture = "granitemoe", .type = "q4_0", .expert_size = 96});
+}
+
 TEST_P(Batching, LargeTextInAFloatModel) {
   check({.architecture = "qwen2",
          .type = "bf16",

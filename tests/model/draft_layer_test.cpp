@@ -138,7 +138,6 @@ double relative_error(const Floats& got, const Floats& wanted) {
 class DraftLayers : public BackendTest {
  protected:
   static void check(TinyModel tiny, double tolerance) {
-    tiny.architecture = "qwen35";
     tiny.intermediate_size = 256;
     tiny.draft_layer = true;
     const TempDir folder;
@@ -172,11 +171,16 @@ class DraftLayers : public BackendTest {
 THINBIT_TEST_ON_EVERY_BACKEND(DraftLayers);
 
 TEST_P(DraftLayers, PredictFromTheModelsHiddenStateAndThenFromTheirOwn) {
-  check({.type = "f16"}, 0.01);
+  check({.architecture = "qwen35", .type = "f16"}, 0.01);
 }
 
 TEST_P(DraftLayers, MayBeQuantisedAndRotated) {
-  check({.type = "q4_0", .rotation_block = 128}, 0.08);
+  check({.architecture = "qwen35", .type = "q4_0", .rotation_block = 128}, 0.08);
+}
+
+TEST_P(DraftLayers, MayHaveExpertsOfTheirOwn) {
+  check({.architecture = "qwen35moe", .type = "f16", .expert_size = 32}, 0.01);
+  check({.architecture = "qwen35moe", .type = "q8_0", .expert_size = 64}, 0.08);
 }
 
 TEST(DraftLayerLoading, NamesWhatIsMissing) {

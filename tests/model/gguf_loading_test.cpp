@@ -100,8 +100,8 @@ TEST_F(GgufLoading, ATiedHeadIsTheEmbeddingTable) {
 TEST_F(GgufLoading, CountsTheBytesThatATokenCosts) {
   const std::size_t layer = (256 + 128 + 128) * 128 + 128 * 256 + 3 * 256 * 128;
   const std::size_t weights = 2 * layer + std::size_t{263} * 128;
-  EXPECT_EQ(weight_bytes_per_token(load(file)), weights / 128 * 18);
-  EXPECT_EQ(weight_bytes_per_token(load(without("output.weight"))), weights / 128 * 18);
+  EXPECT_EQ(weight_bytes(load(file)).per_token(), weights / 128 * 18);
+  EXPECT_EQ(weight_bytes(load(without("output.weight"))).per_token(), weights / 128 * 18);
   EXPECT_EQ(kv_bytes_per_token(load(file)), 2U * 2 * 128 * 2);
 }
 
@@ -150,7 +150,7 @@ TEST_F(GgufLoading, GivesTheTokenizerWhereThereIsNoModelToRun) {
     EXPECT_TRUE(open(writer).chat_templates().has_value());
   }
   EXPECT_ERROR(load(vocabulary), "model.gguf", "no weights");
-  EXPECT_ERROR(load(foreign), "model.gguf", "'gemma3'", "qwen3, qwen2, llama");
+  EXPECT_ERROR(load(foreign), "model.gguf", "'gemma3'", "qwen2, llama");
 }
 
 TEST_F(GgufLoading, ReadsOxibonsaisDialectWhichHasNoHeadSizeOrTokenizer) {
@@ -318,7 +318,7 @@ TEST_F(GgufLoading, ADamagedHeaderIsAnErrorOrAConsistentModel) {
     bytes[random() % header] = static_cast<std::byte>(random());
     try {
       const Model model = ModelFile(dir.write("damaged.gguf", bytes)).model();
-      EXPECT_LT(weight_bytes_per_token(model), intact.size());
+      EXPECT_LT(weight_bytes(model).per_token(), intact.size());
       EXPECT_EQ(kv_bytes_per_token(model), 1024U);
     } catch (const Error&) {
       ++refused;
@@ -449,7 +449,7 @@ TEST_F(HybridLoading, RefusesOtherMathsAndImpossibleSizesByName) {
   EXPECT_ERROR(load(with("qwen35.ssm.group_count", 3U)), "blk.0.attn_qkv.weight", "3 key");
   EXPECT_ERROR(load(with("qwen35.ssm.conv_kernel", 3U)), "ssm_conv1d.weight", "kernel size 3");
   EXPECT_ERROR(load(with("qwen35.rope.dimension_sections", std::vector{2, 2, 2, 2})), "fourth");
-  EXPECT_ERROR(load(with("general.architecture", "qwen35moe")), "'qwen35moe'");
+  EXPECT_ERROR(load(with("general.architecture", "qwen3next")), "'qwen3next'");
   EXPECT_ERROR(load(with("general.architecture", "qwen3\xb5")), R"('qwen3\xb5')");
   EXPECT_ERROR(load(with_tensor("blk.1.ssm_a", 6, 0.5F)), "blk.1.ssm_a", "not positive");
   EXPECT_ERROR(load(with_tensor("blk.1.ssm_conv1d.bias", 640)), "blk.1.ssm_conv1d.bias");

@@ -136,7 +136,7 @@ TEST_F(HfLoading, AcceptsWhatChangesNothing) {
 }
 
 TEST_F(HfLoading, RefusesOtherMathsByName) {
-  EXPECT_ERROR(load(with("model_type", R"("qwen3_moe")")), "'qwen3_moe'");
+  EXPECT_ERROR(load(with("model_type", R"("qwen2_moe")")), "'qwen2_moe'");
   EXPECT_ERROR(load(with("num_experts", "8")), "experts", "'num_experts'");
   EXPECT_ERROR(load(with("hidden_act", R"("gelu")")), "'hidden_act'", "gelu");
   EXPECT_ERROR(load(with("rope_scaling", R"({"type": "dynamic"})")), "rope_scaling.type",
@@ -253,12 +253,12 @@ TEST_F(HfLoading, ReadsADenseGranite4AsGranite) {
   EXPECT_ERROR(load(with("layer_types", R"(["mamba", "attention"])")), "layer_types");
   EXPECT_ERROR(load(with("position_embedding_type", R"("nope")")), "position_embedding_type");
   EXPECT_ERROR(load(with("num_local_experts", "8")), "experts");
-  EXPECT_ERROR(load(with("model_type", R"("granitemoe")")), "'granitemoe'");
+  EXPECT_ERROR(load(with("model_type", R"("granitemoeshared")")), "'granitemoeshared'");
 }
 
 TEST_F(HfLoading, RefusesOtherHybridsByName) {
   folder = TinyModel{.architecture = "qwen35", .hidden_size = 64}.hugging_face();
-  EXPECT_ERROR(load(with("model_type", R"("qwen3_5_moe")")), "'qwen3_5_moe'", "qwen3_5");
+  EXPECT_ERROR(load(with("model_type", R"("qwen3_next")")), "'qwen3_next'", "qwen3_5");
   EXPECT_ERROR(load(with("linear_value_head_dim", "32")), "linear_value_head_dim", "64");
   EXPECT_ERROR(load(with("attn_output_gate", "false")), "attn_output_gate");
   EXPECT_ERROR(load(with("output_gate_type", R"("sigmoid")")), "output_gate_type");

@@ -32,11 +32,29 @@ void add_llama3_divisors(GgufWriter& file) {
                   std::as_bytes(std::span(divisors)));
 }
 
+/// With scales that all matter.
+LogitCase granite(const TinyModel& model) {
+  return {model.architecture,
+          model,
+          {{"embedding_multiplier", "3"},
+           {"attention_multiplier", "0.0625"},
+           {"residual_multiplier", "0.22"},
+           {"logits_scaling", "6"},
+           {"rms_norm_eps", "0.01"}},
+          [family = model.architecture](GgufWriter& file) {
+            file.set(family + ".embedding_scale", 3.0F);
+            file.set(family + ".attention.scale", 0.0625F);
+            file.set(family + ".residual_scale", 0.22F);
+            file.set(family + ".logit_scale", 6.0F);
+            file.set(family + ".attention.layer_norm_rms_epsilon", 0.01F);
+          }};
+}
+
 }  // namespace
 
 GgufWriter LogitCase::gguf() const {
   GgufWriter file = model.gguf();
-  if (add_keys != nullptr) add_keys(file);
+  if (add_keys) add_keys(file);
   return file;
 }
 
@@ -60,20 +78,7 @@ std::vector<LogitCase> architecture_cases() {
        {.architecture = "qwen2", .type = "f16", .hidden_size = 448, .heads = 7, .kv_heads = 1}},
       {"llama", {.architecture = "llama", .type = "bf16", .kv_heads = 4, .tied_head = true}},
       {"llama_biases", {.architecture = "llama", .type = "f32", .every_bias = true}},
-      {"granite",
-       {.architecture = "granite", .type = "f32", .tied_head = true},
-       {{"embedding_multiplier", "3"},
-        {"attention_multiplier", "0.0625"},
-        {"residual_multiplier", "0.22"},
-        {"logits_scaling", "6"},
-        {"rms_norm_eps", "0.01"}},
-       [](GgufWriter& file) {
-         file.set("granite.embedding_scale", 3.0F);
-         file.set("granite.attention.scale", 0.0625F);
-         file.set("granite.residual_scale", 0.22F);
-         file.set("granite.logit_scale", 6.0F);
-         file.set("granite.attention.layer_norm_rms_epsilon", 0.01F);  // large enough to matter
-       }},
+      granite({.architecture = "granite", .type = "f32", .tied_head = true}),
   };
 }
 
@@ -143,6 +148,45 @@ std::vector<LogitCase> hybrid_cases() {
         .value_heads = 2,
         .net_head_size = 128}},
       {"qwen35_binary", {.architecture = "qwen35", .type = "q1_0"}},
+  };
+}
+
+std::vector<LogitCase> expert_cases() {
+  // In a single layer only the probed positions' choices matter, so every chosen expert can count.
+  const TinyModel even{.architecture = "qwen3moe",
+                       .type = "f32",
+                       .layers = 1,
+                       .used_experts = 3,
+                       .expert_size = 64,
+                       .router_scale = 1};
+  return {
+      {"qwen3moe", {.architecture = "qwen3moe", .type = "bf16", .seed = 4, .expert_size = 96}},
+      {"qwen3moe_even", even},
+      {"qwen3moe_unnormalised",
+       even,
+       {{"norm_topk_prob", "false"}},
+       [](GgufWriter& file) { file.set("qwen3moe.expert_weights_norm", false); }},
+      {"qwen3moe_ternary",
+       {.architecture = "qwen3moe", .type = "q2_0", .expert_size = 64, .fused_experts = true}},
+      {"qwen35moe",
+       {.architecture = "qwen35moe",
+        .type = "f16",
+        .intermediate_size = 96,
+        .seed = 4,
+        .net_head_size = 32,
+        .expert_size = 64,
+        .fused_experts = true}},
+      {"qwen35moe_k_quant",
+       {.architecture = "qwen35moe",
+        .type = "q4_k",
+        .intermediate_size = 256,
+        .seed = 4,
+        .value_heads = 4}},
+      granite({.architecture = "granitemoe",
+               .type = "f32",
+               .tied_head = true,
+               .seed = 4,
+               .expert_size = 64}),
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,7 +18,7 @@ struct LogitCase {
   std::string name;
   TinyModel model;
   std::map<std::string, std::string> config;  ///< added to config.json
-  void (*add_keys)(GgufWriter&) = nullptr;    ///< says the same in the GGUF file
+  std::function<void(GgufWriter&)> add_keys;  ///< says the same in the GGUF file
 
   [[nodiscard]] GgufWriter gguf() const;
   [[nodiscard]] HfFolder hugging_face() const;
@@ -26,6 +27,8 @@ struct LogitCase {
 std::vector<LogitCase> architecture_cases();
 std::vector<LogitCase> rope_cases();
 std::vector<LogitCase> hybrid_cases();
+/// Rounding must not flip an expert that matters, which tests/oracles/logits.py checks.
+std::vector<LogitCase> expert_cases();
 /// Their Hugging Face folders have the rotation folded into the matrices.
 std::vector<LogitCase> rotation_cases();
 /// One for each tensor type.

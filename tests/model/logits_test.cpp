@@ -111,7 +111,7 @@ class Logits : public BackendTest {
   }
 
   static double float_tolerance(const LogitCase& logit_case) {
-    const bool is_hybrid = logit_case.model.architecture == "qwen35";
+    const bool is_hybrid = logit_case.model.is_hybrid();
     return is_hybrid && is_cuda(GetParam()) ? kGpuHybridTolerance : kFloatTolerance;
   }
 
@@ -161,6 +161,23 @@ TEST_P(Logits, HybridsFromSafetensors) {
   for (const LogitCase& logit_case : hybrid_cases()) check_safetensors(logit_case);
   expect_close("quantised", compute(dir.path(), {.quant = "q8_0", .threads = 2}),
                expected_logits(hybrid_cases().back().name), kQuantizedTolerance);
+}
+
+TEST_P(Logits, ExpertsFromGgufThroughPromptsDecodingAndBatches) {
+  for (const LogitCase& logit_case : expert_cases()) check_gguf(logit_case, kWays);
+}
+
+TEST_P(Logits, ExpertsFromSafetensorsAsTheyAreQuantisedAndConverted) {
+  for (const LogitCase& logit_case : expert_cases()) {
+    check_safetensors(logit_case);
+    const std::vector<float> expected = expected_logits(logit_case.name);
+    expect_close(logit_case.name + "_quantised",
+                 compute(dir.path(), {.quant = "q8_0", .threads = 2}), expected,
+                 kQuantizedTolerance);
+    convert::write(convert::make_plan(ModelFile(dir.path()), tensor_type("f32")), dir / "m.gguf");
+    expect_close(logit_case.name + "_converted", compute(dir / "m.gguf"), expected,
+                 float_tolerance(logit_case));
+  }
 }
 
 TEST_P(Logits, RotatedModelsMatchTheirFoldedFormThroughPromptsDecodingAndBatches) {

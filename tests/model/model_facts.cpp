@@ -60,6 +60,15 @@ std::string facts(const GatedDeltaNet& net) {
                      net.l2_epsilon, facts(net.output_norm));
 }
 
+std::string facts(const Experts& experts) {
+  std::string text = fmt::format("experts {} {} {}{}", experts.used, experts.normalized,
+                                 experts.shared.has_value(), facts(experts.norm));
+  for (const auto* list : {&experts.gate, &experts.up, &experts.down}) {
+    for (const Matrix& matrix : *list) text += facts(matrix);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string facts_of(const Model& model) {

@@ -154,6 +154,12 @@ TEST_P(Resident, AgreesInARotatedModelWithFloatGates) {
          .rotation_block = 256});
 }
 
+TEST_P(Resident, AgreesInEachFamilyWithExperts) {
+  check({.architecture = "qwen3moe", .type = "q4_k", .layers = 3});
+  check({.architecture = "granitemoe", .type = "q4_0", .tied_head = true, .expert_size = 128});
+  check({.architecture = "qwen35moe", .type = "q8_0", .layers = 4, .net_head_size = 128});
+}
+
 TEST_P(Resident, AgreesInALargeModelWhoseInputComesInWindows) {
   check({.type = "q1_0",
          .layers = 1,

@@ -21,6 +21,8 @@ from transformers.models.gpt_neox import modeling_gpt_neox
 from transformers.models.qwen3 import modeling_qwen3
 
 FIXTURE = Path(__file__).parents[1] / "model/fixtures/logits.safetensors"
+NEAR_TIE = 0.1  # of the logits' deviation; int8 activations move them by about 0.02
+HARMLESS_WEIGHT = 0.003
 
 
 def load(folder: Path) -> Any:
@@ -40,6 +42,31 @@ def load(folder: Path) -> Any:
     return model
 
 
+def check_routing(name: str, model: Any, tokens: list[int], probed: list[int]) -> None:
+    """Exits if a back end's rounding could swap an expert that matters to the probed logits."""
+    router_logits = []
+    hooks = [
+        module.register_forward_pre_hook(
+            lambda router, inputs: router_logits.append(inputs[0] @ next(router.parameters()).T)
+        )
+        for path, module in model.named_modules()
+        if path.endswith(("mlp.gate", "moe.router"))
+    ]
+    model(torch.tensor([tokens]))
+    for hook in hooks:
+        hook.remove()
+    for layer, logits in enumerate(router_logits):
+        used = model.config.num_experts_per_tok
+        ranked = logits.sort(descending=True).values
+        is_near_tie = ranked[:, used - 1] - ranked[:, used] < NEAR_TIE * logits.std()
+        at_stake = is_near_tie * ranked[:, :used].softmax(-1)[:, -1]
+        # A swap elsewhere reaches them only through later layers, as one position among many.
+        reach = torch.full_like(at_stake, 0.05 if layer + 1 < len(router_logits) else 0)
+        reach[probed] = 1
+        if (worst := (at_stake * reach).max()) > HARMLESS_WEIGHT:
+            sys.exit(f"{name}: a near tie in layer {layer} moves {worst:.4f}; choose another seed")
+
+
 def main() -> None:
     torch.set_grad_enabled(False)
     # The same rotation, but able to leave the end of a head alone.
@@ -48,7 +75,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cases:
         probe = json.loads(subprocess.check_output([sys.argv[1], cases]))
         for config in sorted(Path(cases).glob("*/config.json")):
-            output = load(config.parent)(torch.tensor([probe["tokens"]]))
+            model = load(config.parent)
+            if hasattr(model.config, "num_experts_per_tok"):
+                check_routing(config.parent.name, model, probe["tokens"], probe["positions"])
+            output = model(torch.tensor([probe["tokens"]]))
             logits[config.parent.name] = output.logits[0, probe["positions"]]
     save_file(logits, FIXTURE)
 

@@ -24,6 +24,8 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
         if (projection->matrices[0].type == &tensor_type("q4_0") && !projection->bias.empty()) {
           projection->bias.back() += 1;
         }
+      } else if (auto* experts = std::get_if<Experts>(&step)) {
+        if (experts->gate[0].type == &tensor_type("q6_k")) experts->normalized = false;
       } else if (auto* net = std::get_if<GatedDeltaNet>(&step)) {
         if (net->head_size == 32) net->groups_output = false;
       } else if (auto* embedding = std::get_if<Embedding>(&step)) {
@@ -49,7 +51,8 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
   EXPECT_EQ(std::erase_if(wrong, [](const auto& name) { return name.starts_with("delta net 32"); }),
             5U);
   EXPECT_EQ(wrong, (std::vector<std::string>{
-                       "q4_0: store", "attention 64: long decode", "attention 64: long prompt",
+                       "q4_0: store", "q6_k: experts", "q6_k: expert prompt",
+                       "attention 64: long decode", "attention 64: long prompt",
                        "gated attention 256: no such kernel", "rotation 4096: embedding"}));
 }
 

@@ -35,10 +35,12 @@ struct Weight {
   }
   [[nodiscard]] bool is_gate() const { return is("ssm_alpha") || is("ssm_beta"); }
   /// Whether a rotation, if the model has one, applies to its rows.
-  [[nodiscard]] bool rotates() const { return shape.size() == 2 && !is_gate() && !is("conv1d"); }
+  [[nodiscard]] bool rotates() const {
+    return shape.size() == 2 && !is_gate() && !is("conv1d") && !is("ffn_gate_inp");
+  }
 };
 
-bool is_hybrid(const TinyModel& m) { return m.architecture == "qwen35"; }
+bool is_granite(const TinyModel& m) { return m.architecture.starts_with("granite"); }
 std::uint32_t blocks_of(const TinyModel& m) { return m.layers + (m.draft_layer ? 1 : 0); }
 
 Bytes to_bytes(const std::vector<float>& values) {
@@ -89,7 +91,7 @@ std::vector<Weight> make_weights(const TinyModel& m) {
   const std::uint64_t keys = std::uint64_t{m.kv_heads} * m.head_size;
   const bool qkv_bias = m.every_bias || m.architecture == "qwen2";
   const auto add_attention = [&] {
-    add_matrix("attn_q", "self_attn.q_proj", is_hybrid(m) ? 2 * queries : queries, m.hidden_size,
+    add_matrix("attn_q", "self_attn.q_proj", m.is_hybrid() ? 2 * queries : queries, m.hidden_size,
                qkv_bias);
     add_matrix("attn_k", "self_attn.k_proj", keys, m.hidden_size, qkv_bias);
     add_matrix("attn_v", "self_attn.v_proj", keys, m.hidden_size, qkv_bias);
@@ -113,21 +115,56 @@ std::vector<Weight> make_weights(const TinyModel& m) {
     add_norm("ssm_norm", "linear_attn.norm", m.net_head_size);
     add_matrix("ssm_out", "linear_attn.out_proj", m.hidden_size, values, false);
   };
+  const auto add_mlp = [&](const std::string& gguf, const std::string& hf) {
+    const std::uint64_t size = m.intermediate_size;
+    add_matrix("ffn_gate" + gguf, hf + "gate_proj", size, m.hidden_size, m.every_bias);
+    add_matrix("ffn_up" + gguf, hf + "up_proj", size, m.hidden_size, m.every_bias);
+    add_matrix("ffn_down" + gguf, hf + "down_proj", m.hidden_size, size, m.every_bias);
+  };
+  const auto add_router = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
+                              float scale) {
+    auto values = to_floats(f32, rows * m.hidden_size,
+                            random_matrix_bytes(f32, rows, m.hidden_size, next_seed()));
+    for (float& value : values) value *= scale;
+    weights.push_back({gguf_prefix + gguf + ".weight",
+                       hf_prefix + hf + ".weight",
+                       &f32,
+                       {rows, m.hidden_size},
+                       to_bytes(values)});
+  };
+  const auto add_stack = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
+                             std::uint64_t columns) {
+    add_matrix(gguf, "", m.experts * rows, columns, false);
+    weights.back().hf_name = hf_prefix + hf;
+    weights.back().shape = {m.experts, rows, columns};
+  };
+  const auto add_experts = [&] {
+    const bool granite = is_granite(m);
+    add_router("ffn_gate_inp", granite ? "block_sparse_moe.router.layer" : "mlp.gate", m.experts,
+               m.router_scale);
+    add_stack("ffn_gate_up_exps",
+              granite ? "block_sparse_moe.input_linear.weight" : "mlp.experts.gate_up_proj",
+              std::uint64_t{2} * m.expert_size, m.hidden_size);
+    add_stack("ffn_down_exps",
+              granite ? "block_sparse_moe.output_linear.weight" : "mlp.experts.down_proj",
+              m.hidden_size, m.expert_size);
+    if (!m.is_hybrid()) return;
+    add_router("ffn_gate_inp_shexp", "mlp.shared_expert_gate", 1, 1);
+    add_mlp("_shexp", "mlp.shared_expert.");
+  };
   for (std::uint32_t layer = 0; layer < blocks_of(m); ++layer) {
     const bool drafts = layer == m.layers;
     gguf_prefix = fmt::format("blk.{}.", layer);
     hf_prefix = drafts ? "mtp.layers.0." : fmt::format("model.layers.{}.", layer);
     add_norm("attn_norm", "input_layernorm", m.hidden_size);
-    if (is_hybrid(m) && !drafts && (layer + 1) % m.attention_interval != 0) {
+    if (m.is_hybrid() && !drafts && (layer + 1) % m.attention_interval != 0) {
       add_delta_net();
     } else {
       add_attention();
     }
-    add_norm(is_hybrid(m) ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm",
+    add_norm(m.is_hybrid() ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm",
              m.hidden_size);
-    add_matrix("ffn_gate", "mlp.gate_proj", m.intermediate_size, m.hidden_size, m.every_bias);
-    add_matrix("ffn_up", "mlp.up_proj", m.intermediate_size, m.hidden_size, m.every_bias);
-    add_matrix("ffn_down", "mlp.down_proj", m.hidden_size, m.intermediate_size, m.every_bias);
+    m.has_experts() ? add_experts() : add_mlp("", "mlp.");
   }
   if (m.draft_layer) {
     hf_prefix = "mtp.";
@@ -137,6 +174,52 @@ std::vector<Weight> make_weights(const TinyModel& m) {
     add_norm("nextn.shared_head_norm", "norm", m.hidden_size);
   }
   return weights;
+}
+
+/// Run `index` of `count` equal runs.
+std::span<const std::byte> run_of(const Bytes& data, std::size_t index, std::size_t count) {
+  return std::span(data).subspan(index * data.size() / count, data.size() / count);
+}
+
+/// Adds the gate and up halves of each expert as two tensors.
+void add_halves(const Weight& fused, GgufWriter& file) {
+  const std::uint64_t experts = fused.shape[0];
+  const std::string layer = fused.gguf_name.substr(0, fused.gguf_name.find("ffn_"));
+  for (std::size_t half = 0; const char* name : {"ffn_gate_exps.weight", "ffn_up_exps.weight"}) {
+    Bytes data;
+    for (std::size_t i = half++; i < 2 * experts; i += 2) {
+      const std::span run = run_of(fused.data, i, 2 * experts);
+      data.insert(data.end(), run.begin(), run.end());
+    }
+    file.add_tensor(layer + name, *fused.type, {experts, fused.shape[1] / 2, fused.shape[2]}, data);
+  }
+}
+
+/// Adds a tensor for each matrix of each expert.
+void add_each_expert(const Weight& fused, const std::string& dtype, HfFolder& folder) {
+  const std::vector<const char*> kinds =
+      fused.is("down") ? std::vector{"down"} : std::vector{"gate", "up"};
+  const std::string module = fused.hf_name.substr(0, fused.hf_name.rfind('.'));
+  const std::size_t count = fused.shape[0] * kinds.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::span run = run_of(fused.data, i, count);
+    folder.tensors[fmt::format("{}.{}.{}_proj.weight", module, i / kinds.size(),
+                               kinds[i % kinds.size()])] = {
+        dtype, {fused.shape[1] / kinds.size(), fused.shape[2]}, {run.begin(), run.end()}};
+  }
+}
+
+void add_expert_keys(const TinyModel& m, GgufWriter& file) {
+  file.set(m.architecture + ".expert_count", m.experts);
+  file.set(m.architecture + ".expert_used_count", m.used_experts);
+  file.set(
+      m.architecture + (is_granite(m) ? ".feed_forward_length" : ".expert_feed_forward_length"),
+      m.expert_size);
+  if (is_granite(m)) {
+    file.set("granitemoe.logit_scale", 1.0F);
+  } else if (m.is_hybrid()) {
+    file.set("qwen35moe.expert_shared_feed_forward_length", m.intermediate_size);
+  }
 }
 
 /// Puts rows i and i + head_size / 2 of each head side by side, as a GGUF llama has them.
@@ -211,15 +294,15 @@ void to_hugging_face(const TinyModel& m, Weight& weight, std::vector<float>& val
 
 void add_hybrid_keys(const TinyModel& m, GgufWriter& file) {
   const auto pairs = static_cast<std::int32_t>(m.head_size / 8);
-  file.set("qwen35.rope.dimension_count", m.head_size / 4);
-  file.set("qwen35.rope.dimension_sections",
+  file.set(m.architecture + ".rope.dimension_count", m.head_size / 4);
+  file.set(m.architecture + ".rope.dimension_sections",
            std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
-  file.set("qwen35.full_attention_interval", m.attention_interval);
-  file.set("qwen35.ssm.conv_kernel", kTaps);
-  file.set("qwen35.ssm.state_size", m.net_head_size);
-  file.set("qwen35.ssm.group_count", m.key_heads);
-  file.set("qwen35.ssm.time_step_rank", m.value_heads);
-  file.set("qwen35.ssm.inner_size", m.value_heads * m.net_head_size);
+  file.set(m.architecture + ".full_attention_interval", m.attention_interval);
+  file.set(m.architecture + ".ssm.conv_kernel", kTaps);
+  file.set(m.architecture + ".ssm.state_size", m.net_head_size);
+  file.set(m.architecture + ".ssm.group_count", m.key_heads);
+  file.set(m.architecture + ".ssm.time_step_rank", m.value_heads);
+  file.set(m.architecture + ".ssm.inner_size", m.value_heads * m.net_head_size);
 }
 
 void add_rotation_keys(const TinyModel& m, const std::vector<Weight>& weights, GgufWriter& file) {
@@ -243,7 +326,7 @@ void add_rotation_keys(const TinyModel& m, const std::vector<Weight>& weights, G
   file.set("prism.hadamard.sign_values", signs);
   file.set("prism.hadamard.weight_names", names);
   file.set("prism.hadamard.inverse_weight_names", std::vector<std::string>{"token_embd.weight"});
-  if (is_hybrid(m)) file.set("prism.hadamard.gdn_v_grouped", m.gdn_v_grouped);
+  if (m.is_hybrid()) file.set("prism.hadamard.gdn_v_grouped", m.gdn_v_grouped);
   if (m.tied_head) file.set("prism.hadamard.tied_output", true);
 }
 
@@ -335,13 +418,19 @@ GgufWriter TinyModel::gguf() const {
   file.set(architecture + ".attention.layer_norm_rms_epsilon", kNormEpsilon);
   file.set(architecture + ".rope.freq_base", kRopeBase);
   add_tokenizer(file, vocabulary);
-  const std::vector<Weight> weights = make_weights(*this);
-  if (is_hybrid(*this)) add_hybrid_keys(*this, file);
+  std::vector<Weight> weights = make_weights(*this);
+  if (is_hybrid()) add_hybrid_keys(*this, file);
+  if (has_experts()) add_expert_keys(*this, file);
   if (rotation_block != 0) add_rotation_keys(*this, weights, file);
-  for (const Weight& weight : weights) {
+  for (Weight& weight : weights) {
+    if (weight.is("ffn_gate_inp_shexp")) weight.shape = {hidden_size};
+    if (weight.is("gate_up_exps") && !fused_experts) {
+      add_halves(weight, file);
+      continue;
+    }
     const bool turns = weight.is(".attn_q.") || weight.is(".attn_k.");
     file.add_tensor(weight.gguf_name, *weight.type, weight.shape,
-                    (architecture == "llama" || architecture == "granite") && turns
+                    (architecture == "llama" || is_granite(*this)) && turns
                         ? pair_adjacently(weight, head_size)
                         : weight.data);
   }
@@ -367,7 +456,7 @@ HfFolder TinyModel::hugging_face() const {
   set("tie_word_embeddings", tied_head);
   set("attention_bias", every_bias);
   set("mlp_bias", every_bias);
-  if (is_hybrid(*this)) {
+  if (is_hybrid()) {
     set("model_type", R"("qwen3_5_text")");
     set("full_attention_interval", attention_interval);
     set("linear_conv_kernel_dim", kTaps);
@@ -376,19 +465,36 @@ HfFolder TinyModel::hugging_face() const {
     set("linear_num_key_heads", key_heads);
     set("linear_num_value_heads", value_heads);
   }
+  if (has_experts()) {
+    set(is_granite(*this) ? "num_local_experts" : "num_experts", experts);
+    set("num_experts_per_tok", used_experts);
+    set(is_granite(*this) ? "intermediate_size" : "moe_intermediate_size", expert_size);
+  }
+  if (architecture == "qwen3moe") {
+    set("model_type", R"("qwen3_moe")");
+    set("norm_topk_prob", true);
+  } else if (architecture == "qwen35moe") {
+    set("model_type", R"("qwen3_5_moe_text")");
+    set("shared_expert_intermediate_size", intermediate_size);
+    folder.config.erase("intermediate_size");
+  }
   for (Weight& weight : make_weights(*this)) {
-    if (weight.type->layout.is_integer() || is_hybrid(*this) || rotation_block != 0) {
+    if (weight.type->layout.is_integer() || is_hybrid() || rotation_block != 0) {
       const std::size_t columns = weight.shape.back();
       const std::size_t rows = weight.data.size() / weight.type->row_bytes(columns);
       std::vector<float> values = to_floats(*weight.type, rows * columns, weight.data);
       if (rotation_block != 0 && weight.rotates()) fold_rotation(values, columns, rotation_block);
-      if (is_hybrid(*this)) to_hugging_face(*this, weight, values);
+      if (is_hybrid()) to_hugging_face(*this, weight, values);
       weight.data = to_bytes(values);
       weight.type = &tensor_type("f32");
     }
     std::string dtype(weight.type->name);
     for (char& letter : dtype) letter = static_cast<char>(std::toupper(letter));
-    folder.tensors[weight.hf_name] = {dtype, weight.shape, std::move(weight.data)};
+    if (weight.is("_exps.") && !fused_experts && !is_granite(*this)) {
+      add_each_expert(weight, dtype, folder);
+    } else {
+      folder.tensors[weight.hf_name] = {dtype, weight.shape, std::move(weight.data)};
+    }
   }
   return folder;
 }

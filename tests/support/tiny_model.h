@@ -55,8 +55,20 @@ struct TinyModel {
   std::string gate_type;  ///< of ssm_alpha and ssm_beta, if not `type`
   bool draft_layer = false;
 
+  // The architectures that end in "moe". A shared expert has intermediate_size.
+  std::uint32_t experts = 8;
+  std::uint32_t used_experts = 5;
+  std::uint32_t expert_size = 256;
+  /// The deviation of the routers' logits. At 4 the last of five experts weighs next to nothing, so
+  /// it does not matter if rounding swaps it for the sixth.
+  float router_scale = 4;
+  bool fused_experts = false;  ///< gate and up in one tensor, and in a folder all experts too
+
   std::uint32_t rotation_block = 0;  ///< of a Hadamard rotation, or 0 for none
   bool gdn_v_grouped = true;
+
+  [[nodiscard]] bool is_hybrid() const { return architecture.starts_with("qwen35"); }
+  [[nodiscard]] bool has_experts() const { return architecture.ends_with("moe"); }
 
   /// With a byte-level tokenizer and a ChatML template.
   [[nodiscard]] GgufWriter gguf() const;

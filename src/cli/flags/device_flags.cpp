@@ -31,7 +31,8 @@ void declare_placement_flags(Flags& flags, Placement& placement) {
     placement.batch_size = std::min(size, placement.batch_size.value_or(size));
   };
   flags.push_back({"-b,--batch-size", "N",
-                   "Most tokens computed at once (default 2048; 64 on the CPU)", limit_batch});
+                   "Most tokens computed at once (default 2048; CPU: 64, or 512 with experts)",
+                   limit_batch});
   flags.push_back(
       {"-ub,--ubatch-size", "N", "The same; the smaller of the two counts", limit_batch});
   flags.push_back({"-ctk,--cache-type-k", "TYPE", "Cached keys: f16 (default), q8_0 or q4_0",

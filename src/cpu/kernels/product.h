@@ -190,7 +190,10 @@ void encode(const float* values, std::size_t token, const Activations& input) {
 template <class Isa>
 Product product_for(const Layout& layout) {
   Product product{};
-  with_layout(layout, [&]<Layout L>(const char*) { product = {encode<Isa, L>, multiply<Isa, L>}; });
+  with_layout(layout, [&]<Layout L>(const char*) {
+    product = {encode<Isa, L>, multiply<Isa, L>,
+               L.is_integer() ? sizeof(QuantizedSlice) : sizeof(FloatSlice)};
+  });
   return product;
 }
 

@@ -6,15 +6,16 @@
 namespace thinbit::cpu {
 namespace {
 
-/// Enough tasks that a thread which falls behind does not hold up the others.
-constexpr std::size_t kTasksPerThread = 4;
+/// A router has too few tiles for the threads, so its columns are split too (split-K). The split is
+/// the same for every batch and team, so that the bits are.
+constexpr std::size_t kSplitColumns = 4 * kSliceWeights;
 
 class PreparedProjection final : public PreparedStep {
  public:
   PreparedProjection(const Projection& step, const Resources& resources)
       : PreparedStep(step.label), step_(step) {
     const auto& [label, input, norm, rotation, rotated_matrices, matrices, bias, epilogue,
-                 activation, output] = step;
+                 activation, precise, output] = step;
     std::size_t rows = 0;
     for (const Matrix& matrix : matrices) {
       const PackedMatrix& packed = resources.weights->pack(matrix, resources.workspace->pool());
@@ -32,6 +33,12 @@ class PreparedProjection final : public PreparedStep {
       tiles_ += packed.tiles();
     }
     if (epilogue == Epilogue::kGated) tiles_ = parts_.front().matrix->tiles();
+    // Floats are always multiplied in float32.
+    const auto is_float = [](const Part& part) { return !part.matrix->layout().is_integer(); };
+    if (precise && std::ranges::all_of(parts_, is_float)) {
+      splits_ = ceil_div(matrices.front().columns, kSplitColumns);
+      resources.workspace->reserve_scratch(tiles_ * splits_ * sizeof(TileSums));
+    }
   }
 
   void run(const Pass& pass, Workspace& workspace) override {
@@ -56,10 +63,6 @@ class PreparedProjection final : public PreparedStep {
         input;  ///< the first part with this layout and rotation, whose Activations it shares
     std::size_t first_row;
     std::size_t first_tile;
-
-    [[nodiscard]] std::size_t rows_in(std::size_t tile) const {
-      return std::min(matrix->tile_rows(), matrix->rows() - (tile * matrix->tile_rows()));
-    }
   };
 
   /// As many rows of a pass as the kernels take at once.
@@ -73,13 +76,50 @@ class PreparedProjection final : public PreparedStep {
     workspace.for_each(piece.tokens,
                        [&](std::size_t token) { prepare_input(piece, token, workspace); });
 
-    const std::size_t tasks =
-        std::min(tiles_, kTasksPerThread * static_cast<std::size_t>(workspace.threads()));
-    workspace.for_each(tasks, [&](std::size_t task) {
-      for (std::size_t tile = task * tiles_ / tasks; tile < (task + 1) * tiles_ / tasks; ++tile) {
-        compute_tile(tile, piece, workspace);
-      }
+    const auto compute = [&](std::size_t tile) { compute_tile(tile, piece, workspace); };
+    if (splits_ == 1) return workspace.for_each_tapered(tiles_, compute);
+    workspace.for_each_tapered(tiles_ * splits_, [&](std::size_t task) {
+      multiply_split(task / splits_, task % splits_, piece, workspace);
     });
+    // Adding up one token's splits takes less time than starting the threads would.
+    if (piece.tokens > 1) return workspace.for_each(tiles_, compute);
+    for (std::size_t tile = 0; tile < tiles_; ++tile) compute(tile);
+  }
+
+  [[nodiscard]] const Part& part_of(std::size_t stacked_tile) const {
+    return *std::find_if(parts_.rbegin(), parts_.rend(),
+                         [&](const Part& part) { return part.first_tile <= stacked_tile; });
+  }
+
+  [[nodiscard]] TileSums& split_sums(std::size_t stacked_tile, std::size_t split,
+                                     const Workspace& workspace) const {
+    return reinterpret_cast<TileSums*>(workspace.scratch())[(stacked_tile * splits_) + split];
+  }
+
+  void multiply_split(std::size_t stacked_tile, std::size_t split, const Piece& piece,
+                      const Workspace& workspace) const {
+    const Part& part = part_of(stacked_tile);
+    const PackedMatrix& matrix = *part.matrix;
+    const std::size_t slice = split * kSplitColumns / kSliceWeights;
+    auto* slices = static_cast<std::byte*>(workspace.input(part.input));
+    part.product.multiply(
+        matrix.tile(stacked_tile - part.first_tile) +
+            (slice * matrix.tile_rows() * slice_row_bytes(matrix.layout())),
+        {slices + (slice * piece.tokens * part.product.slice_bytes),
+         std::min(kSplitColumns, matrix.columns() - (split * kSplitColumns)), piece.tokens},
+        split_sums(stacked_tile, split, workspace));
+  }
+
+  void add_splits(std::size_t stacked_tile, const Piece& piece, const Workspace& workspace,
+                  TileSums& sums) const {
+    const std::size_t rows = parts_.front().matrix->tile_rows();
+    std::fill_n(sums.begin(), piece.tokens, TileSums::value_type{});
+    for (std::size_t split = 0; split < splits_; ++split) {
+      const TileSums& terms = split_sums(stacked_tile, split, workspace);
+      for (std::size_t token = 0; token < piece.tokens; ++token) {
+        for (std::size_t row = 0; row < rows; ++row) sums[token][row] += terms[token][row];
+      }
+    }
   }
 
   void prepare_input(const Piece& piece, std::size_t token, const Workspace& workspace) const {
@@ -108,10 +148,14 @@ class PreparedProjection final : public PreparedStep {
   /// matrix * input + bias, for one tile of one part.
   void multiply(const Part& part, std::size_t tile, const Piece& piece, const Workspace& workspace,
                 TileSums& sums) const {
-    part.product.multiply(part.matrix->tile(tile), input(part, piece, workspace), sums);
+    if (splits_ > 1) {
+      add_splits(part.first_tile + tile, piece, workspace, sums);
+    } else {
+      part.product.multiply(part.matrix->tile(tile), input(part, piece, workspace), sums);
+    }
     if (step_.bias.empty()) return;
     const float* bias = &step_.bias[part.first_row + (tile * part.matrix->tile_rows())];
-    const std::size_t rows = part.rows_in(tile);
+    const std::size_t rows = part.matrix->rows_in(tile);
     for (std::size_t token = 0; token < piece.tokens; ++token) {
       for (std::size_t row = 0; row < rows; ++row) sums[token][row] += bias[row];
     }
@@ -119,9 +163,7 @@ class PreparedProjection final : public PreparedStep {
 
   void compute_tile(std::size_t stacked_tile, const Piece& piece,
                     const Workspace& workspace) const {
-    const Part& part = *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& candidate) {
-      return candidate.first_tile <= stacked_tile;
-    });
+    const Part& part = part_of(stacked_tile);
     const std::size_t tile = stacked_tile - part.first_tile;
     TileSums sums;
     TileSums up;
@@ -129,7 +171,7 @@ class PreparedProjection final : public PreparedStep {
     if (step_.epilogue == Epilogue::kGated) multiply(parts_[1], tile, piece, workspace, up);
 
     const std::size_t first_row = part.first_row + (tile * part.matrix->tile_rows());
-    const std::size_t rows = part.rows_in(tile);
+    const std::size_t rows = part.matrix->rows_in(tile);
     for (std::size_t token = 0; token < piece.tokens; ++token) {
       const std::span values(sums[token].data(), rows);
       float* output =
@@ -152,6 +194,7 @@ class PreparedProjection final : public PreparedStep {
   Projection step_;  // whose matrices are not read again
   std::vector<Part> parts_;
   std::size_t tiles_ = 0;  // tiles of the output
+  std::size_t splits_ = 1;
 };
 
 }  // namespace

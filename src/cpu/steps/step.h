@@ -50,7 +50,7 @@ class PreparedStep {
 
   /// What profiles call it.
   [[nodiscard]] std::string_view name() const { return name_; }
-  /// The weights and cache that a pass has to read.
+  /// The weights and cache that the latest pass had to read.
   [[nodiscard]] virtual std::size_t bytes_read(const Pass& pass) const = 0;
 
   /// Backend::accept_drafts, for the sequence with that index.
@@ -68,6 +68,7 @@ struct Resources {
   const Capacity* capacity;
   const Model* model;
   std::map<CacheId, KvPages>* kv_caches;
+  std::uint64_t* expert_bytes_read;  ///< which steps add to as they run
 };
 
 std::unique_ptr<PreparedStep> prepare(const Embedding& step, const Resources& resources);
@@ -75,5 +76,6 @@ std::unique_ptr<PreparedStep> prepare(const Projection& step, const Resources& r
 std::unique_ptr<PreparedStep> prepare(const Combine& step, const Resources& resources);
 std::unique_ptr<PreparedStep> prepare(const Attention& step, const Resources& resources);
 std::unique_ptr<PreparedStep> prepare(const GatedDeltaNet& step, const Resources& resources);
+std::unique_ptr<PreparedStep> prepare(const Experts& step, const Resources& resources);
 
 }  // namespace thinbit::cpu

@@ -1,5 +1,5 @@
-// Dense Granite 3 and 4: a plain decoder that scales its embeddings, attention scores, residual
-// updates and logits.
+// Granite 3, dense or with experts, and dense Granite 4: a plain decoder that scales its
+// embeddings, attention scores, residual updates and logits.
 
 #include <algorithm>
 
@@ -9,6 +9,7 @@
 namespace thinbit::architectures {
 namespace {
 
+template <FeedForward kFeedForward>
 void build_granite(ModelBuilder& b) {
   if (!b.keys.get<bool>("rope.scaling.finetuned", true)) {
     b.keys.refuse("rope.scaling.finetuned", "attention without RoPE");
@@ -25,7 +26,7 @@ void build_granite(ModelBuilder& b) {
                                     b.norm_epsilon / (residual * residual));
   const Value x = b.embed(checked_positive("embedding_scale over residual_scale",
                                            scale("embedding_scale").value_or(1) / residual));
-  plain_decoder(b, x, {.scale = scale("attention.scale")});
+  plain_decoder(b, x, {.scale = scale("attention.scale")}, kFeedForward);
 
   const auto divisor = static_cast<float>(b.keys.positive("logit_scale"));
   auto& head = std::get<Projection>(b.model.head.back());
@@ -33,12 +34,17 @@ void build_granite(ModelBuilder& b) {
   for (float& bias : head.bias) bias /= divisor;
 }
 
-void import_granite(Importer& importer) {
+void import_scales(const Importer& importer) {
   const HfConfig& config = importer.config;
   importer.keys.number("embedding_scale", config.positive("embedding_multiplier", 1));
   importer.keys.number("attention.scale", config.positive("attention_multiplier", 1));
   importer.keys.number("residual_scale", config.positive("residual_multiplier", 1));
   importer.keys.number("logit_scale", config.positive("logits_scaling", 1));
+}
+
+void import_granite(Importer& importer) {
+  const HfConfig& config = importer.config;
+  import_scales(importer);
   if (config.text("model_type") == "granite") return importer.import_decoder();
 
   // Granite 4's dense models are hybrids with no Mamba layer, and no expert but the shared one.
@@ -60,15 +66,34 @@ void import_granite(Importer& importer) {
                       config.count("shared_intermediate_size", kMaxVectorSize));
 }
 
+void import_granitemoe(Importer& importer) {
+  import_scales(importer);
+  importer.import_experts({.size_key = "intermediate_size",
+                           .module = "block_sparse_moe.experts",
+                           .gate_up_alias = "block_sparse_moe.input_linear.weight",
+                           .down_alias = "block_sparse_moe.output_linear.weight"});
+  importer.import_decoder({{"block_sparse_moe.router.layer", "ffn_gate_inp"},
+                           {"block_sparse_moe.router", "ffn_gate_inp"}});
+}
+
 }  // namespace
 
 Architecture granite() {
   return {.name = "granite",
           .hf_names = {"granite", "granitemoehybrid"},
-          .build = build_granite,
+          .build = build_granite<FeedForward::kGatedMlp>,
           .import = import_granite,
           .gguf_pairing = Rope::Pairing::kAdjacent,
           .has_rope_divisors = true};
+}
+
+Architecture granitemoe() {
+  Architecture family = granite();
+  family.name = "granitemoe";
+  family.hf_names = {"granitemoe"};
+  family.build = build_granite<FeedForward::kExperts>;
+  family.import = import_granitemoe;
+  return family;
 }
 
 }  // namespace thinbit::architectures

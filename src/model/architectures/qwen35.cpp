@@ -1,5 +1,5 @@
-// Dense Qwen3.5, Bonsai 27B and Bonsai 2. Most layers have a gated delta net in place of attention,
-// and the others gate their attention.
+// Qwen3.5, dense or with experts, Bonsai 27B and Bonsai 2. Most layers have a gated delta net in
+// place of attention, and the others gate their attention.
 
 #include <algorithm>
 #include <cmath>
@@ -25,12 +25,13 @@ bool is_recurrent(const Layer& layer) {
   return (layer.index + 1) % interval != 0;
 }
 
+template <FeedForward kFeedForward>
 void build_qwen35(ModelBuilder& b) {
   const auto build_layer = [&](const Layer& layer, Value x) {
     const bool recurrent = layer.index < b.hyperparameters.layers && is_recurrent(layer);
     x = b.add(x, recurrent ? gated_delta_net(layer, x)
                            : self_attention(layer, x, {.qk_norm = true, .gated = true}));
-    return b.add(x, gated_mlp(layer, x, "post_attention_norm"));
+    return add_feed_forward(layer, x, kFeedForward, "post_attention_norm");
   };
   const Value x = stack_layers(b, b.embed(), build_layer);
   b.output_logits(x, b.norm("output_norm", x.size));
@@ -106,6 +107,11 @@ void import_qwen35(Importer& importer) {
        {"linear_attn.dt_bias", "ssm_dt.bias", nullptr, tiled(1)},
        {"linear_attn.norm", "ssm_norm"},
        {.hf = "linear_attn.out_proj", .gguf = "ssm_out", .columns = tiled(head_size)},
+       {"mlp.gate", "ffn_gate_inp"},
+       {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+       {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+       {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+       {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
        {"post_attention_layernorm", "post_attention_norm", plus_one}},
       plus_one);
 
@@ -114,17 +120,33 @@ void import_qwen35(Importer& importer) {
   keys.set("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
 }
 
+void import_qwen35moe(Importer& importer) {
+  importer.import_experts({});
+  importer.keys.count("expert_shared_feed_forward_length",
+                      importer.config.count("shared_expert_intermediate_size", kMaxVectorSize));
+  import_qwen35(importer);
+}
+
 }  // namespace
 
 Architecture qwen35() {
   return {.name = "qwen35",
           .hf_names = {"qwen3_5", "qwen3_5_text"},
-          .build = build_qwen35,
+          .build = build_qwen35<FeedForward::kGatedMlp>,
           .import = import_qwen35,
           .rotary_share = 0.25,
           .draft_tensor = "nextn.eh_proj.weight",
           // They are tiny, and steer the recurrent state for good.
           .float_matrices = {"ssm_conv1d", "ssm_alpha", "ssm_beta", "ssm_beta_alpha"}};
+}
+
+Architecture qwen35moe() {
+  Architecture family = qwen35();
+  family.name = "qwen35moe";
+  family.hf_names = {"qwen3_5_moe", "qwen3_5_moe_text"};
+  family.build = build_qwen35<FeedForward::kExpertsAndShared>;
+  family.import = import_qwen35moe;
+  return family;
 }
 
 }  // namespace thinbit::architectures

@@ -15,8 +15,8 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const std::filesystem::path folder = argv[1];
-  for (const auto& cases :
-       {architecture_cases(), rope_cases(), hybrid_cases(), rotation_cases(), type_cases()}) {
+  for (const auto& cases : {architecture_cases(), rope_cases(), hybrid_cases(), expert_cases(),
+                            rotation_cases(), type_cases()}) {
     for (const LogitCase& logit_case : cases) {
       logit_case.hugging_face().write(folder / logit_case.name);
       logit_case.gguf().write(folder / (logit_case.name + ".gguf"));
