@@ -16,6 +16,7 @@ import argparse
 import itertools
 import json
 import math
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 KL_FLOOR = 0.002
 KL_OVER_PEER = 1.5
 PERPLEXITY_TOLERANCE = 0.005
+ADJACENT_PAIRS = ("llama", "granite", "granitemoe")  # whose RoPE pairs neighbours in GGUF
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,26 @@ def pair_by_halves(weights: torch.Tensor, heads: int) -> torch.Tensor:
 def reference_model(path: Path, config_folder: Path) -> torch.nn.Module:
     config = AutoConfig.from_pretrained(config_folder)
     model: torch.nn.Module = AutoModelForCausalLM.from_config(config).float().eval()
-    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[config.model_type.upper()], len(tensors))
+    reader = gguf.GGUFReader(path)
+    tensors = {tensor.name: tensor for tensor in reader.tensors}
+    family = reader.fields["general.architecture"].contents()
+    families = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(families[family], len(tensors))
     reordered = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
+
+    def take(name: str) -> torch.Tensor:
+        tensor = tensors.pop(name)
+        return torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
+
     for name, parameter in model.named_parameters():
-        tensor = tensors.pop(str(names.get_name(name, try_suffixes=(".weight", ".bias"))))
-        values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
-        if config.model_type == "llama" and (heads := reordered.get(name.split(".")[-2])):
+        if parameter.dim() == 3:  # the experts, with each one's gate rows before its up rows
+            kinds = ["gate", "up"] if re.search("gate_up_proj|input_linear", name) else ["down"]
+            if (stem := f"blk.{name.split('.')[2]}.ffn_") + "gate_up_exps.weight" in tensors:
+                kinds = ["_".join(kinds)]
+            values = torch.cat([take(f"{stem}{kind}_exps.weight") for kind in kinds], dim=1)
+        else:
+            values = take(str(names.get_name(name, try_suffixes=(".weight", ".bias"))))
+        if family in ADJACENT_PAIRS and (heads := reordered.get(name.split(".")[-2])):
             values = pair_by_halves(values, heads)
         parameter.copy_(values.view_as(parameter))
     if unused := tensors.keys() - {"rope_freqs.weight"}:

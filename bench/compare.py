@@ -2,7 +2,7 @@
 """Measure thinbit's speed, and optionally llama.cpp's on the same files, and print tables.
 
 Files that are missing from the models folder are written by synth_gguf.py (all of them take
-35 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
+85 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
 gap and its message, and makes the exit status 1.
 
     compare.py models results.json --portable --llama-cpp llama.cpp/build/bin
@@ -75,6 +75,13 @@ TABLES = {
         Row("qwen35-27b", "q2_0", "pp4096"),
         Row("qwen35-27b", "q2_0", "tg128x8"),
         Row("qwen35-27b", "q2_0", "tg128x32"),
+        Row("qwen35-27b", "iq3_xxs", "tg128"),
+        Row("qwen35-27b", "iq3_xxs", "pp4096"),
+    ],
+    "experts": [
+        Row(shape, "q4_k_m", test)
+        for shape in ("qwen3moe-30b", "qwen35moe-35b")
+        for test in ("tg128", "pp4096", "tg128x8", "tg128x32")
     ],
 }
 # llama.cpp takes minutes over longer tests of q2_0 on a small machine.
@@ -85,6 +92,8 @@ CPU_TABLE = [
     Row("qwen3-1.7b", "q2_0", "pp64"),
     Row("qwen3-1.7b", "q1_0", "pp256"),
     Row("qwen3-1.7b", "q4_k_m", "pp256"),
+    Row("qwen3moe-30b", "q4_k_m", "tg128"),
+    Row("qwen3moe-30b", "q4_k_m", "pp128"),
 ]
 TEST_NAME = re.compile(r"(?P<work>(?:pp|tg)\d+)(?:@(?P<depth>\d+)|x(?P<streams>\d+))?")
 

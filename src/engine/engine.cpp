@@ -91,6 +91,12 @@ void Engine::check(const Request& request) const {
   check_sampling(request.sampling);
   check_biases(request.logit_bias, vocabulary_);
   if (request.max_tokens == 0) fail("a request must ask for at least one token");
+  if (const std::vector<TokenId>& forced = request.forced_tokens; !forced.empty()) {
+    if (forced.size() != request.max_tokens || request.constraint) {
+      fail("a request with forced tokens needs one for each of max_tokens, and no constraint");
+    }
+    check_prompt(forced, forced.size(), vocabulary_);
+  }
   if (positions_of(request) > capacity_.pages * kPageTokens) {
     fail("the request may need {} positions, but the KV cache holds {}", positions_of(request),
          capacity_.pages * kPageTokens);
@@ -203,8 +209,18 @@ bool Engine::submit_batch() {
 void Engine::launch(const Batch& batch) {
   if (speculator_) speculator_->before_batch(batch.rows);
   backend_->submit(batch);
-  batches_[submitted_++ % kMaxBatchesInFlight] = batch;
+  const std::size_t slot = submitted_++ % kMaxBatchesInFlight;
+  batches_[slot] = batch;
   rows_ += batch.rows.size();
+  for (const Job& job : scheduler_.running()) force_token(job, slot);
+}
+
+/// Queues a forced token over the one that the batch in `slot` samples, without waiting for that.
+void Engine::force_token(const Job& job, std::size_t slot) {
+  const std::span forced(job.request.forced_tokens);
+  if (forced.empty() || !job.in_flight[slot].output || job.computed == job.positions) return;
+  backend_->set_tokens(job.sequence, job.computed,
+                       forced.subspan(job.computed - job.request.prompt.size(), 1));
 }
 
 /// Sets the mask of the job's next token, unless that depends on a token still in flight.
@@ -252,8 +268,9 @@ void Engine::accept_drafts(Job& job, std::span<const TokenId> sampled, std::size
   std::size_t count = 0;
   bool wrong = false;
   for (; count < drafts && !job.finish; ++count) {
-    wrong = job.drafts[count] != sampled[output++];
+    wrong = job.drafts[count] != job.tokens.back();
     if (wrong) break;
+    ++output;
     bool accepted = has_mask_ready(job);  // if not, the token is drawn again under the true mask
     if (accepted && job.request.constraint) {
       auto failure = failure_of([&] { accepted = masks_.accepts(job, sampled[output]); });
@@ -277,6 +294,9 @@ void Engine::accept_drafts(Job& job, std::span<const TokenId> sampled, std::size
 void Engine::accept(Job& job, TokenId token, std::size_t output) {
   if (token == kNonFiniteLogits) return report_end(job, Finish::kNonFinite, kNonFiniteMessage);
   const Request& request = job.request;
+  if (!request.forced_tokens.empty()) {
+    token = request.forced_tokens[job.tokens.size() - request.prompt.size()];
+  }
   job.tokens.push_back(token);
   if (request.constraint) {
     auto failure = failure_of([&] { request.constraint->accept(token); });

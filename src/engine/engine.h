@@ -67,6 +67,7 @@ class Engine {
   bool speculate();
   bool submit_batch();
   void launch(const Batch& batch);
+  void force_token(const Job& job, std::size_t slot);
   void apply_constraint(Job& job);
   void collect_batch();
   void accept_drafts(Job& job, std::span<const TokenId> sampled, std::size_t output);

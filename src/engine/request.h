@@ -46,6 +46,9 @@ struct Request {
   std::optional<BufferId> logits;
   std::size_t most_drafts = kMaxDrafts;  ///< in one batch, if the engine speculates
   CacheScope cache_scope{};
+  /// Empty, or `max_tokens` tokens that make the reply (teacher forcing). Each token is still
+  /// sampled, and then replaced, so a benchmark times all the work on a text of its choice.
+  std::vector<TokenId> forced_tokens;
 };
 
 enum class Finish : std::uint8_t {

@@ -188,6 +188,41 @@ TEST_P(HybridGeneration, ChoicesThatShareAPromptAndArePreemptedEqualTheirSoloRun
   check_crowded_choices();
 }
 
+class ExpertGeneration : public ModelTest {};
+THINBIT_TEST_ON_EVERY_BACKEND(ExpertGeneration);
+
+TEST_P(ExpertGeneration, ChoicesThatShareAPromptAndArePreemptedEqualTheirSoloRuns) {
+  for (const char* family : {"qwen3moe", "qwen35moe", "granitemoe"}) {
+    SCOPED_TRACE(family);
+    model = load({.architecture = family, .expert_size = 64});
+    check_crowded_choices();
+  }
+}
+
+TEST_P(ExpertGeneration, ForcedRepliesAreWhatTheNextTurnsContinueFrom) {
+  model = load({.architecture = "qwen3moe", .expert_size = 64});
+  Rig chat = rig(full_capacity(2, 160));
+  std::map<RequestId, Request> requests;
+  for (const std::uint32_t seed : {1U, 2U}) {
+    const Request request{
+        .prompt = text(seed, seed), .max_tokens = 9, .forced_tokens = text(9, seed + 2)};
+    requests[chat.engine.submit(request)] = request;
+  }
+  chat.transcript.drain();
+  for (const auto& [id, request] : requests) {
+    EXPECT_EQ(chat.transcript[id].tokens, request.forced_tokens);
+    const Request next{.prompt = joined(request.prompt, request.forced_tokens),
+                       .max_tokens = 8,
+                       .sampling = kVaried};
+    const Reply reply = chat.transcript.complete(next);
+    EXPECT_EQ(reply.reused, next.prompt.size() - 1);
+    EXPECT_TRUE(is_reply_to(next, reply.tokens));
+  }
+  EXPECT_ERROR(chat.engine.check({.prompt = {1}, .max_tokens = 2, .forced_tokens = {1}}), "forced");
+  EXPECT_ERROR(chat.engine.check({.prompt = {1}, .max_tokens = 1, .forced_tokens = {-1}}),
+               "vocabulary");
+}
+
 class Graphs : public Generation {};
 INSTANTIATE_TEST_SUITE_P(, Graphs, testing::Values(BackendKind::kCuda),
                          testing::PrintToStringParamName());

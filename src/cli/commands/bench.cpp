@@ -201,23 +201,30 @@ class BenchCommand final : public Command {
   [[nodiscard]] Result measure(const Session& session, Engine& engine, const BenchTest& test,
                                const Sampling& sampling) const {
     const std::size_t vocabulary = session.model().vocabulary;
-    const Workload workload(engine, test, sampling, vocabulary);
+    // No drafter could guess random tokens.
+    const bool random_replies = session.has_experts() && !drafts_.ask_for_drafts();
+    const Workload workload(engine, test, sampling, vocabulary, random_replies);
     workload.warm_up();
     Result result;
     const Counters before = engine.counters();
-    for (std::size_t i = 0; i < repetitions_; ++i) {
-      result.rate.add(static_cast<double>(test.streams * test.count) / workload.run());
-    }
+    const std::uint64_t read_before = session.backend().expert_bytes_read();
+    const auto tokens = static_cast<double>(test.streams * test.count);
+    for (std::size_t i = 0; i < repetitions_; ++i) result.rate.add(tokens / workload.run());
+    const double expert_bytes =
+        static_cast<double>(session.backend().expert_bytes_read() - read_before) /
+        (tokens * static_cast<double>(repetitions_));
     result.drafted = engine.counters().drafted_tokens - before.drafted_tokens;
     result.accepted = engine.counters().accepted_tokens - before.accepted_tokens;
     if (test.checked > 0) {
       BenchTest plain = test;
       plain.checked = 1;
-      result.step_cost = step_cost(engine, workload, {engine, plain, sampling, vocabulary});
+      result.step_cost =
+          step_cost(engine, workload, {engine, plain, sampling, vocabulary, random_replies});
     }
     if (test.generates && result.drafted == 0) {
       result.gigabytes_per_second =
-          result.rate.mean() * session.bytes_per_token(test.depth, test.count, test.streams) / 1e9;
+          result.rate.mean() *
+          session.bytes_per_token(test.depth, test.count, test.streams, expert_bytes) / 1e9;
     }
     if (profile_) {
       session.backend().start_profile();

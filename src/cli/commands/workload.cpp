@@ -18,17 +18,19 @@ std::size_t parse_count(std::string_view text, std::size_t most) {
   return static_cast<std::size_t>(parse_integer(text, {1, static_cast<std::int64_t>(most)}));
 }
 
-/// A check test forces one token with a bias, so this is never wrong.
+/// A check test's reply is forced, so this is never wrong.
 class ForcedTokenDrafter final : public Drafter {
  public:
   [[nodiscard]] std::optional<std::size_t> backlog(const Job& job) const override {
-    if (job.request.logit_bias.empty()) return std::nullopt;
+    if (job.request.forced_tokens.empty() || job.request.most_drafts == 0) return std::nullopt;
     return 0;
   }
 
   void draft(std::span<const DraftRequest> requests) override {
     for (const auto& [job, count] : requests) {
-      job->drafts.assign(count, job->request.logit_bias.front().token);
+      const std::span next = std::span(job->request.forced_tokens)
+                                 .subspan(job->tokens.size() - job->request.prompt.size(), count);
+      job->drafts.assign(next.begin(), next.end());
     }
   }
 };
@@ -77,7 +79,7 @@ Speculation speculation_for_checks() {
 }
 
 Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampling,
-                   std::size_t vocabulary)
+                   std::size_t vocabulary, bool random_replies)
     : engine_(&engine), depth_(test.depth) {
   if (test.checked > engine.capacity().outputs) {
     fail("{} needs batches of {} tokens: raise -b", test.name(), test.checked);
@@ -90,14 +92,16 @@ Workload::Workload(Engine& engine, const BenchTest& test, const Sampling& sampli
                 .max_reuse = test.depth,
                 .boundaries = {test.depth},
                 .snapshot_at_end = false});
-    if (test.checked > 0) {
-      request.logit_bias = {{0, kMaxBias}};
-      request.most_drafts = test.checked - 1;
+    if (test.checked > 0 || (test.generates && random_replies)) {
+      request.forced_tokens.resize(test.count);
+      request.most_drafts = test.checked > 0 ? test.checked - 1 : 0;
     }
     // Each stream has a text of its own. The other tests all read from the start of one more, so
     // what one of them cached serves the next.
     std::mt19937 random(static_cast<std::uint32_t>(test.parallel ? stream + 1 : 0));
-    for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % vocabulary);
+    const auto draw = [&] { return static_cast<TokenId>(random() % vocabulary); };
+    std::ranges::generate(request.prompt, draw);
+    std::ranges::generate(request.forced_tokens, draw);
   }
 }
 

@@ -40,7 +40,11 @@ Speculation speculation_for_checks();
 /// Runs one test on an engine that has room for all its streams at once, and leaves that idle.
 class Workload {
  public:
-  Workload(Engine& engine, const BenchTest& test, const Sampling& sampling, std::size_t vocabulary);
+  /// With `random_replies`, and in a check test, streams are fed random tokens in place of those
+  /// that they sample. A reply that loops would keep to a few experts, and streams would share
+  /// them.
+  Workload(Engine& engine, const BenchTest& test, const Sampling& sampling, std::size_t vocabulary,
+           bool random_replies);
 
   /// Fills the cache to the test's depth, and runs the start of the test.
   void warm_up() const;

@@ -56,18 +56,18 @@ class SpeculativeGeneration : public ModelTest {
     Transcript transcript{engine};
   };
 
-  /// Calls check(rig) for every source of drafts, with a dense model and a hybrid.
+  /// Calls check(rig) for every source of drafts, with each of `families_`.
   template <class Check>
   void for_each_rig(std::size_t sequences, std::size_t most_drafts, Check check) {
     Capacity capacity = with_drafts(full_capacity(sequences, 192), most_drafts);
     capacity.snapshots = 4;
-    for (const bool hybrid : {false, true}) {
-      model = load({.architecture = hybrid ? "qwen35" : "qwen3",
-                    .intermediate_size = 256,
-                    .draft_layer = hybrid});
+    for (const std::string& family : families_) {
+      TinyModel tiny{.architecture = family, .intermediate_size = 256, .expert_size = 64};
+      tiny.draft_layer = tiny.is_hybrid();
+      model = load(tiny);
       for (const Drafts drafts : kEverySource) {
-        if (drafts == Drafts::kLayer && !hybrid) continue;
-        SCOPED_TRACE(fmt::format("source {}, hybrid {}", static_cast<int>(drafts), hybrid));
+        if (drafts == Drafts::kLayer && !tiny.draft_layer) continue;
+        SCOPED_TRACE(fmt::format("source {} in {}", static_cast<int>(drafts), family));
         DraftingRig drafting(model, drafts, capacity);
         check(drafting);
         const Counters counters = drafting.engine.counters();
@@ -108,6 +108,8 @@ class SpeculativeGeneration : public ModelTest {
     std::ranges::transform(texts, found.begin(), [](const auto& each) { return each.second; });
     return found;
   }
+
+  std::vector<std::string> families_{"qwen3", "qwen35", "qwen3moe", "qwen35moe", "granitemoe"};
 };
 
 // The scalar kernels add nothing to what the back-end tests show of them.
@@ -149,6 +151,7 @@ TEST_P(SpeculativeGeneration, StreamsWithGrammarsAndSeedsAreUnchanged) {
 TEST_P(SpeculativeGeneration, SampledRepliesFollowTheModelsDistribution) {
   constexpr std::size_t kDraws = 500;
   constexpr double kChiSquareLimit = 61.7;  // which 26 degrees of freedom pass once in 10,000 times
+  families_ = {"qwen3", "qwen35"};          // experts play no part in the draw
   for_each_rig(1, 2, [&](DraftingRig& drafting) {
     // A GPU has two tokens in flight before a draft layer has a hidden state to start from.
     const std::size_t length = drafting.backend->is_asynchronous() ? 4 : 3;
