@@ -2,10 +2,13 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <random>
+#include <vector>
 
 #include "cuda/graph_buckets.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/images.h"
+#include "cuda/steps/experts/expert_plan.h"
 #include "cuda/steps/projection/gemm/gemm_plan.h"
 #include "cuda/steps/projection/gemv/gemv_plan.h"
 #include "formats/tensor_type.h"
@@ -68,7 +71,7 @@ void expect_sound(const PackedMatrix& matrix, int tokens, const DeviceTraits& de
   EXPECT_TRUE(schedule.warps >= 1 && schedule.warps <= kGemvMaxWarps);
   EXPECT_TRUE(schedule.stages >= 1 && schedule.stages <= kGemvMaxStages);
   EXPECT_LE(schedule.shared_bytes, device.shared_bytes_per_block);
-  EXPECT_GE(schedule.shared_bytes - schedule.ring_at,
+  EXPECT_GE(schedule.shared_bytes - schedule.ring_at - codebook_bytes(matrix.layout),
             schedule.stages * schedule.warps * TileFormat(matrix.layout).pair_bytes());
 }
 
@@ -140,6 +143,45 @@ TEST(GemmPlan, SplitsColumnsOnlyToFillTheCard) {
   const PackedMatrix down{.layout = layouts::b2g64, .rows = 4096, .columns = 12288};
   EXPECT_GE(plan_gemm(down, 16, h100()).splits, 4);
   EXPECT_EQ(plan_gemm(down, 2048, h100()).splits, 1);
+}
+
+TEST(ExpertPlan, NoRoutingNeedsMoreTilesThanAreLaunched) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
+  for (int trial = 0; trial < 500; ++trial) {
+    const int experts = up_to(64);
+    const ExpertLoad load{{.experts = experts, .used = up_to(experts)}, up_to(100)};
+    const int spread = up_to(experts);
+    std::vector<int> counts(experts);
+    for (int token = 0; token < load.tokens; ++token) {
+      const int first = up_to(spread);
+      for (int i = 0; i < load.rule.used; ++i) ++counts[(first + i) % experts];
+    }
+    for (const int width : {kExpertGemvTokens, 16, 128}) {
+      int tiles = 0;
+      for (const int count : counts) tiles += ceil_div(count, width);
+      ASSERT_LE(tiles, load.max_tiles(width)) << "trial " << trial;
+    }
+  }
+}
+
+TEST(ExpertPlan, BothKernelsFitEveryCardAndLayout) {
+  for (const DeviceTraits& device : {rtx_3060(), rtx_5090(), h100()}) {
+    for (const TensorType* type : tensor_types()) {
+      for (const int tokens : {1, 8, 64, 300, 2048}) {
+        SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << tokens);
+        const PackedMatrix matrix{.layout = type->layout, .rows = 1536, .columns = 4096};
+        const ExpertLoad load{{.experts = 128, .used = 8}, tokens};
+        EXPECT_EQ(plan_expert_gemv(matrix, load, device).has_value(), type->layout.is_integer());
+        const int width = load.gemm_tile_tokens(device.has_wgmma());
+        EXPECT_LE(width, load.gemm_tile_tokens(/*wgmma=*/true));  // as the scratch memory assumes
+        const GemmPlan plan = plan_grouped_gemm(
+            matrix, {.max_tiles = load.max_tiles(width), .tile_tokens = width}, device);
+        EXPECT_GE(plan.stages, 2);
+        EXPECT_LE(plan.shared_bytes, device.shared_bytes_per_block);
+      }
+    }
+  }
 }
 
 TEST(GraphBuckets, RowsShareAGraphOnlyIfTheyArePaddedAlike) {

@@ -23,7 +23,18 @@ DeviceTraits rtx_3060() { return {"RTX 3060", 86, 28, 99 * 1024, 100 * 1024}; }
 /// A dense model's steps. Planning never looks behind an address.
 class ResidentPlanning : public testing::Test {
  protected:
-  enum Buffer : std::uint8_t { kResidual, kQkv, kAttended, kHidden, kLogits, kGain, kBuffers };
+  enum Buffer : std::uint8_t {
+    kResidual,
+    kQkv,
+    kAttended,
+    kHidden,
+    kLogits,
+    kGain,
+    kRouter,
+    kShared,
+    kSum,
+    kBuffers
+  };
 
   float* at(Buffer buffer) { return &addresses_.at(buffer); }
 
@@ -54,6 +65,30 @@ class ResidentPlanning : public testing::Test {
       steps.emplace_back(project(kAttended, kWidth, kResidual, kWidth, FusedEpilogue::kAdd));
       steps.emplace_back(project(kResidual, kWidth, kHidden, kFeedForward, FusedEpilogue::kGlu));
       steps.emplace_back(project(kHidden, kFeedForward, kResidual, kWidth, FusedEpilogue::kAdd));
+    }
+    return steps;
+  }
+
+  /// Expert layers with a shared expert, each followed by a projection back to the residual.
+  std::vector<BoundStep> expert_body(int layers) {
+    constexpr RoutingRule kRule{.experts = 64, .used = 4};
+    constexpr int kSize = 512;
+    BoundProjection router =
+        project(kResidual, kWidth, kRouter, kRule.experts + 1, FusedEpilogue::kStore);
+    router.matrices.front().matrix.layout = layouts::f32;
+    router.routes = true;
+    const BoundProjection gate_up = project(kResidual, kWidth, kHidden, kSize, FusedEpilogue::kGlu);
+    const BoundProjection down = project(kHidden, kSize, kShared, kWidth, FusedEpilogue::kStore);
+    const BoundExperts experts{.input = gate_up.input,
+                               .rule = kRule,
+                               .router = {at(kRouter)},
+                               .shared = {at(kShared)},
+                               .output = {at(kSum)},
+                               .matrices = {gate_up.matrices.front(), down.matrices.front()}};
+    std::vector<BoundStep> steps;
+    for (int layer = 0; layer < layers; ++layer) {
+      steps.insert(steps.end(), {router, gate_up, down, experts,
+                                 project(kSum, kWidth, kResidual, kWidth, FusedEpilogue::kStore)});
     }
     return steps;
   }
@@ -97,6 +132,25 @@ TEST_F(ResidentPlanning, EveryStepReadsPacketsThatNoLaterLinkHasWrittenOver) {
 
 TEST_F(ResidentPlanning, TheExchangeBufferDoesNotGrowWithTheLayers) {
   EXPECT_EQ(plan(body(80), head()).program.row_packets, plan(body(8), head()).program.row_packets);
+}
+
+TEST_F(ResidentPlanning, NoTwoLinksOfNeighbouringExpertLayersShareASlot) {
+  constexpr std::size_t kLayerSteps = 6;
+  const ResidentProgram program = plan(expert_body(12), {}).program;
+  ASSERT_EQ(program.steps.size(), 1 + (12 * kLayerSteps));
+  std::map<int, std::size_t> last_writer;  // by slot
+  for (std::size_t index = 0; const ResidentStep& step : program.steps) {
+    for (const ExchangeSlot slot : {step.output.floats, step.output.codes_by_16,
+                                    step.output.codes_by_32, step.output.squares}) {
+      if (!slot.exists()) continue;
+      if (last_writer.contains(slot.at)) {
+        EXPECT_GE(index, last_writer[slot.at] + (2 * kLayerSteps));
+      }
+      last_writer[slot.at] = index;
+    }
+    ++index;
+  }
+  EXPECT_EQ(plan(expert_body(40), {}).program.row_packets, program.row_packets);
 }
 
 TEST_F(ResidentPlanning, FitsAConsumerCardWithAnyNumberOfBlocks) {
