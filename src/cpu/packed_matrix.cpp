@@ -6,41 +6,10 @@
 #include <vector>
 
 #include "base/os/mapped_file.h"
+#include "cpu/slice_packing.h"
 
 namespace thinbit::cpu {
 namespace {
-
-/// Packs one plane of a row's codes in one block.
-template <Plane P, Layout L>
-void pack_plane(const Slice& slice, std::size_t block, std::size_t row, TileSlice<L> packed) {
-  std::array<std::uint32_t, P.width> words{};
-  for (std::size_t quad = 0; quad < kBlockQuads; ++quad) {
-    std::uint32_t four = 0;
-    std::memcpy(&four, &slice.codes[(block * kBlockColumns) + (quad * kQuadColumns)], sizeof four);
-    words[P.word(quad) - P.first_bit] |= ((four >> P.first_bit) & P.mask()) << P.shift(quad);
-  }
-  for (std::size_t i = 0; i < P.width; ++i) packed.words(block, P.first_bit + i)[row] = words[i];
-}
-
-template <Layout L>
-void pack_slice(const Slice& slice, std::size_t row, TileSlice<L> packed) {
-  using Packed = TileSlice<L>;
-#pragma GCC unroll 1
-  for (std::size_t block = 0; block < kSliceBlocks; ++block) {
-    pack_plane<Packed::kLow>(slice, block, row, packed);
-    if constexpr (Packed::kHigh.width > 0) pack_plane<Packed::kHigh>(slice, block, row, packed);
-  }
-  for (std::size_t group = 0; group < Packed::kScales; ++group) {
-    packed.scales(group)[row] = slice.scales[group];
-    if constexpr (L.has_minimum) packed.minima(group)[row] = slice.minima[group];
-  }
-  if constexpr (L.two_level) {
-    for (std::size_t group = 0; group < Packed::kGroups; ++group) {
-      packed.sub_scales(group)[row] = slice.sub_scales[group];
-      if constexpr (L.has_minimum) packed.sub_minima(group)[row] = slice.sub_minima[group];
-    }
-  }
-}
 
 /// Where one row of a matrix is held.
 struct TileRow {
@@ -65,7 +34,7 @@ void pack_row(const Matrix& matrix, std::size_t row, std::span<Slice> slices, Ti
   if constexpr (L.is_integer()) {
     matrix.type->read_slices(source, slices.data());
     for (std::size_t index = 0; const Slice& slice : slices) {
-      pack_slice<L>(slice, place.row, place.slice<L>(index++));
+      pack_slice<L>(slice, matrix.scale, place.row, place.slice<L>(index++));
     }
   } else {
     constexpr std::size_t kBytes = sizeof(FloatCode<L>);
@@ -76,27 +45,20 @@ void pack_row(const Matrix& matrix, std::size_t row, std::span<Slice> slices, Ti
 }
 
 template <Layout L>
-float weight_at(TileSlice<L> slice, std::size_t row, std::size_t column) {
-  if constexpr (L.kind == CodeKind::kFloat) {
-    return slice.column(column)[row];
-  } else if constexpr (!L.is_integer()) {
-    return to_float(slice.column(column)[row]);
-  } else {
-    const std::size_t quad = column % kBlockColumns / kQuadColumns;
-    std::uint32_t codes = 0;
-    for (const Plane plane : {TileSlice<L>::kLow, TileSlice<L>::kHigh}) {
-      if (plane.width == 0) continue;
-      const std::uint32_t word = slice.words(column / kBlockColumns, plane.word(quad))[row];
-      codes |= ((word >> plane.shift(quad)) & plane.mask()) << plane.first_bit;
+void read_slice(TileSlice<L> slice, std::size_t row, std::span<float> values) {
+  if constexpr (L.is_integer()) {
+    dequantize(L, unpack_slice(slice, row), values);
+    if constexpr (L.scales == ScaleKind::kE4M3) {
+      for (float& value : values) value *= slice.float_scales()[row];
     }
-    const int level = L.level(static_cast<std::uint8_t>(codes >> (column % kQuadColumns * 8)));
-
-    const std::size_t group = column / L.group;
-    float scale = to_float(slice.scales(group)[row]);
-    float minimum = L.has_minimum ? to_float(slice.minima(group)[row]) : 0;
-    if constexpr (L.two_level) scale *= slice.sub_scales(group)[row];
-    if constexpr (L.two_level && L.has_minimum) minimum *= slice.sub_minima(group)[row];
-    return (scale * static_cast<float>(level)) + minimum;
+  } else {
+    for (std::size_t column = 0; column < values.size(); ++column) {
+      if constexpr (L.kind == CodeKind::kFloat) {
+        values[column] = slice.column(column)[row];
+      } else {
+        values[column] = to_float(slice.column(column)[row]);
+      }
+    }
   }
 }
 
@@ -138,9 +100,9 @@ void PackedMatrix::pack(const Matrix& matrix, ThreadPool& pool) const {
 void PackedMatrix::read_row(std::size_t row, float* values) const {
   const TileRow place(*this, row);
   with_layout(layout_, [&]<Layout L>(const char*) {
-    for (std::size_t column = 0; column < columns_; ++column) {
-      values[column] =
-          weight_at(place.slice<L>(column / kSliceWeights), place.row, column % kSliceWeights);
+    for (std::size_t first = 0; first < columns_; first += kSliceWeights) {
+      read_slice(place.slice<L>(first / kSliceWeights), place.row,
+                 {values + first, std::min(kSliceWeights, columns_ - first)});
     }
   });
 }
@@ -151,7 +113,7 @@ Weights::Weights(const Model& model, std::size_t tile_rows)
 }
 
 const PackedMatrix& Weights::pack(const Matrix& matrix, ThreadPool& pool) {
-  const Source source{matrix.bytes.data(), matrix.type, matrix.rows, matrix.columns};
+  const Source source{matrix.bytes.data(), matrix.type, matrix.rows, matrix.columns, matrix.scale};
   const auto [entry, is_new] =
       matrices_.try_emplace(source, matrix, tile_rows_, memory_.as<std::byte>() + used_);
   const PackedMatrix& packed = entry->second;

@@ -49,8 +49,8 @@ class Weights {
   [[nodiscard]] std::size_t bytes() const { return used_; }
 
  private:
-  /// Address, type, rows and columns.
-  using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t>;
+  /// Address, type, rows, columns and scale.
+  using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t, float>;
 
   std::size_t tile_rows_;
   LazyMemory memory_;

@@ -19,21 +19,12 @@ constexpr std::array kTypes{THINBIT_TENSOR_TYPES(THINBIT_TYPE_ADDRESS)};
 constexpr auto kUnsupported = std::to_array<std::pair<std::uint32_t, std::string_view>>({
     {9, "Q8_1"},
     {15, "Q8_K"},
-    {16, "IQ2_XXS"},
-    {17, "IQ2_XS"},
-    {18, "IQ3_XXS"},
-    {19, "IQ1_S"},
-    {21, "IQ3_S"},
-    {22, "IQ2_S"},
     {24, "I8"},
     {25, "I16"},
     {26, "I32"},
     {27, "I64"},
     {28, "F64"},
-    {29, "IQ1_M"},
     {36, "I2_S"},
-    {39, "MXFP4"},
-    {40, "NVFP4"},
 });
 
 std::string type_names() {

@@ -41,9 +41,11 @@ struct TensorType {
   /// already their layout.
   void (*read_slices)(std::span<const std::byte> row, Slice* slices);
 
-  /// Where in a block its fp16 scale lies and, if the layout has one, its fp16 minimum.
+  /// Where a block has its fp16 scale, or its 8-bit float scales; and its fp16 minimum, if any.
   std::size_t scale_offset = 0;
   std::size_t minimum_offset = 0;
+  /// Replaces an fp16 scale that lies in pieces, and so has no offset. Null for other types.
+  void (*set_scale)(Half scale, std::byte* block) = nullptr;
 
   /// Whether the type has no way to hold code 3, although its layout has two bits.
   bool only_ternary = false;
@@ -71,7 +73,13 @@ const TensorType& gguf_tensor_type(std::uint32_t id);
 /// The same, but null if it cannot be read.
 const TensorType* find_gguf_tensor_type(std::uint32_t id);
 
-/// The values of the whole blocks in `row`.
+/// The first values.size() weights of a slice, in whole groups, before any Matrix::scale.
+void dequantize(const Layout& layout, const Slice& slice, std::span<float> values);
+
+/// What the sub-scale with these bits multiplies its group's levels by.
+float sub_scale_factor(const Layout& layout, std::uint8_t bits);
+
+/// The values of the whole blocks in `row`, before any Matrix::scale.
 void dequantize(const TensorType& type, std::span<const std::byte> row, std::span<float> values);
 
 }  // namespace thinbit

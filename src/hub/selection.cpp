@@ -16,12 +16,14 @@ namespace {
 
 // With no tag given, the first of these that the repository has. PrismML's two types are made only
 // of ternary models, which they hold exactly, and the smaller fits more cards. Ordinary models do
-// best near four bits. The other low-bit types may be exact too, so they come before the floats.
+// best near four bits. The other low-bit types may be exact too, so they come before IQ2 and IQ1.
 constexpr std::array kDefaultTags = {
-    "PTQ1_0",     "PQ2_0",  "Q4_K_M", "Q4_K_S", "Q4_K", "Q4_0",     "IQ4_XS", "IQ4_NL",
-    "Q5_K_M",     "Q5_K_S", "Q5_K",   "Q6_K",   "Q8_0", "Q5_0",     "Q5_1",   "Q4_1",
-    "Q3_K_L",     "Q3_K_M", "Q3_K_S", "Q3_K",   "Q2_K", "Q2_0_g64", "Q2_g64", "Q2_0",
-    "TQ2_0_g128", "TQ2_0",  "TQ1_0",  "Q1_0",   "BF16", "F16",      "FP16",   "F32"};
+    "PTQ1_0", "PQ2_0",     "Q4_K_M",  "Q4_K_S", "Q4_K",     "Q4_0",   "IQ4_XS",  "IQ4_NL",
+    "Q5_K_M", "Q5_K_S",    "Q5_K",    "Q6_K",   "Q8_0",     "Q5_0",   "Q5_1",    "Q4_1",
+    "MXFP4",  "MXFP4_MOE", "NVFP4",   "Q3_K_L", "Q3_K_M",   "Q3_K_S", "Q3_K",    "IQ3_M",
+    "IQ3_S",  "IQ3_XS",    "IQ3_XXS", "Q2_K",   "Q2_0_g64", "Q2_g64", "Q2_0",    "TQ2_0_g128",
+    "TQ2_0",  "TQ1_0",     "Q1_0",    "IQ2_M",  "IQ2_S",    "IQ2_XS", "IQ2_XXS", "IQ1_M",
+    "IQ1_S",  "BF16",      "F16",     "FP16",   "F32"};
 
 constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
 constexpr std::array kOptionalFiles = {"generation_config.json",  "tokenizer_config.json",

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -45,6 +46,21 @@ std::vector<float> ModelBuilder::floats(const std::string& name,
   return checkpoint.floats(take(name, shape));
 }
 
+Matrix ModelBuilder::take_matrix(const std::string& stem, std::size_t rows, std::size_t columns) {
+  const TensorInfo& tensor = take(stem + ".weight", {rows, columns});
+  Matrix matrix{tensor.type, rows, columns, tensor.bytes, tensor.file};
+  // This scale is for engines that round activations to four bits.
+  if (has(stem + ".input_scale")) take(stem + ".input_scale", {1});
+  if (!has(stem + ".scale")) return matrix;
+  if (tensor.type->layout.scales != ScaleKind::kE4M3) {
+    fail("tensor '{}.scale' is not supported: its matrix is {}, and only nvfp4 can have a scale",
+         stem, tensor.type->name);
+  }
+  matrix.scale = floats(stem + ".scale", {1}).front();
+  if (!std::isfinite(matrix.scale)) fail("tensor '{}.scale' is {}", stem, matrix.scale);
+  return matrix;
+}
+
 RmsNorm ModelBuilder::norm(const std::string& stem, std::size_t size) {
   return {floats(stem + ".weight", {size}), norm_epsilon};
 }
@@ -60,8 +76,7 @@ Projection ModelBuilder::with_weights(Projection step, std::size_t columns,
   const auto has_bias = [&](const MatrixPart& part) { return has(part.stem + ".bias"); };
   const bool biased = needs_bias || std::ranges::any_of(parts, has_bias);
   for (const auto& [stem, rows] : parts) {
-    const TensorInfo& tensor = take(stem + ".weight", {rows, columns});
-    step.matrices.push_back({tensor.type, rows, columns, tensor.bytes, tensor.file});
+    step.matrices.push_back(take_matrix(stem, rows, columns));
     if (biased) std::ranges::copy(floats(stem + ".bias", {rows}), std::back_inserter(step.bias));
   }
   add_rotation(parts, columns, step);
@@ -103,11 +118,9 @@ Value ModelBuilder::append(Step step, Value output) {
 
 Value ModelBuilder::embed(float scale, const std::string& stem) {
   const std::size_t size = hyperparameters.hidden_size;
-  const TensorInfo& table = take(stem + ".weight", {model.vocabulary, size});
-  Embedding step{.table = {table.type, model.vocabulary, size, table.bytes, table.file},
-                 .scale = scale};
+  Embedding step{.table = take_matrix(stem, model.vocabulary, size), .scale = scale};
   if (is_rotated(stem)) {
-    step.inverse_rotation = hyperparameters.rotation->rotation_for(table.name, size);
+    step.inverse_rotation = hyperparameters.rotation->rotation_for(stem + ".weight", size);
   }
   return append(std::move(step), size);
 }

@@ -66,6 +66,7 @@ class ModelBuilder {
 
  private:
   const TensorInfo& take(const std::string& name, const std::vector<std::size_t>& shape);
+  Matrix take_matrix(const std::string& stem, std::size_t rows, std::size_t columns);
   void add_rotation(const std::vector<MatrixPart>& parts, std::size_t columns, Projection& step);
   void refuse_leftovers() const;
 

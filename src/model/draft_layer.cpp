@@ -34,7 +34,7 @@ Value half_of_join(const Layer& layer, std::size_t half, Value input, std::strin
     std::ranges::copy(matrix.row(row).subspan(half * row_bytes, row_bytes),
                       &storage->second[row * row_bytes]);
   }
-  matrix = {matrix.type, size, size, storage->second};
+  matrix = {matrix.type, size, size, storage->second, {}, matrix.scale};
   if (join.rotation) {
     const auto signs = std::span(*join.rotation->signs).subspan(half * size, size);
     join.rotation->signs = std::make_shared<const std::vector<float>>(signs.begin(), signs.end());

@@ -191,7 +191,8 @@ void check_type(const Makers& makers, const TensorType& type, std::vector<Kernel
   const std::array bytes{random_matrix_bytes(type, kMatrixRows, kColumns, 1),
                          random_matrix_bytes(type, kMatrixRows, kColumns, 2)};
   const Matrix first{&type, kMatrixRows, kColumns, bytes[0]};
-  const Matrix second{&type, kMatrixRows, kColumns, bytes[1]};
+  Matrix second{&type, kMatrixRows, kColumns, bytes[1]};
+  if (type.layout.scales == ScaleKind::kE4M3) second.scale = 0.7F;
 
   const auto check = [&](Projection projection, std::size_t outputs) {
     checks.push_back(check_projection(makers, std::move(projection), outputs));

@@ -98,6 +98,13 @@ Input prepare_input(const Projection& step, const Floats& floats, bool rotate) {
   return input;
 }
 
+Floats weights_of(const Matrix& matrix, std::size_t row) {
+  Floats weights(matrix.columns);
+  dequantize(*matrix.type, matrix.row(row), weights);
+  for (float& weight : weights) weight *= matrix.scale;
+  return weights;
+}
+
 /// The roundings that a back end may use in a product.
 struct Roundings {
   bool int8;    // rounds the activations
@@ -229,8 +236,7 @@ double lowest_kept(const Sampling& sampling, const Floats& descending, double sl
 }  // namespace
 
 Estimates reference_embedding(const Embedding& step, TokenId token) {
-  Floats weights(step.table.columns);
-  dequantize(*step.table.type, step.table.row(static_cast<std::size_t>(token)), weights);
+  const Floats weights = weights_of(step.table, static_cast<std::size_t>(token));
   Estimates row;
   if (const auto& rotation = step.inverse_rotation) {
     const Doubles x = hadamard({weights.begin(), weights.end()}, rotation->block);
@@ -273,9 +279,8 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
     const Matrix& matrix = step.matrices[index];
     const bool quantized = matrix.type->layout.is_integer();
     const Roundings roundings{.int8 = quantized, .shorts = !quantized || batch_rows > kDecodeRows};
-    Floats weights(matrix.columns);
     for (std::size_t row = 0; row < matrix.rows; ++row) {
-      dequantize(*matrix.type, matrix.row(row), weights);
+      const Floats weights = weights_of(matrix, row);
       const auto [least, most] = std::ranges::minmax(weights);
       for (std::size_t token = 0; token < y.size(); ++token) {
         y[token].push_back(dot(weights, std::max(-least, most), x[token], roundings));

@@ -78,12 +78,12 @@ def test_an_unsupported_tensor_type_leaves_the_tokenizer_usable(thinbit, make_mo
     path = make_model()
     data = bytearray(path.read_bytes())
     name = b"blk.0.ffn_up.weight"
-    data[data.index(name) + len(name) + 4 + 2 * 8] = 21  # the type follows the rank and the shape
+    data[data.index(name) + len(name) + 4 + 2 * 8] = 36  # the type follows the rank and the shape
     path.write_bytes(data)
     assert thinbit("tokenize", "-m", path, "-p", "a").stdout == "[97]\n"
     assert "1021 tokens" in thinbit.start("info", "-m", path).stdout
     for command in [["info"], ["run", "-p", "a"]]:
-        assert "'blk.0.ffn_up.weight': type IQ3_S" in thinbit.error(*command, "-m", path)
+        assert "'blk.0.ffn_up.weight': type I2_S" in thinbit.error(*command, "-m", path)
 
 
 @pytest.mark.parametrize("text", ["-hf", "--help", "--", "++", "[a,b]", "{}", "%%", "run", " a "])

@@ -140,8 +140,7 @@ TEST_F(Gguf, SaysWhatAFileIsInstead) {
 }
 
 TEST_F(Gguf, UnsupportedTypeIsRefusedByNameButLeavesTheMetadataReadable) {
-  for (const auto& [id, name] :
-       {std::pair{21U, "IQ3_S"}, {36U, "I2_S"}, {39U, "MXFP4"}, {999U, "id 999"}}) {
+  for (const auto& [id, name] : {std::pair{15U, "Q8_K"}, {36U, "I2_S"}, {999U, "id 999"}}) {
     writer.tensor("b").type_id = id;
     writer.set("general.name", "kept");
     const GgufFile file = open();

@@ -126,7 +126,7 @@ TEST(RandomWeights, AreCentredAndOfTheStatedSize) {
 
 TEST(RandomWeights, UseEveryCodeOfTheLayoutAndNoOther) {
   for (const TensorType* type : tensor_types()) {
-    if (!type->layout.is_integer()) continue;
+    if (!type->layout.is_integer() || type->layout.kind == CodeKind::kCodebook) continue;
     std::vector<Slice> slices(64);
     type->read_slices(random_matrix_bytes(*type, 1, slices.size() * kSliceWeights, 4),
                       slices.data());

@@ -68,7 +68,10 @@ TEST(Selection, DefaultsToATypeThatSuitsTheModel) {
   EXPECT_EQ(pick({"m-F16.gguf", "m-IQ4_XS.gguf", "m-TQ1_0.gguf"}), "m-IQ4_XS.gguf");
   EXPECT_EQ(pick({"m-Q1_0.gguf", "m.gguf"}), "m-Q1_0.gguf");
   EXPECT_EQ(pick({"Bonsai-8B.gguf", "README.md"}), "Bonsai-8B.gguf");
-  EXPECT_ERROR(pick({"m-IQ2_XS.gguf"}), "acme/tiny:CHOICE", "IQ2_XS");
+  EXPECT_EQ(pick({"m-F16.gguf", "m-IQ1_S.gguf", "m-IQ2_M.gguf", "m-IQ3_M.gguf"}), "m-IQ3_M.gguf");
+  EXPECT_EQ(pick({"m-IQ2_XS.gguf", "m-TQ2_0.gguf"}), "m-TQ2_0.gguf");
+  EXPECT_EQ(pick({"m-BF16.gguf", "m-MXFP4_MOE.gguf"}), "m-MXFP4_MOE.gguf");
+  EXPECT_ERROR(pick({"m-IQ2_KS.gguf"}), "acme/tiny:CHOICE", "IQ2_KS");
 }
 
 /// The tag that is chosen from a repository with these, a vision tower and a drafter.

@@ -19,8 +19,8 @@ std::string facts(const std::optional<RmsNorm>& norm) {
 }
 
 std::string facts(const Matrix& matrix) {
-  return fmt::format(" {} {}x{} {:x}", matrix.type->name, matrix.rows, matrix.columns,
-                     hash(matrix.bytes));
+  return fmt::format(" {} {}x{} {:x} times {}", matrix.type->name, matrix.rows, matrix.columns,
+                     hash(matrix.bytes), matrix.scale);
 }
 
 std::string facts(const std::optional<Rotation>& rotation) {

@@ -36,6 +36,9 @@ LOW_BIT_TYPES = {
     "pq2_0": (128, 34, 0, 2, [-1, 0, 1, 2]),
 }
 
+SWEPT_TYPES = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "mxfp4", "nvfp4"]
+SWEEP_WEIGHTS = 2**18
+
 
 def random_blocks(rng, weights, size, scale_offsets):
     """Rows of random bytes with finite scales, one of them subnormal."""
@@ -116,6 +119,34 @@ def add_table_types(writer, rng):
         add_package_type(writer, name, random_blocks(rng, weights, size, [0]).reshape(ROWS, -1))
 
 
+def sweep_hash(kind):
+    """Hashes the values of enough random blocks to use every entry and scale code.
+
+    tests/formats/table_types_test.cpp makes the same blocks, and checks that they do.
+    """
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    shape = (SWEEP_WEIGHTS // weights, size)
+    words = np.random.RandomState(1).randint(0, 2**32, shape, np.uint32)  # as std::mt19937
+    with np.errstate(all="ignore"):
+        values = gguf.dequantize(words.astype(np.uint8), kind).ravel()
+    digest = 0xCBF29CE484222325
+    for bits in np.where(np.isnan(values), 0, values.view(np.uint32)).tolist():
+        digest = (digest ^ bits) * 0x100000001B3 % 2**64
+    return digest
+
+
+def add_swept_types(writer, rng):
+    for name in SWEPT_TYPES:
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        blocks = random_blocks(rng, *gguf.GGML_QUANT_SIZES[kind], [0])
+        if name == "iq1_m":
+            blocks[:, -1] &= 0xBF  # keeps the scale finite
+        if name == "mxfp4":
+            blocks[:, 0] &= 0xBF  # keeps the weights finite
+        add_package_type(writer, name, blocks.reshape(ROWS, -1))
+        writer.add_uint64(f"{name}.sweep", sweep_hash(kind))
+
+
 def add_encodings(writer, rng):
     values = rng.normal(0, 1, (24, 32)) * 10 ** rng.uniform(-7, 3, (24, 1))
     values[0] = 0
@@ -153,6 +184,7 @@ def main():
     add_encodings(writer, rng)
     add_ternary_types(writer, rng)
     add_table_types(writer, rng)
+    add_swept_types(writer, rng)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -16,6 +16,7 @@ namespace {
 struct Avx2 {
   using Floats [[gnu::vector_size(32)]] = float;
   using Ints [[gnu::vector_size(32)]] = std::int32_t;
+  using Words [[gnu::vector_size(32)]] = std::uint32_t;
   static constexpr std::string_view kName = "AVX2";
   static constexpr std::size_t kLanes = 8;
   static constexpr bool kSignedBytes = true;
@@ -39,6 +40,9 @@ struct Avx2 {
   THINBIT_INLINE static Ints look_up(const std::uint8_t* table, Ints indices) {
     const __m256i tables = _mm256_broadcastsi128_si256(load<__m128i>(table));
     return Ints(_mm256_shuffle_epi8(tables, __m256i(indices)));
+  }
+  THINBIT_INLINE static Ints gather(const std::uint32_t* table, Ints indices) {
+    return Ints(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(indices), 4));
   }
   template <int Bits>
   THINBIT_INLINE static Ints dot(Ints sums, Ints codes, Ints four) {

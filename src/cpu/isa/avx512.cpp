@@ -18,6 +18,7 @@ constexpr __mmask16 kAll = 0xffff;
 struct Avx512 {
   using Floats [[gnu::vector_size(64)]] = float;
   using Ints [[gnu::vector_size(64)]] = std::int32_t;
+  using Words [[gnu::vector_size(64)]] = std::uint32_t;
   static constexpr std::string_view kName = "AVX512";
   static constexpr std::size_t kLanes = 16;
   static constexpr bool kSignedBytes = false;
@@ -41,6 +42,9 @@ struct Avx512 {
   THINBIT_INLINE static Ints look_up(const std::uint8_t* table, Ints indices) {
     const __m512i tables = _mm512_maskz_broadcast_i32x4(kAll, load<__m128i>(table));
     return Ints(_mm512_shuffle_epi8(tables, __m512i(indices)));
+  }
+  THINBIT_INLINE static Ints gather(const std::uint32_t* table, Ints indices) {
+    return Ints(_mm512_mask_i32gather_epi32(__m512i{}, kAll, __m512i(indices), table, 4));
   }
   template <int Bits>
   THINBIT_INLINE static Ints dot(Ints sums, Ints codes, Ints four) {

@@ -8,6 +8,7 @@ namespace {
 struct Baseline {
   using Floats [[gnu::vector_size(16)]] = float;
   using Ints [[gnu::vector_size(16)]] = std::int32_t;
+  using Words [[gnu::vector_size(16)]] = std::uint32_t;
   using Shorts [[gnu::vector_size(16)]] = std::int16_t;
   static constexpr std::string_view kName = "baseline";
   static constexpr std::size_t kLanes = 4;
@@ -32,6 +33,9 @@ struct Baseline {
     auto bytes = load<std::array<std::uint8_t, sizeof indices>>(&indices);
     for (std::uint8_t& byte : bytes) byte = table[byte];
     return load<Ints>(bytes.data());
+  }
+  static Ints gather(const std::uint32_t* table, Ints indices) {
+    return gather_four<Ints>(table, indices);
   }
   template <int Bits>
   static Ints dot(Ints sums, Ints codes, Ints four) {

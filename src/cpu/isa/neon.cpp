@@ -17,6 +17,7 @@ namespace {
 struct Neon {
   using Floats [[gnu::vector_size(16)]] = float;
   using Ints [[gnu::vector_size(16)]] = std::int32_t;
+  using Words [[gnu::vector_size(16)]] = std::uint32_t;
   static constexpr std::string_view kName = "NEON";
   static constexpr std::size_t kLanes = 4;
   static constexpr bool kSignedBytes = true;
@@ -39,6 +40,9 @@ struct Neon {
   }
   THINBIT_INLINE static Ints look_up(const std::uint8_t* table, Ints indices) {
     return Ints(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
+  }
+  THINBIT_INLINE static Ints gather(const std::uint32_t* table, Ints indices) {
+    return gather_four<Ints>(table, indices);
   }
   template <int Bits>
   THINBIT_INLINE static Ints dot(Ints sums, Ints codes, Ints four) {

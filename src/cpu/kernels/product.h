@@ -151,14 +151,17 @@ THINBIT_KERNEL void multiply(std::byte* tile, const Activations& input, TileSums
   const auto* inputs = static_cast<const Input*>(input.slices);
   const std::size_t slices = ceil_div(input.columns, kSliceWeights);
   const std::size_t tokens = input.tokens;
-  if (tokens == 1) {
-    TileVectors<typename Isa::Floats, 1> sums{};
-    for (std::size_t slice = 0; slice < slices; ++slice) {
-      add_slice<Isa>(Packed<Isa, L>(tile, slice), inputs + slice, sums);
+  // Looking up a codebook's entries costs far more than passing them through a panel.
+  if constexpr (L.kind != CodeKind::kCodebook) {
+    if (tokens == 1) {
+      TileVectors<typename Isa::Floats, 1> sums{};
+      for (std::size_t slice = 0; slice < slices; ++slice) {
+        add_slice<Isa>(Packed<Isa, L>(tile, slice), inputs + slice, sums);
+      }
+      store(totals[0].data(), sums[0][0]);
+      store(&totals[0][Isa::kLanes], sums[0][1]);
+      return;
     }
-    store(totals[0].data(), sums[0][0]);
-    store(&totals[0][Isa::kLanes], sums[0][1]);
-    return;
   }
   std::memset(totals.data(), 0, tokens * sizeof totals[0]);
   std::conditional_t<L.is_integer(), IntegerPanel<Isa, Packed<Isa, L>::kForm>, FloatPanel<Isa>>

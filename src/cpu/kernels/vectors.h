@@ -3,9 +3,11 @@
 // The kernels are written once, with the compiler's vector types, as templates over an `Isa`:
 //
 //     Floats, Ints      vectors of kLanes floats, and of as many int32
+//     Words             as many uint32
 //     widen(pointer)    kLanes int8, uint8 or uint16 as Ints, or halves as Floats
 //     fma(a, b, c)      a * b + c
 //     look_up(t, i)     t[i] for each byte, from a table of 16
+//     gather(t, i)      t[i] for each lane, from a table of words
 //     dot<Bits>(s, c, a)  adds the products of each lane's four codes and four int8 to that lane
 //     kSignedBytes      whether dot takes 8-bit codes as signed; narrower ones are never negative
 //     kPairSums         whether dot keeps two int16 in each lane, which add_pairs then adds up
@@ -13,6 +15,7 @@
 // Every file is compiled for the baseline processor. One that wants more defines THINBIT_TARGET
 // first, and keeps its Isa local, so that the linker cannot pick its code for anything shared.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -45,6 +48,14 @@ THINBIT_INLINE static void store(void* target, Vector vector) {
 template <class Vector, class Scalar>
 THINBIT_INLINE static Vector broadcast(Scalar value) {
   return value - Vector{};  // unlike adding zero, this changes no float, and so costs nothing
+}
+
+/// A gather of four lanes, for processors without an instruction for it.
+template <class Ints>
+THINBIT_INLINE static Ints gather_four(const std::uint32_t* table, Ints indices) {
+  const auto [a, b, c, d] = load<std::array<std::uint32_t, 4>>(&indices);
+  const auto* words = reinterpret_cast<const std::int32_t*>(table);
+  return Ints{words[a], words[b], words[c], words[d]};
 }
 
 template <class Isa>

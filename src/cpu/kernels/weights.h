@@ -1,26 +1,52 @@
 #pragma once
 
 // Two sources of one slice of a tile's weights, with the same accessors. `Packed` unpacks them as
-// they are used, for one token. A panel holds them unpacked in the L1 cache, for a batch. `half`
-// chooses one of the tile's two vectors of rows.
+// they are used, for one token. A panel holds them unpacked in the L1 cache, for a batch, and for
+// any product with a codebook. `half` chooses one of the tile's two vectors of rows.
 
 #include <array>
 
+#include "cpu/kernels/codebooks.h"
 #include "cpu/kernels/encode.h"
 #include "cpu/kernels/vectors.h"
 #include "cpu/tile.h"
 
 namespace thinbit::cpu {
 
+/// The bytes that a table or a codebook gives for each nibble: its level plus `zero`.
+struct NibbleTable {
+  std::array<std::uint8_t, 16> bytes{};
+  int zero = 0;
+  int bits = 0;  ///< that the largest byte needs
+};
+
+template <Layout L>
+inline constexpr NibbleTable kNibbleTable = [] {
+  std::array<int, 16> levels{};
+  for (int i = 0; i < 16; ++i) {
+    if constexpr (L.kind == CodeKind::kCodebook) {
+      levels[i] = codebook_level(L.codebook, grid_of<L.codebook>().values[i / 2], i % 2 == 1);
+    } else {
+      levels[i] = L.level(i);
+    }
+  }
+  // The smaller the bytes, the more of their products fit a sum of 16 bits.
+  NibbleTable table{.zero = L.kind == CodeKind::kCodebook ? -std::ranges::min(levels) : L.zero};
+  for (int i = 0; i < 16; ++i) table.bytes[i] = static_cast<std::uint8_t>(levels[i] + table.zero);
+  table.bits = std::bit_width(std::ranges::max(table.bytes));
+  return table;
+}();
+
 template <class Isa, Layout L>
 struct Packed {
   using Floats = typename Isa::Floats;
   using Ints = typename Isa::Ints;
 
-  static constexpr int kBits = L.table ? 8 : L.bits + L.stride - 1;
+  static constexpr bool kLooksUp = L.kind == CodeKind::kTable || L.kind == CodeKind::kCodebook;
+  static constexpr int kBits = kLooksUp ? kNibbleTable<L>.bits : L.bits + L.stride - 1;
   static constexpr bool kSigned = kBits == 8 && Isa::kSignedBytes;
   /// What is still to be taken off the bytes that codes() gives.
-  static constexpr int kZero = kSigned ? 0 : L.zero;
+  static constexpr int kZero = kSigned ? 0 : kLooksUp ? kNibbleTable<L>.zero : L.zero;
   static_assert(L.stride <= 2 && (!kSigned || L.zero == 128) && (L.zero == 0 || !L.has_minimum));
   // Up to 4 bits, a whole block fits sums of 16 bits.
   static constexpr Form kForm{.bits = Isa::kPairSums ? std::max(kBits, 4) : 8,
@@ -57,21 +83,40 @@ struct Packed {
     if constexpr (TileSlice<L>::kHigh.width > 0) {
       bytes |= plane<TileSlice<L>::kHigh>(block, quad, half);
     }
-    if constexpr (L.table) bytes = Isa::look_up(kCodeTable.data(), bytes);
+    if constexpr (kLooksUp) bytes = Isa::look_up(kNibbleTable<L>.bytes.data(), bytes);
     return kSigned ? bytes ^ static_cast<std::int32_t>(0x80808080U) : bytes;
   }
 
   [[nodiscard]] THINBIT_INLINE Floats scale(std::size_t run, std::size_t half) const {
-    const Floats outer = floats(slice.scales(group(run)), half);
-    return L.two_level ? outer * floats(slice.sub_scales(group(run)), half) : outer;
+    if constexpr (L.scales == ScaleKind::kE8M0) {
+      // The two subnormal scales become zero. Blocks of zeros have them, and they would be slow.
+      const Ints exponent = sub_scales(run, half);
+      return reinterpret_cast<Floats>((exponent > 0 ? exponent - 1 : exponent) << 23);
+    } else if constexpr (L.scales == ScaleKind::kE4M3) {
+      const Ints bits = sub_scales(run, half);
+      const auto normal = reinterpret_cast<Floats>((bits << 20) + (119 << 23));
+      return floats(slice.float_scales(), half) *
+             (bits < 8 ? to_floats<Isa>(bits) * 0x1p-10F : normal);
+    } else {
+      const Floats outer = floats(slice.scales(group(run)), half);
+      if constexpr (L.sub_bits == 0) return outer;
+      if constexpr (L.sub_bits == 4) return outer * to_floats<Isa>(sub_scales(run, half) & 15);
+      return outer * floats(slice.template sub_scales<std::int8_t>(group(run)), half);
+    }
   }
 
   [[nodiscard]] THINBIT_INLINE Floats minimum(std::size_t run, std::size_t half) const {
     const Floats outer = floats(slice.minima(group(run)), half);
-    return L.two_level ? outer * floats(slice.sub_minima(group(run)), half) : outer;
+    if constexpr (L.sub_bits == 0) return outer;
+    if constexpr (L.sub_bits == 4) return outer * to_floats<Isa>(sub_scales(run, half) >> 4);
+    return outer * floats(slice.sub_minima(group(run)), half);
   }
 
  private:
+  [[nodiscard]] THINBIT_INLINE Ints sub_scales(std::size_t run, std::size_t half) const {
+    return Isa::widen(slice.sub_scales(group(run)) + (half * Isa::kLanes));
+  }
+
   static constexpr std::size_t group(std::size_t run) {
     return run / (L.group / kForm.run_columns);
   }
@@ -115,6 +160,29 @@ class IntegerPanel {
       for (std::size_t run = block * kBlockRuns; run < (block + 1) * kBlockRuns; ++run) {
         scales_[run][half] = packed.scale(run, half);
         if constexpr (F.has_minimum) minima_[run][half] = packed.minimum(run, half);
+      }
+    }
+  }
+
+  template <Layout L>
+    requires(L.kind == CodeKind::kCodebook)
+  THINBIT_INLINE void fill(const Packed<Isa, L>& packed) {
+    static_assert(L.scales == ScaleKind::kOdd && L.group == F.run_columns);
+    const std::uint8_t* table = kNibbleTable<L>.bytes.data();
+    THINBIT_ROLLED
+    for (std::size_t half = 0; half < kTileVectors; ++half) {
+      const CodebookRows<Isa, L> rows(packed.slice, half);
+      THINBIT_UNROLL
+      for (std::size_t word = 0; word < codes_.size() / 2; ++word) {
+        const Ints nibbles = rows.nibbles(word);
+        codes_[2 * word][half] = Isa::look_up(table, nibbles & 0x0f0f0f0f);
+        codes_[(2 * word) + 1][half] = Isa::look_up(table, (nibbles >> 4) & 0x0f0f0f0f);
+      }
+      const Floats unit =
+          Isa::widen(packed.slice.scales(0) + (half * Isa::kLanes)) * (1.0F / (1 << L.odd_shift));
+      THINBIT_UNROLL
+      for (std::size_t run = 0; run < scales_.size(); ++run) {
+        scales_[run][half] = unit * to_floats<Isa>((2 * rows.sub_scale(run)) + 1);
       }
     }
   }

@@ -35,6 +35,12 @@ THINBIT_HOST_DEVICE constexpr std::uint32_t flipped(Codebook codebook, std::uint
   return codebook == Codebook::kIq1 ? bytes - 0x02020202U : (0x02020202U * kMagnitudeZero) - bytes;
 }
 
+/// What a scale is multiplied by, for a weight that has this value in its grid.
+constexpr int codebook_level(Codebook codebook, int value, bool is_flipped) {
+  if (codebook == Codebook::kIq1) return (8 * value) + (is_flipped ? -1 : 1);
+  return is_flipped ? -value : value;
+}
+
 template <Codebook kCodebook>
 constexpr const auto& grid_of() {
   if constexpr (kCodebook == Codebook::kIq1) return grids::kIq1;

@@ -45,6 +45,10 @@ struct Layout {
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool is_low_bit() const {
     return is_integer() && bits <= 2 && scales == ScaleKind::kHalf;
   }
+  /// Whether a slice has fp16 scales: one for each group, or an outer one.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool has_half_scales() const {
+    return scales != ScaleKind::kE8M0 && scales != ScaleKind::kE4M3;
+  }
   /// What the scale is multiplied by, for any integer kind but a codebook.
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int level(int code) const {
     if (kind != CodeKind::kTable) return (stride * code) - zero;

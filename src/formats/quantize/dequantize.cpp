@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -16,23 +17,39 @@ void widen(std::span<const std::byte> row, std::span<float> values) {
   }
 }
 
-void expand(const Layout& layout, const Slice& slice, std::span<float> values) {
-  const auto group_size = static_cast<std::size_t>(layout.group);
-  for (std::size_t group = 0; group * group_size < values.size(); ++group) {
-    const std::size_t outer = layout.two_level ? 0 : group;
-    float scale = to_float(slice.scales[outer]);
-    if (layout.two_level) scale *= static_cast<float>(slice.sub_scales[group]);
+/// What each weight's scale is multiplied by.
+using Levels = std::array<int, kSliceWeights>;
 
-    // Adding -0 changes nothing, whereas adding +0 would lose the sign of a zero weight.
-    float minimum = -0.0F;
-    if (layout.has_minimum) {
-      minimum = to_float(slice.minima[outer]);
-      if (layout.two_level) minimum *= static_cast<float>(slice.sub_minima[group]);
-    }
-    for (std::size_t i = group * group_size; i < (group + 1) * group_size; ++i) {
-      values[i] = scale * static_cast<float>(layout.level(slice.codes[i])) + minimum;
-    }
+template <Codebook kCodebook>
+Levels codebook_levels(const Slice& slice) {
+  constexpr auto& kGrid = grid_of<kCodebook>();
+  constexpr std::size_t kWeights = entry_weights(kCodebook);
+  constexpr std::size_t kFieldBits = 16 / kWeights;
+  Levels levels;
+  for (std::size_t i = 0; i < levels.size(); ++i) {
+    const unsigned fields = kGrid.entries[slice.entries[i / kWeights]];
+    const unsigned field = (fields >> (i % kWeights * kFieldBits)) % (1U << kFieldBits);
+    const bool is_flipped = (slice.signs[i / 8] >> (i % 8) & 1) != 0;
+    levels[i] = codebook_level(kCodebook, kGrid.values[field], is_flipped);
   }
+  return levels;
+}
+
+Levels levels_of(const Layout& layout, const Slice& slice) {
+  Levels levels;
+  if (layout.kind == CodeKind::kCodebook) {
+    with_layout(layout, [&]<Layout L>(const char*) {
+      if constexpr (L.kind == CodeKind::kCodebook) levels = codebook_levels<L.codebook>(slice);
+    });
+  } else if (layout.kind == CodeKind::kTable) {
+    std::array<int, 16> table;
+    for (int code = 0; code < 16; ++code) table[code] = layout.level(code);
+    std::ranges::transform(slice.codes, levels.begin(), [&](int code) { return table[code]; });
+  } else {
+    std::ranges::transform(slice.codes, levels.begin(),
+                           [&](int code) { return layout.level(code); });
+  }
+  return levels;
 }
 
 void expand_blocks(const TensorType& type, std::span<const std::byte> row,
@@ -43,13 +60,51 @@ void expand_blocks(const TensorType& type, std::span<const std::byte> row,
     const std::size_t count = std::min(kStep, values.size() - start);
     type.read_slices(row.subspan(type.row_bytes(start), type.row_bytes(count)), slices.data());
     for (std::size_t done = 0; done < count; done += kSliceWeights) {
-      expand(type.layout, slices[done / kSliceWeights],
-             values.subspan(start + done, std::min(kSliceWeights, count - done)));
+      dequantize(type.layout, slices[done / kSliceWeights],
+                 values.subspan(start + done, std::min(kSliceWeights, count - done)));
     }
   }
 }
 
 }  // namespace
+
+float sub_scale_factor(const Layout& layout, std::uint8_t bits) {
+  switch (layout.scales) {
+    case ScaleKind::kHalf:
+      break;
+    case ScaleKind::kTwoLevel:
+      return static_cast<std::int8_t>(bits);
+    case ScaleKind::kOdd:
+      return static_cast<float>(2 * bits + 1) / static_cast<float>(1 << layout.odd_shift);
+    case ScaleKind::kE8M0:
+      return std::ldexp(1.0F, bits - 128);
+    case ScaleKind::kE4M3:
+      // In the bits of an fp16 number, an E4M3 number is 256 times too small.
+      return 128 * to_float(Half{static_cast<std::uint16_t>(bits << 7)});
+  }
+  return 1;
+}
+
+void dequantize(const Layout& layout, const Slice& slice, std::span<float> values) {
+  const Levels levels = levels_of(layout, slice);
+  const auto group_size = static_cast<std::size_t>(layout.group);
+  const bool has_sub_scales = layout.scales != ScaleKind::kHalf;
+  for (std::size_t group = 0; group * group_size < values.size(); ++group) {
+    const std::size_t outer = has_sub_scales ? 0 : group;
+    float scale = layout.has_half_scales() ? to_float(slice.scales[outer]) : 1;
+    if (has_sub_scales) scale *= sub_scale_factor(layout, slice.sub_scales[group]);
+
+    // Adding -0 changes nothing, whereas adding +0 would lose the sign of a zero weight.
+    float minimum = -0.0F;
+    if (layout.has_minimum) {
+      minimum = to_float(slice.minima[outer]);
+      if (has_sub_scales) minimum *= static_cast<float>(slice.sub_minima[group]);
+    }
+    for (std::size_t i = group * group_size; i < (group + 1) * group_size; ++i) {
+      values[i] = scale * static_cast<float>(levels[i]) + minimum;
+    }
+  }
+}
 
 void dequantize(const TensorType& type, std::span<const std::byte> row, std::span<float> values) {
   const std::size_t count = row.size() / type.block_bytes * type.block_weights;
@@ -58,7 +113,10 @@ void dequantize(const TensorType& type, std::span<const std::byte> row, std::spa
   }
   values = values.first(count);
   switch (type.layout.kind) {
-    case CodeKind::kInteger:
+    case CodeKind::kBits:
+    case CodeKind::kBase3:
+    case CodeKind::kTable:
+    case CodeKind::kCodebook:
       expand_blocks(type, row, values);
       break;
     case CodeKind::kHalf:

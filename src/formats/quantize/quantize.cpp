@@ -124,7 +124,10 @@ void quantize(const TensorType& type, std::span<const float> values, std::span<s
     fail("{} weights of type {} do not take {} bytes", values.size(), type.name, row.size());
   }
   switch (type.layout.kind) {
-    case CodeKind::kInteger:
+    case CodeKind::kBits:
+    case CodeKind::kBase3:
+    case CodeKind::kTable:
+    case CodeKind::kCodebook:
       if (type.write_block == nullptr) fail("weights cannot be written as {}", type.name);
       encode_blocks(type, values, row.data());
       break;

@@ -36,7 +36,7 @@ void put(std::span<std::byte> bytes, std::size_t offset, T value) {
   std::memcpy(&bytes[offset], &value, sizeof value);
 }
 
-bool is_ternary(const Layout& layout) { return layout.bits == 2 && !layout.two_level; }
+bool is_ternary(const Layout& layout) { return layout.bits == 2 && layout.is_low_bit(); }
 
 /// Whether codes take less than their layout's bits. Any byte is then five balanced digits.
 bool is_base3(const TensorType& type) {
@@ -60,7 +60,11 @@ struct Scales {
 };
 
 void put_scales(const TensorType& type, std::span<std::byte> block, Scales scales) {
-  put(block, type.scale_offset, to_half(scales.scale));
+  if (type.set_scale != nullptr) {
+    type.set_scale(to_half(scales.scale), block.data());
+  } else {
+    put(block, type.scale_offset, to_half(scales.scale));
+  }
   if (type.layout.has_minimum) put(block, type.minimum_offset, to_half(scales.minimum));
 }
 
@@ -107,6 +111,28 @@ void fill_blocks(const TensorType& type, std::span<std::byte> bytes, float size,
   }
 }
 
+/// Gives each group the 8-bit float scale that is nearest to a random one.
+void fill_fp4_blocks(const TensorType& type, std::span<std::byte> bytes, float size,
+                     Random& random) {
+  const Layout& layout = type.layout;
+  float mean_square = 0;
+  for (int code = 0; code < 16; ++code) {
+    mean_square += static_cast<float>(layout.level(code) * layout.level(code)) / 16;
+  }
+  std::vector<float> midpoints(layout.scales == ScaleKind::kE8M0 ? 254 : 126);  // short of NaN
+  for (std::size_t i = 0; i < midpoints.size(); ++i) {
+    midpoints[i] = (sub_scale_factor(layout, i) + sub_scale_factor(layout, i + 1)) / 2;
+  }
+  fill_codes(type, bytes, random);
+  for (std::size_t i = 0; i < bytes.size(); i += type.block_bytes) {
+    for (std::size_t group = 0; group < type.block_weights / layout.group; ++group) {
+      const float scale = size * (0.5F + random.fraction()) / std::sqrt(mean_square);
+      bytes[i + type.scale_offset + group] =
+          static_cast<std::byte>(std::ranges::lower_bound(midpoints, scale) - midpoints.begin());
+    }
+  }
+}
+
 void fill_floats(const TensorType& type, std::span<std::byte> bytes, float size, Random& random) {
   for (std::size_t i = 0; i < bytes.size(); i += type.block_bytes) {
     const float value = size * std::sqrt(12.0F) * (random.fraction() - 0.5F);
@@ -131,10 +157,12 @@ std::vector<std::byte> random_matrix_bytes(const TensorType& type, std::size_t r
   std::vector<std::byte> bytes(checked_mul(rows, type.row_bytes(columns), "the matrix"));
   const float size = 1 / std::sqrt(static_cast<float>(columns));
   Random random(seed);
-  if (type.layout.is_integer()) {
+  if (!type.layout.is_integer()) {
+    fill_floats(type, bytes, size, random);
+  } else if (type.layout.has_half_scales()) {
     fill_blocks(type, bytes, size, random);
   } else {
-    fill_floats(type, bytes, size, random);
+    fill_fp4_blocks(type, bytes, size, random);
   }
   return bytes;
 }

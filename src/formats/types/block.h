@@ -14,8 +14,8 @@
 // What the readers share. A reader is a struct that mirrors the bytes of one block and has
 //
 //   kWeights, kLayout
-//   scale, and minimum if the layout has one
-//   read(Slice&, part): a block no larger than a slice fills group `part` of the slice; a larger
+//   scale, and minimum if the layout has one; or set_scale(Half), if the scale lies in pieces
+//   read(Slice&, part): a block no larger than a slice fills that `part` of the slice; a larger
 //                       block fills the slice from its own 128 weights number `part`.
 //   write(codes), if the type can be written: packs the block's kWeights codes
 //   kOnlyTernary, if no code is ever 3
@@ -138,8 +138,14 @@ constexpr TensorType block_type(std::string_view name, std::uint32_t gguf_id) {
                   .block_weights = Block::kWeights,
                   .block_bytes = sizeof(Block),
                   .layout = Block::kLayout,
-                  .read_slices = read_blocks<Block>,
-                  .scale_offset = offsetof(Block, scale)};
+                  .read_slices = read_blocks<Block>};
+  if constexpr (requires { &Block::set_scale; }) {
+    type.set_scale = [](Half scale, std::byte* block) {
+      reinterpret_cast<Block*>(block)->set_scale(scale);
+    };
+  } else {
+    type.scale_offset = offsetof(Block, scale);
+  }
   if constexpr (Block::kLayout.has_minimum) type.minimum_offset = offsetof(Block, minimum);
   if constexpr (requires { Block::kOnlyTernary; }) type.only_ternary = Block::kOnlyTernary;
   if constexpr (requires(Block block) { block.write(nullptr); }) {

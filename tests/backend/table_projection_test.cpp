@@ -1,0 +1,85 @@
+// Products with the types whose codes index a table or a codebook.
+
+#include <cmath>
+
+#include "backend/projection_fixture.h"
+#include "cpu/packed_matrix.h"
+#include "formats/quantize/random_weights.h"
+
+namespace thinbit::test {
+namespace {
+
+constexpr std::array kCodebookTypes{"iq1_s", "iq1_m",   "iq2_xxs", "iq2_xs",
+                                    "iq2_s", "iq3_xxs", "iq3_s"};
+
+class TableProjections : public ProjectionFixture {
+ protected:
+  /// Row r has the scale code first + r, in every group.
+  Matrix with_scale_codes(std::string_view name, std::size_t first, std::size_t rows) {
+    const TensorType& type = tensor_type(name);
+    constexpr std::size_t kColumns = 256;
+    std::vector bytes = random_matrix_bytes(type, rows, kColumns, 1);
+    for (std::size_t at = 0; at < bytes.size(); at += type.block_bytes) {
+      std::fill_n(&bytes[at + type.scale_offset], type.block_weights / type.layout.group,
+                  static_cast<std::byte>(first + (at / type.row_bytes(kColumns))));
+    }
+    return builder_.matrix(type, rows, std::move(bytes));
+  }
+
+  Matrix scaled_nvfp4(std::size_t rows, float scale) {
+    Matrix result = matrix("nvfp4", rows, 320);
+    result.scale = scale;
+    return result;
+  }
+};
+THINBIT_TEST_ON_EVERY_BACKEND(TableProjections);
+
+TEST_P(TableProjections, EveryEntryOfEveryCodebook) {
+  // These draw each entry of the largest codebook 16 times on average.
+  for (const char* type : kCodebookTypes) add(tensor_type(type), 1024, 256);
+  check({1, 9}, exact_);
+}
+
+TEST_P(TableProjections, EveryScaleCodeOfNvfp4) {
+  Matrix codes = with_scale_codes("nvfp4", 0, 256);
+  codes.scale = 0.3F;
+  add({codes});
+  check({1, 4, 33}, exact_);
+}
+
+TEST_P(TableProjections, Mxfp4ScalesReachBeyondFp16) {
+  add({with_scale_codes("mxfp4", 64, 128)});
+  check({1, 4}, exact_);
+}
+
+TEST_P(TableProjections, EachNvfp4MatrixHasItsOwnScale) {
+  add({scaled_nvfp4(21, 3), scaled_nvfp4(7, 0.2F), scaled_nvfp4(40, -1.5F)}, {.bias = true});
+  add({scaled_nvfp4(37, 2.5F), scaled_nvfp4(37, 0.3F)}, {Epilogue::kGated, true});
+  Matrix same_bytes = scaled_nvfp4(19, 2);
+  add({same_bytes}, {Epilogue::kAdd});
+  same_bytes.scale = 5;
+  add({same_bytes}, {Epilogue::kAdd});
+  check({1, 2, 8, 9, 33}, exact_);
+}
+
+TEST_P(TableProjections, StacksAndGatesMixThemWithAnyType) {
+  for (const char* type : kCodebookTypes) {
+    add({matrix(type, 37, 256), matrix("iq3_s", 5, 256), matrix("q4_k", 20, 256)}, {.norm = true});
+    add({matrix(type, 37, 256), matrix("iq2_xs", 37, 256)}, {Epilogue::kGated, true});
+  }
+  add({matrix("q2_k", 37, 256), matrix("iq1_m", 37, 256)}, {Epilogue::kGated, true});
+  add({matrix("mxfp4", 37, 320), scaled_nvfp4(37, 2)}, {Epilogue::kGated});
+  check({1, 2, 8, 9, 33}, exact_);
+}
+
+TEST(CpuTiles, TakeAtMostSixPercentMoreThanTheFile) {
+  for (const TensorType* type : tensor_types()) {
+    if (type->layout.is_low_bit()) continue;  // base 3 is widened to two bits
+    const Matrix matrix{type, 64, 4096};
+    const std::size_t packed = cpu::PackedMatrix(matrix, cpu::kMaxTileRows, nullptr).bytes();
+    EXPECT_LE(100 * packed, 106 * matrix.rows * type->row_bytes(matrix.columns)) << type->name;
+  }
+}
+
+}  // namespace
+}  // namespace thinbit::test
