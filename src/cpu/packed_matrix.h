@@ -57,8 +57,8 @@ class Weights {
   [[nodiscard]] std::size_t bytes() const { return used_; }
 
  private:
-  /// Address, type, rows and columns.
-  using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t>;
+  /// Address, type, rows, columns and scale.
+  using Source = std::tuple<const void*, const TensorType*, std::size_t, std::size_t, float>;
 
   /// Where a matrix is held, and whether it is yet to be packed.
   std::pair<const PackedMatrix*, bool> place(const Matrix& matrix);

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -50,6 +51,29 @@ Matrix ModelBuilder::matrix(const std::string& name, const std::vector<std::size
   return {tensor.type, tensor.rows(), tensor.columns(), tensor.bytes, tensor.file};
 }
 
+std::vector<Matrix> ModelBuilder::matrices(const std::string& stem,
+                                           const std::vector<std::size_t>& shape) {
+  const Matrix whole = matrix(stem + ".weight", shape);
+  const std::size_t count = shape.size() == 3 ? shape[0] : 1;
+  // This scale is for engines that round activations to four bits.
+  if (has(stem + ".input_scale")) take(stem + ".input_scale", {count});
+  std::vector<float> scales(count, 1);
+  if (has(stem + ".scale")) {
+    if (whole.type->layout.scales != ScaleKind::kE4M3) {
+      fail("tensor '{}.scale' is not supported: its matrix is {}, and only nvfp4 can have a scale",
+           stem, whole.type->name);
+    }
+    scales = floats(stem + ".scale", {count});
+  }
+  std::vector<Matrix> stacked;
+  for (const float scale : scales) {
+    if (!std::isfinite(scale)) fail("tensor '{}.scale' is {}", stem, scale);
+    stacked.push_back(whole.slice(stacked.size() * (whole.rows / count), whole.rows / count));
+    stacked.back().scale = scale;
+  }
+  return stacked;
+}
+
 RmsNorm ModelBuilder::norm(const std::string& stem, std::size_t size) {
   return {floats(stem + ".weight", {size}), norm_epsilon};
 }
@@ -65,8 +89,7 @@ Projection ModelBuilder::with_weights(Projection step, std::size_t columns,
   const auto has_bias = [&](const MatrixPart& part) { return has(part.stem + ".bias"); };
   const bool biased = needs_bias || std::ranges::any_of(parts, has_bias);
   for (const auto& [stem, rows] : parts) {
-    const TensorInfo& tensor = take(stem + ".weight", {rows, columns});
-    step.matrices.push_back({tensor.type, rows, columns, tensor.bytes, tensor.file});
+    step.matrices.push_back(matrices(stem, {rows, columns}).front());
     if (biased) std::ranges::copy(floats(stem + ".bias", {rows}), std::back_inserter(step.bias));
   }
   add_rotation(parts, columns, step);
@@ -108,11 +131,9 @@ Value ModelBuilder::append(Step step, Value output) {
 
 Value ModelBuilder::embed(float scale, const std::string& stem) {
   const std::size_t size = hyperparameters.hidden_size;
-  const TensorInfo& table = take(stem + ".weight", {model.vocabulary, size});
-  Embedding step{.table = {table.type, model.vocabulary, size, table.bytes, table.file},
-                 .scale = scale};
+  Embedding step{.table = matrices(stem, {model.vocabulary, size}).front(), .scale = scale};
   if (is_rotated(stem)) {
-    step.inverse_rotation = hyperparameters.rotation->rotation_for(table.name, size);
+    step.inverse_rotation = hyperparameters.rotation->rotation_for(stem + ".weight", size);
   }
   return append(std::move(step), size);
 }

@@ -46,6 +46,8 @@ class ModelBuilder {
   std::vector<float> floats(const std::string& name, const std::vector<std::size_t>& shape);
   /// A tensor's rows, whatever its number of dimensions.
   Matrix matrix(const std::string& name, const std::vector<std::size_t>& shape);
+  /// The one matrix of a tensor, or one for each index of a third dimension, each with its scale.
+  std::vector<Matrix> matrices(const std::string& stem, const std::vector<std::size_t>& shape);
   RmsNorm norm(const std::string& stem, std::size_t size);
   /// Gives `step` its matrices, their rotation and their bias: if one of them has a bias, all must.
   Projection with_weights(Projection step, std::size_t columns,

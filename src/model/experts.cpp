@@ -75,13 +75,9 @@ Value shared_expert(const Layer& layer, Value x, const RmsNorm& norm, std::size_
 std::vector<Matrix> expert_matrices(const Layer& layer, std::string_view stem, std::size_t count,
                                     std::size_t rows, std::size_t columns) {
   ModelBuilder& b = layer.builder;
+  if (!b.checkpoint.is_folder()) return b.matrices(layer.name(stem), {count, rows, columns});
   const std::string stack = layer.name(stem) + ".weight";
   std::vector<Matrix> matrices;
-  if (!b.checkpoint.is_folder()) {
-    const Matrix whole = b.matrix(stack, {count, rows, columns});
-    for (std::size_t i = 0; i < count; ++i) matrices.push_back(whole.slice(i * rows, rows));
-    return matrices;
-  }
   for (std::size_t i = 0; i < count; ++i) {
     const std::string name = expert_name(stack, i);
     matrices.push_back(b.matrix(name, {rows, columns}));
