@@ -52,8 +52,8 @@ Buffer<float> Workspace::copy_in_fours(std::vector<float> values, std::string_vi
 }
 
 const float* Workspace::weight_of(const RmsNorm& norm) {
-  const auto bytes = std::as_bytes(std::span(norm.weight));  // which order even with a NaN
-  const auto [entry, is_new] = norm_weights.try_emplace({bytes.begin(), bytes.end()});
+  const auto [entry, is_new] = norm_weights.try_emplace(
+      {reinterpret_cast<const char*>(norm.weight.data()), norm.weight.size() * sizeof(float)});
   if (is_new) entry->second = copy_in_fours(norm.weight, "a norm");
   return entry->second.get();
 }

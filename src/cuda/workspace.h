@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -67,7 +68,7 @@ struct Workspace {
   Buffer<unsigned> arrivals;               ///< for last_to_arrive, which leaves them zero
   Buffer<unsigned long long> fixup_slots;  ///< see GemvParams
   std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;
-  std::map<std::vector<std::byte>, Buffer<float>> norm_weights;
+  std::map<std::string, Buffer<float>> norm_weights;  ///< by their bytes
   Buffer<unsigned long long> expert_bytes_read;  ///< outside the resident kernel
 };
 
