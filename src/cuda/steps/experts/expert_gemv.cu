@@ -81,6 +81,7 @@ struct TileInput {
   __device__ __forceinline__ void quantize_tokens(const ExpertGemvParams& p,
                                                   const ExpertTile& tokens) const {
     const ProjectionInput& input = p.input;
+    const int warp = warp_index();
     const float* rows[kTokens];
     float sums[kTokens] = {};
 #pragma unroll
@@ -89,7 +90,7 @@ struct TileInput {
       rows[token] = input_row(input, p.batch.gathers ? p.batch.pairs[position].token : position);
     }
 #pragma unroll 1
-    for (int chunk = warp_index(); chunk * kChunkColumns < input.columns; chunk += kExpertWarps) {
+    for (int chunk = warp; chunk * kChunkColumns < input.columns; chunk += kExpertWarps) {
       const int block = 8 * chunk + lane_index() / 4;
       BlockValues values[kTokens];
 #pragma unroll
@@ -113,7 +114,7 @@ struct TileInput {
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) {
       const float sum = lane_sum(sums[token]);
-      if (lane_index() == 0) squares[token * kExpertWarps + warp_index()] = sum;
+      if (lane_index() == 0) squares[token * kExpertWarps + warp] = sum;
     }
   }
 
