@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 #include "formats/gguf/gguf.h"
@@ -35,10 +36,11 @@ bool is_safetensors_shard(const fs::path& file) {
          fs::exists(file.parent_path() / "model.safetensors.index.json", ignored);
 }
 
-void add_share(std::vector<TypeShare>& shares, std::string_view type, std::size_t bytes) {
+void add_share(std::vector<TypeShare>& shares, std::string_view type, std::size_t tensors,
+               std::size_t bytes) {
   auto share = std::ranges::find(shares, type, &TypeShare::type);
   if (share == shares.end()) share = shares.insert(share, {.type = type});
-  ++share->tensors;
+  share->tensors += tensors;
   share->bytes += bytes;
 }
 
@@ -129,12 +131,15 @@ ModelSummary ModelFile::summary() const {
                          .hyperparameters = source.hyperparameters,
                          .blocks = builder.blocks};
     if (gguf_ && gguf_->q2_choice()) summary.q2_layout = gguf_->q2_choice()->describe();
+    std::string previous;  // a folder's fused tensor is several in the checkpoint
     for (const TensorInfo& tensor : source.tensors) {
       if (tensor.name == kRopeDivisors) continue;
       const TensorType& type =
           quant_ != nullptr ? *type_after_quantizing(source, tensor, *quant_) : *tensor.type;
       summary.parameters += tensor.rows() * tensor.columns();
-      add_share(summary.types, type.name, tensor.rows() * type.row_bytes(tensor.columns()));
+      const std::string name = source.source_name(tensor.name);
+      add_share(summary.types, type.name, std::exchange(previous, name) == name ? 0 : 1,
+                tensor.rows() * type.row_bytes(tensor.columns()));
     }
     std::ranges::sort(summary.types, std::greater{}, &TypeShare::bytes);
     return summary;

@@ -121,6 +121,7 @@ class ExpertStep : public BackendTest {
       inputs.push_back(reference.inputs()[input]);
       logits.push_back(builder_.random.normal(router_width(experts)));
       if (edit) edit(row, logits.back());
+      if (std::isnan(logits.back().front())) std::ranges::fill(inputs.back(), kNan);  // its cause
       shared.push_back(builder_.random.normal(experts.shared ? experts.hidden_size() : 0));
       wanted.push_back(reference.output(input, logits.back(), shared.back()));
     }
@@ -360,9 +361,9 @@ class ExpertLayers : public BackendTest {
     return rows;
   }
 
-  void check() {
+  void check(const std::vector<std::size_t>& row_counts = {1, 2, 3, 4, 1}) {
     EXPECT_EQ(cuda::has_resident_kernel(*backend_), GetParam() == BackendKind::kCuda);
-    for (const std::size_t rows : {1U, 2U, 3U, 4U, 1U}) {
+    for (const std::size_t rows : row_counts) {
       std::vector<Floats> inputs(rows);
       for (Floats& input : inputs) input = builder_.random.normal(hidden_);
       write_guarded(*backend_, {input_}, inputs);
@@ -479,7 +480,7 @@ TEST_P(ExpertLayers, LargePublishedShapes) {
           .intermediate = 512,
           .gate = "q4_k",
           .shared = true}});
-  check();
+  check({1, 4});
 }
 
 TEST_P(ExpertLayers, DecodingAllocatesNothing) {

@@ -101,7 +101,7 @@ TEST_F(CheckedFetch, WhateverLoadsIsLetThrough) {
   long_header.set("general.description", std::string(5 * kFirstRead, 'x'));
   for (const GgufWriter& writer :
        {divisors, long_header, TinyModel{.type = "q2_0"}.gguf(),
-        TinyModel{.type = "q2_0_g128"}.gguf(),
+        TinyModel{.type = "q2_0_g128"}.gguf(), TinyModel{.architecture = "qwen35moe"}.gguf(),
         TinyModel{.architecture = "qwen35", .rotation_block = 128}.gguf()}) {
     fs::remove_all(cache / kRepoFolder);
     hub.files = {{kModel, text_of(writer)}};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/steps/activations.h"
 #include "cpu/steps/routing.h"
@@ -110,6 +111,10 @@ class PreparedExperts final : public PreparedStep {
                      choices.subspan(token * step_.used, step_.used));
     });
     groups_.sort(choices);
+    // A lone token's slots share one row, which each core then fetches once and not for each
+    // expert.
+    for (Stack* stack : {&gate_, &up_})
+      stack->inputs.row_bytes = rows > 1 ? stack->input_bytes() : 0;
     workspace.for_each_tapered(rows, [&](std::size_t token) {
       apply_norm(step_.norm, workspace.row(step_.input, first + token),
                  normed_.row<float>(workspace, token));

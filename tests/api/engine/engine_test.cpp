@@ -124,7 +124,7 @@ TEST_P(Engine, TheDefaultContextIsBounded) {
 }
 
 TEST_P(Engine, GreedyTokensHaveTheBestLogitsWhileOthersGenerate) {
-  for (const char* architecture : {"qwen3", "qwen35"}) {
+  for (const char* architecture : {"qwen3", "qwen35", "qwen35moe"}) {
     Model model = load({.architecture = architecture, .context = 1 << 14});
     const Stream other = model.complete(counting(9, 50), kEndless);
     Tokens text = counting(70);
