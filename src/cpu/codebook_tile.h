@@ -54,11 +54,11 @@ struct CodebookFormat {
   }
 
  private:
+  /// For a block of 32 weights.
   static constexpr std::size_t sign_bits(Signs signs) {
-    return signs == Signs::kEach         ? 32
-           : signs == Signs::kEvenParity ? 28
-           : signs == Signs::kBy8        ? 4
-                                         : 1;
+    if (signs == Signs::kBy32) return 1;
+    if (signs == Signs::kBy8) return 4;
+    return signs == Signs::kEvenParity ? 28 : 32;
   }
 };
 
@@ -87,7 +87,8 @@ constexpr std::uint32_t pack_signs(Signs kind, const std::uint8_t* bytes) {
   return signs;
 }
 
-/// The inverse, in place, for one unsigned word or a vector of them.
+/// The inverse, for one unsigned word or a vector of them. It works in place because a function
+/// outside THINBIT_TARGET cannot return a wide vector.
 template <Signs kKind, class Word>
 [[gnu::always_inline]] constexpr void unpack_signs(Word& signs) {
   if constexpr (kKind == Signs::kEvenParity) signs ^= signs << 4;
@@ -98,17 +99,11 @@ template <Signs kKind, class Word>
 /// What a kernel gathers. An entry of four weights fills only the low halves of its bytes.
 template <Codebook kCodebook>
 inline constexpr auto kEntryNibbles = [] {
-  constexpr auto& kEntries = grid_of<kCodebook>().entries;
-  constexpr std::size_t kWeights = entry_weights(kCodebook);
-  constexpr std::size_t kFieldBits = 16 / kWeights;
-  std::array<std::uint32_t, kEntries.size()> words{};
+  std::array<std::uint32_t, grid_of<kCodebook>().entries.size()> words{};
   for (std::size_t entry = 0; entry < words.size(); ++entry) {
-    const unsigned fields = kEntries[entry];
-    std::uint32_t word = 0;
-    for (std::size_t i = 0; i < kWeights; ++i) {
-      word |= (fields >> (i * kFieldBits)) % (1U << kFieldBits) << (nibble_shift(i) + 1);
+    for (std::size_t i = 0; i < entry_weights(kCodebook); ++i) {
+      words[entry] |= 2 * value_index<kCodebook>(entry, i) << nibble_shift(i);
     }
-    words[entry] = word;
   }
   return words;
 }();

@@ -1,6 +1,6 @@
 // Products with the types whose codes index a table or a codebook.
 
-#include <cmath>
+#include <algorithm>
 
 #include "backend/projection_fixture.h"
 #include "cpu/packed_matrix.h"
@@ -70,6 +70,37 @@ TEST_P(TableProjections, StacksAndGatesMixThemWithAnyType) {
   add({matrix("q2_k", 37, 256), matrix("iq1_m", 37, 256)}, {Epilogue::kGated, true});
   add({matrix("mxfp4", 37, 320), scaled_nvfp4(37, 2)}, {Epilogue::kGated});
   check({1, 2, 8, 9, 33}, exact_);
+}
+
+TEST_P(TableProjections, OnTheCpuATokensBitsDoNotDependOnItsBatch) {
+  if (is_cuda(GetParam())) GTEST_SKIP() << "a GPU chooses its kernels by the batch";
+  constexpr std::size_t kColumns = 512;
+  constexpr std::size_t kHeight = 35;
+  constexpr std::size_t kTokens = 7;
+  const BufferId input = builder_.buffer(kColumns);
+  for (const TensorType* type : type_per_layout()) {
+    builder_.model.body.emplace_back(
+        Projection{.label = std::string(type->name),
+                   .input = input,
+                   .matrices = {builder_.matrix(*type, kHeight, kColumns)},
+                   .output = builder_.buffer(kHeight)});
+  }
+  constexpr Capacity kCapacity{.context = kPageTokens, .pages = 1};
+  const auto cpu = make_backend(builder_.model, kCapacity);
+  map_pages_in_order(*cpu, kCapacity);
+  write_guarded(*cpu, {input}, std::vector(kTokens, normal_(kColumns)));
+  std::map<std::string, Floats> alone;
+  for (const std::size_t tokens : {std::size_t{1}, kTokens}) {
+    run(*cpu, {.rows = consecutive_rows(tokens)});
+    for (const Step& step : builder_.model.body) {
+      const auto& projection = std::get<Projection>(step);
+      for (std::size_t token = 0; token < tokens; ++token) {
+        const Floats sums = read_row(*cpu, projection.output, token, kHeight);
+        EXPECT_EQ(sums, alone.try_emplace(projection.label, sums).first->second)
+            << projection.label;
+      }
+    }
+  }
 }
 
 TEST(CpuTiles, TakeAtMostSixPercentMoreThanTheFile) {

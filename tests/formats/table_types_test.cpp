@@ -68,6 +68,32 @@ TEST(TableTypes, EveryEntryAndScaleCodeDecodesAsInTheGgufPackage) {
   }
 }
 
+template <Layout L>
+void expect_words_match_weights() {
+  constexpr std::size_t kEntryWords = entry_weights(L.codebook) / 4;
+  Slice slice{.scales = {to_half(1 << L.odd_shift)}};
+  slice.signs[1] = 0xff;
+  std::vector<float> weights(L.group);
+  for (std::size_t entry = 0; entry < 1U << L.bits; ++entry) {
+    slice.entries.fill(entry);
+    dequantize(L, slice, weights);
+    for (std::size_t i = 0; i < 4 * kEntryWords; ++i) {
+      const std::uint32_t word = kCodebookWords<L.codebook>[(entry * kEntryWords) + (i / 4)];
+      ASSERT_EQ(weights[i] + L.zero, word >> (i % 4 * 8) & 0xff) << entry;
+      ASSERT_EQ(weights[8 + i] + L.zero, flipped(L.codebook, word) >> (i % 4 * 8) & 0xff) << entry;
+    }
+  }
+}
+
+TEST(TableTypes, ACodebooksWordsHoldItsWeightsPlusTheZero) {
+  for (const TensorType* type : tensor_types()) {
+    SCOPED_TRACE(type->name);
+    with_layout(type->layout, []<Layout L>(const char*) {
+      if constexpr (L.kind == CodeKind::kCodebook) expect_words_match_weights<L>();
+    });
+  }
+}
+
 TEST(TableTypes, AnMxfp4ByteHoldsWeightsSixteenApart) {
   std::vector<std::byte> block(17);
   block[0] = std::byte{127};   // a scale of one

@@ -30,9 +30,13 @@ struct Baseline {
   }
   static Floats fma(Floats a, Floats b, Floats c) { return (a * b) + c; }
   [[gnu::noinline]] static Ints look_up(const std::uint8_t* table, Ints indices) {
-    auto bytes = load<std::array<std::uint8_t, sizeof indices>>(&indices);
-    for (std::uint8_t& byte : bytes) byte = table[byte];
-    return load<Ints>(bytes.data());
+    // Words are put together in registers: a vector's load would wait for sixteen stores of bytes.
+    const auto bytes = load<std::array<std::uint8_t, sizeof indices>>(&indices);
+    const auto word = [&](std::size_t at) {
+      return table[bytes[at]] | table[bytes[at + 1]] << 8 | table[bytes[at + 2]] << 16 |
+             table[bytes[at + 3]] << 24;
+    };
+    return Ints{word(0), word(4), word(8), word(12)};
   }
   static Ints gather(const std::uint32_t* table, Ints indices) {
     return gather_four<Ints>(table, indices);

@@ -51,18 +51,23 @@ constexpr const auto& grid_of() {
   if constexpr (kCodebook == Codebook::kIq3S) return grids::kIq3S;
 }
 
+/// Which of its grid's values an entry gives to its weight number `weight`.
+template <Codebook kCodebook>
+constexpr unsigned value_index(std::size_t entry, std::size_t weight) {
+  constexpr std::size_t kFieldBits = 16 / entry_weights(kCodebook);
+  return (grid_of<kCodebook>().entries[entry] >> (weight * kFieldBits)) & ((1U << kFieldBits) - 1);
+}
+
 /// The unflipped bytes of every entry, four to a word, lowest first.
 template <Codebook kCodebook>
 inline constexpr auto kCodebookWords = [] {
   constexpr auto& kGrid = grid_of<kCodebook>();
   constexpr std::size_t kWeights = entry_weights(kCodebook);
-  constexpr std::size_t kFieldBits = 16 / kWeights;
+  constexpr int kZero = kCodebook == Codebook::kIq1 ? kIq1Zero : kMagnitudeZero;
   std::array<std::uint32_t, kGrid.entries.size() * kWeights / 4> words{};
   for (std::size_t i = 0; i < 4 * words.size(); ++i) {
-    const unsigned fields = kGrid.entries[i / kWeights] >> (i % kWeights * kFieldBits);
-    const auto value = kGrid.values[fields % (1U << kFieldBits)];
-    const int byte =
-        kCodebook == Codebook::kIq1 ? (8 * value) + 1 + kIq1Zero : value + kMagnitudeZero;
+    const auto value = kGrid.values[value_index<kCodebook>(i / kWeights, i % kWeights)];
+    const int byte = codebook_level(kCodebook, value, /*is_flipped=*/false) + kZero;
     words[i / 4] |= static_cast<std::uint32_t>(byte) << (i % 4 * 8);
   }
   return words;

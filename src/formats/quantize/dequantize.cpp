@@ -22,15 +22,12 @@ using Levels = std::array<int, kSliceWeights>;
 
 template <Codebook kCodebook>
 Levels codebook_levels(const Slice& slice) {
-  constexpr auto& kGrid = grid_of<kCodebook>();
   constexpr std::size_t kWeights = entry_weights(kCodebook);
-  constexpr std::size_t kFieldBits = 16 / kWeights;
   Levels levels;
   for (std::size_t i = 0; i < levels.size(); ++i) {
-    const unsigned fields = kGrid.entries[slice.entries[i / kWeights]];
-    const unsigned field = (fields >> (i % kWeights * kFieldBits)) % (1U << kFieldBits);
+    const unsigned index = value_index<kCodebook>(slice.entries[i / kWeights], i % kWeights);
     const bool is_flipped = (slice.signs[i / 8] >> (i % 8) & 1) != 0;
-    levels[i] = codebook_level(kCodebook, kGrid.values[field], is_flipped);
+    levels[i] = codebook_level(kCodebook, grid_of<kCodebook>().values[index], is_flipped);
   }
   return levels;
 }
