@@ -129,7 +129,7 @@ struct RotationMemory {
 struct GqaGrouping {
   int heads;
   int count;
-  int most_splits[kResidentRows];  ///< by the rows of the batch, less one
+  std::int16_t most_splits[kResidentRows];  ///< by the rows of the batch, less one
 };
 
 struct ResidentAttention {
@@ -232,6 +232,9 @@ struct alignas(128) ResidentMemory {
   Row rows[kResidentRows];
   int codebook;  ///< the one that is loaded, or -1
 };
+
+static_assert(sizeof(ResidentMemory) <= 12 * 1024,
+              "more would cost an RTX card the fourth stage of a ternary 8B's ring");
 
 struct ResidentSchedule {
   int window_pairs = 0;  ///< columns of a matmul's input that are in shared memory at once, / 128

@@ -389,7 +389,8 @@ class ProgramWriter {
     GqaGrouping grouping{.heads = ceil_div(group, of_group), .count = step.kv_heads * of_group};
     const int useful = std::min(kMaxSplits, ceil_div(step.sequences.context, kMinSplitPositions));
     for (int rows = 1; rows <= kResidentRows; ++rows) {
-      grouping.most_splits[rows - 1] = std::clamp(blocks_ / (grouping.count * rows), 1, useful);
+      grouping.most_splits[rows - 1] =
+          static_cast<std::int16_t>(std::clamp(blocks_ / (grouping.count * rows), 1, useful));
     }
     return grouping;
   }
