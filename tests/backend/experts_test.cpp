@@ -451,7 +451,7 @@ TEST_P(ExpertLayers, SeveralDeep) {
 }
 
 TEST_P(ExpertLayers, SeveralDeepWithSharedExperts) {
-  start({{.count = 256, .used = 8, .intermediate = 64, .shared = true},
+  start({{.count = 256, .used = 8, .intermediate = 128, .shared = true},
          {.gate = "q4_k", .down = "q5_k", .shared = true},
          {.count = 16, .used = 10, .gate = "q1_0", .up = "q4_0", .down = "q8_0", .shared = true}},
         "bf16");

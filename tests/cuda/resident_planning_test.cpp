@@ -201,5 +201,16 @@ TEST(ResidentSupport, NamesTheStepThatItDeclines) {
             "step 'post_norm' is a norm, scale or cap outside a projection");
 }
 
+TEST(ResidentSupport, SaysWhichExpertsItDeclines) {
+  const auto why = [](std::string_view type, std::size_t size) {
+    const Matrix up{&tensor_type(type), size, 256};
+    const Matrix down{&tensor_type(type), 256, size};
+    return why_not_resident(std::vector<Step>{Experts{.gate = {up}, .up = {up}, .down = {down}}});
+  };
+  EXPECT_EQ(why("q4_0", 768), "");
+  EXPECT_EQ(why("q4_0", 704), "the experts' intermediate size of 704 is not a multiple of 128");
+  EXPECT_EQ(why("bf16", 768), "the experts have bf16 weights, which are not quantised");
+}
+
 }  // namespace
 }  // namespace thinbit::cuda

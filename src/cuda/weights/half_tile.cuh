@@ -31,9 +31,8 @@ class HalfTile {
     // With a stride of 2, codes at bit 0 would need the offset 2049, which fp16 lacks.
     const int place = max(Codes::block_shift(block), L.stride - 1);
     const float factor = static_cast<float>(L.stride) / static_cast<float>(1 << place);
-    const auto biased = bit_cast<__half2>(
-        L.kind != CodeKind::kBits || (L.bits & (L.bits - 1)) != 0 ? __byte_perm(codes_.operand(block, 2 * (step % 2) + half, place), 0x64, odd ? 0x4341 : 0x4240) :
-        codes_.two_codes(block, 2 * (step % 2) + half, place, odd) | in_register(0x64006400U));
+    const auto biased =
+        bit_cast<__half2>(codes_.two_codes(block, 2 * (step % 2) + half, place, odd, 0x64));
     const __half2 exact =
         __hfma2(biased, __float2half2_rn(factor), __float2half2_rn(-1024 * factor - L.zero));
     const auto of_row = [half](unsigned both) {

@@ -56,10 +56,13 @@ class IntegerTile : public TileScales<L> {
     return codes_.codes(block, index, place);
   }
 
-  /// Codes 0 and 2 of an operand (or with `odd`, 1 and 3) times 2^place, as 16-bit numbers.
-  [[nodiscard]] __device__ unsigned two_codes(int block, int index, int place, bool odd) const {
-    if constexpr (kMasked) return codes_.low.two_codes(block, index, place, odd);
-    return operand(block, index, place) >> (odd ? 8 : 0) & 0x00ff00ffU;
+  /// Codes 0 and 2 of an operand (or with `odd`, 1 and 3) times 2^place, as 16-bit numbers with
+  /// that high byte.
+  [[nodiscard]] __device__ unsigned two_codes(int block, int index, int place, bool odd,
+                                              unsigned high_byte) const {
+    if constexpr (kMasked)
+      return codes_.low.two_codes(block, index, place, odd) | in_register(high_byte * 0x01000100U);
+    return __byte_perm(operand(block, index, place), high_byte, odd ? 0x4341 : 0x4240);
   }
 
   /// stride * code - zero, as signed bytes.

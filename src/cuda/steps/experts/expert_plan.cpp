@@ -7,6 +7,7 @@
 #include "cuda/steps/projection/gemm/gemm_params.h"
 
 namespace thinbit::cuda {
+static int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; } // KNOB
 
 std::vector<ProjectionPart> expert_parts(const Experts& experts, std::size_t expert, bool base3) {
   std::vector<ProjectionPart> parts = split_by_layout(
@@ -39,13 +40,22 @@ int ExpertLoad::gemm_tile_tokens(bool wgmma) const {
                     kGemmNarrowTokens, wgmma ? kGemmWideTokens : kGemmWideTokens / 2);
 }
 
+ExpertPrefetch plan_prefetch(const PackedMatrix& matrix, const ExpertLoad& load,
+                             const DeviceTraits& device) {
+  const double kIdleSeconds = knob("XP",3) * 1e-6; if (kIdleSeconds==0) return {};
+  const int blocks = std::min(load.pairs(), device.multiprocessors - 1);
+  const auto share = static_cast<std::size_t>(device.peak_bandwidth * kIdleSeconds / blocks);
+  return {matrix.tiles, matrix.bytes(), blocks,
+          static_cast<int>(std::min(round_up<std::size_t>(share, 1024), matrix.bytes()))};
+}
+
 std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
                                                    const ExpertLoad& load,
                                                    const DeviceTraits& device) {
   if (!matrix.layout.is_integer()) return std::nullopt;
   // Strips are split until the warps would fill the card.
   const double strips = load.expected_experts() * matrix.strips();
-  const double wanted_warps = 2.0 * kExpertWarps * device.multiprocessors;
+  const double wanted_warps = knob("XS",2) * kExpertWarps * device.multiprocessors;
   ExpertGemvSchedule schedule{.splits = 1};
   while (2 * schedule.splits <= std::min(kExpertWarps, matrix.strip_pairs()) &&
          strips * schedule.splits < wanted_warps) {

@@ -5,6 +5,7 @@
 
 #include "cuda/runtime/device_traits.h"
 #include "cuda/steps/experts/expert_gemv_params.h"
+#include "cuda/steps/experts/route_params.h"
 #include "cuda/steps/projection/projection_parts.h"
 
 namespace thinbit::cuda {
@@ -27,6 +28,10 @@ struct ExpertLoad {
   /// The width of a grouped GEMM's tiles. More tokens never make it less.
   [[nodiscard]] int gemm_tile_tokens(bool wgmma) const;
 };
+
+/// As much of the experts' first `matrix` as memory delivers until its matmul starts.
+ExpertPrefetch plan_prefetch(const PackedMatrix& matrix, const ExpertLoad& load,
+                             const DeviceTraits& device);
 
 /// Nothing for a float layout, or if a tile's input does not fit.
 std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,

@@ -95,7 +95,8 @@ class ExpertsOperation final : public Operation {
         gemv ? kExpertGemvTokens : load.gemm_tile_tokens(stream().device().has_wgmma());
     ExpertBatch batch{scratch<ExpertTile>(at.tiles), scratch<SortedPair>(at.sorted),
                       load.max_tiles(tile_tokens), tile_tokens};
-    route(pass, at, batch);
+    const PackedMatrix& first = workspace_.weights[parts_.front().weights];
+    route(pass, at, batch, gemv ? plan_prefetch(first, load, stream().device()) : ExpertPrefetch{});
     for (const Part& part : parts_) {
       batch.gathers = &part != &parts_.back();
       const Matmul matmul = matmul_of(part, pass, at, load);
@@ -192,24 +193,27 @@ class ExpertsOperation final : public Operation {
                     {matmul.matrix.tiles, batch, matmul.input, matmul.output, strips, schedule});
   }
 
-  void route(const Pass& pass, const ExpertScratch& at, const ExpertBatch& batch) const {
-    stream().launch(route_,
-                    {.label = "route",
-                     .blocks = {ceil_div(pass.size(), kRouteThreads / kWarpLanes)},
-                     .threads = kRouteThreads},
-                    {.logits = router_->start_of(pass),
-                     .rows = workspace_.rows.get() + pass.first_row,
-                     .routed = scratch<RoutedPair>(at.routed),
-                     .sorted = scratch<SortedPair>(at.sorted),
-                     .tiles = scratch<ExpertTile>(at.tiles),
-                     .arrivals = workspace_.arrivals.get(),
-                     .bytes_read = workspace_.expert_bytes_read.get(),
-                     .expert_bytes = expert_bytes_,
-                     .rule = rule_,
-                     .logit_pitch = router_->pitch,
-                     .tokens = pass.size(),
-                     .tile_tokens = batch.tile_tokens,
-                     .max_tiles = batch.max_tiles});
+  void route(const Pass& pass, const ExpertScratch& at, const ExpertBatch& batch,
+             const ExpertPrefetch& prefetch) const {
+    stream().launch(
+        route_,
+        {.label = "route",
+         .blocks = {ceil_div(pass.size(), kRouteThreads / kWarpLanes) + prefetch.blocks},
+         .threads = kRouteThreads},
+        {.logits = router_->start_of(pass),
+         .rows = workspace_.rows.get() + pass.first_row,
+         .routed = scratch<RoutedPair>(at.routed),
+         .sorted = scratch<SortedPair>(at.sorted),
+         .tiles = scratch<ExpertTile>(at.tiles),
+         .arrivals = workspace_.arrivals.get(),
+         .bytes_read = workspace_.expert_bytes_read.get(),
+         .expert_bytes = expert_bytes_,
+         .prefetch = prefetch,
+         .rule = rule_,
+         .logit_pitch = router_->pitch,
+         .tokens = pass.size(),
+         .tile_tokens = batch.tile_tokens,
+         .max_tiles = batch.max_tiles});
   }
 
   void mix(const Pass& pass, const ExpertScratch& at) const {

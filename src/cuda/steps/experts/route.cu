@@ -3,6 +3,7 @@
 //
 // An expert's pairs get their positions in any order. No result depends on its position, and `mix`
 // adds in the order of choice, so the output's bits are the same in every run.
+#include "cuda/device/stage_ring.cuh"
 #include "cuda/steps/experts/route_params.h"
 #include "cuda/steps/experts/top_k.cuh"
 #include "model/formulas.h"
@@ -10,8 +11,7 @@
 namespace thinbit::cuda {
 namespace {
 
-/// Leaves each pair's expert where its position will be.
-__device__ void choose_for(const RouteParams& p, int token) {
+__device__ ChosenExpert choose_for(const RouteParams& p, int token) {
   const float* row = p.logits + static_cast<std::ptrdiff_t>(token) * p.logit_pitch;
   const bool idle = p.rows[token].sequence == kIdleRow.sequence;
   const auto [expert, weight] = choose_experts(p.rule, [&](auto& logits) {
@@ -19,8 +19,7 @@ __device__ void choose_for(const RouteParams& p, int token) {
     for (int i = 0; i < logits.kCount; ++i)
       logits.values[i] = row[min(logits.expert_of(i), p.rule.experts - 1)];
   });
-  if (lane_index() < p.rule.used)
-    p.routed[token * p.rule.used + lane_index()] = {idle ? -1 : expert, weight};
+  return {idle ? -1 : expert, weight};
 }
 
 struct Counts {
@@ -99,12 +98,25 @@ __device__ void sort_pairs(const RouteParams& p) {
 
 extern "C" __global__ void __launch_bounds__(kRouteThreads)
     route(const __grid_constant__ RouteParams p) {
-  const int token = static_cast<int>(blockIdx.x) * (kRouteThreads / 32) + warp_index();
+  const int warp = warp_index();
+  const int blocks = static_cast<int>(gridDim.x) - p.prefetch.blocks;
   pdl_wait();
   pdl_launch_dependents();
-  if (token < p.tokens) choose_for(p, token);
-  if (gridDim.x == 1 || last_block_to_arrive(p.arrivals, static_cast<int>(gridDim.x)))
-    sort_pairs(p);
+  if (const int pair = static_cast<int>(blockIdx.x) - blocks; pair >= 0) {
+    if (warp > 0) return;
+    const int expert =
+        __shfl_sync(kAllLanes, choose_for(p, pair % p.tokens).expert, pair / p.tokens);
+    if (expert >= 0)
+      prefetch(p.prefetch.tiles + expert * p.prefetch.expert_bytes, p.prefetch.block_bytes);
+    return;
+  }
+  if (const int token = static_cast<int>(blockIdx.x) * (kRouteThreads / 32) + warp;
+      token < p.tokens) {
+    // Until the sort, a pair's position is its expert.
+    const auto [expert, weight] = choose_for(p, token);
+    if (lane_index() < p.rule.used) p.routed[token * p.rule.used + lane_index()] = {expert, weight};
+  }
+  if (blocks == 1 || last_block_to_arrive(p.arrivals, blocks)) sort_pairs(p);
 }
 
 extern "C" __global__ void __launch_bounds__(kMixThreads) mix(const __grid_constant__ MixParams p) {

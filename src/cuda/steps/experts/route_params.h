@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 #include "cuda/device/sequence_tables.h"
 #include "cuda/steps/experts/routing.h"
 
@@ -9,7 +11,16 @@ inline constexpr int kRouteThreads = 1024;
 inline constexpr int kRouteExperts = 512;  ///< the most that it takes
 inline constexpr int kMixThreads = 256;
 
-/// The grid has a warp for each token.
+/// Memory would be idle from the choice of experts until their first matmul starts. So spare blocks
+/// each make one pair's choice again, and fetch the start of that expert's weights into L2.
+struct ExpertPrefetch {
+  const std::byte* tiles;
+  std::size_t expert_bytes;
+  int blocks;
+  int block_bytes;  ///< a multiple of 16
+};
+
+/// The grid has a warp for each token, and then the blocks of `prefetch`.
 struct RouteParams {
   static constexpr const char* kModule = "route";
 
@@ -21,6 +32,7 @@ struct RouteParams {
   unsigned* arrivals;
   unsigned long long* bytes_read;  ///< grows by `expert_bytes` for each expert that is chosen
   unsigned long long expert_bytes;
+  ExpertPrefetch prefetch;
   RoutingRule rule;
   int logit_pitch;
   int tokens;

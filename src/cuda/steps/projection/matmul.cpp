@@ -109,8 +109,6 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .partials = scratch.partials,
        .arrivals = scratch.arrivals,
        .layout = layout_index(matrix.layout),
-       .pair_bytes = TileFormat(matrix.layout).pair_bytes(),
-       .input_bytes = plan.tile_tokens * tile_token_bytes(kind),
        .strips = matrix.strips(),
        .strip_pairs = matrix.strip_pairs(),
        .tokens = matmul.tokens,

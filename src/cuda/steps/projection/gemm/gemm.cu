@@ -16,6 +16,9 @@ constexpr bool kWgmma = true;
 constexpr bool kWgmma = false;
 #endif
 
+template <Layout L, int kTokens>
+constexpr int kInputTileBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
+
 /// This block's share of the work.
 struct Share {
   __device__ explicit Share(const GemmParams& p)
@@ -38,9 +41,9 @@ struct Share {
   int pairs;
 };
 
+/// The sizes are constants, without which a cp.async producer cannot keep up.
+template <int kInputBytes, int kPairBytes>
 __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int expert) {
-  const int input_bytes = p.input_bytes;
-  const int pair_bytes = p.pair_bytes;
   const Share share(p);
   const auto at = [&](const std::byte* tiles, std::ptrdiff_t row, int bytes) {
     return tiles + (row * p.strip_pairs + share.first_pair) * bytes;
@@ -49,12 +52,12 @@ __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int
       cache_policy(/*read_once=*/gridDim.x == 1 && p.expert_tiles == nullptr);
   const std::uint64_t input_policy = cache_policy(/*read_once=*/false);
   const int strips = min(p.warps, p.strips - share.first_strip);
-  const std::byte* weights = at(p.tiles, expert * p.strips + share.first_strip, pair_bytes);
-  const std::byte* input = at(p.input_tiles, share.token_tile, input_bytes);
+  const std::byte* weights = at(p.tiles, expert * p.strips + share.first_strip, kPairBytes);
+  const std::byte* input = at(p.input_tiles, share.token_tile, kInputBytes);
   const auto copy_weights = [&](const Stage& stage, int index) {
-    stage.expect(input_bytes + strips * pair_bytes);
-    stage.copy(input_bytes, weights + index * pair_bytes, pair_bytes, weight_policy, strips,
-               p.strip_pairs * pair_bytes);
+    stage.expect(kInputBytes + strips * kPairBytes);
+    stage.copy(kInputBytes, weights + index * kPairBytes, kPairBytes, weight_policy, strips,
+               p.strip_pairs * kPairBytes);
   };
 
   // The first lap's weights need not wait for the input.
@@ -65,7 +68,7 @@ __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int
   for (int index = 0; index < share.pairs; ++index) {
     const Stage stage = ring.reserve();
     if (index >= p.stages) copy_weights(stage, index);
-    stage.copy(0, input + index * input_bytes, input_bytes, input_policy);
+    stage.copy(0, input + index * kInputBytes, kInputBytes, input_policy);
     stage.commit();
   }
   StageRing::finish_producing();
@@ -145,8 +148,7 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, const ExpertTil
 template <Layout L, int kTokens>
 __device__ __forceinline__ void multiply(const GemmParams& p, StripSums<kTokens>& sums,
                                          StageRing& ring, int warp) {
-  constexpr int kInputBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
-  const int pair_at = kInputBytes + warp * TileFormat(L).pair_bytes();
+  const int pair_at = kInputTileBytes<L, kTokens> + warp * TileFormat(L).pair_bytes();
   load_codebook<L>(p.warps * kWarpLanes);
   if constexpr (kWgmma) {
     multiply_wgmma<L, kTokens>(sums, ring, pair_at, Share(p).pairs);
@@ -155,7 +157,7 @@ __device__ __forceinline__ void multiply(const GemmParams& p, StripSums<kTokens>
   }
 }
 
-/// Only the main loop depends on the layout. A kernel for each would repeat the epilogues, which
+/// Only the two loops depend on the layout. A kernel for each would repeat the epilogues, which
 /// are most of the code.
 template <int kTokens>
 __device__ __forceinline__ void gemm(const GemmParams& p) {
@@ -170,8 +172,10 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   ring.initialize(p.warps);
   if (warp >= p.warps) {
     if constexpr (kTokens == kGemmWideTokens) shrink_registers<56>();
-    if (warp == p.warps) produce(p, ring, tokens.expert);
-    return;
+    if (warp > p.warps) return;
+    return with_layout_at(p.layout, [&]<Layout L>() THINBIT_INLINE {
+      produce<kInputTileBytes<L, kTokens>, TileFormat(L).pair_bytes()>(p, ring, tokens.expert);
+    });
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
 

@@ -50,8 +50,6 @@ struct GemmParams {
   float* partials;     ///< with several splits: [token tile][strip][split][the warp's sums]
   unsigned* arrivals;  ///< [token tile][strip]
   int layout;          ///< its place in THINBIT_GPU_LAYOUTS
-  int pair_bytes;
-  int input_bytes;  ///< in a stage
   int strips;
   int strip_pairs;
   int tokens;

@@ -1,4 +1,5 @@
-// A matmul in float32, off the tensor cores, for a router: there a rounding can change the choice.
+// A matmul with nearly float32's precision, for a router: there a rounding can change the choice.
+// Each factor is split into two tf32 numbers, and three products of those keep 21 bits (3xTF32).
 //
 // A block takes 16 rows, and each of its warps every 16th tile of them. Up to 2,048 columns that is
 // one tile, which stays in registers for all the block's tokens and loads before the input exists.
@@ -12,9 +13,26 @@ namespace {
 constexpr int kRound = kPreciseRoundTokens;
 constexpr int kOperands = kTileBlocks * kBlockOperands;
 
-/// A lane's 32 columns of rows g and g + 8 of a tile.
+/// Sums as an mma leaves them. The corrections have sums of their own, where they lose no bits.
+struct Products {
+  __device__ __forceinline__ void add(float4 a, float2 b) {
+    // The tensor cores ignore a float's low 13 bits, so it is its own leading part.
+    const auto rest = [](float x) {
+      return __float_as_uint(x - __uint_as_float(__float_as_uint(x) & 0xffffe000U));
+    };
+    mma_tf32(leading, bit_cast<uint4>(a), bit_cast<uint2>(b));
+    mma_tf32(corrections, {rest(a.x), rest(a.y), rest(a.z), rest(a.w)}, bit_cast<uint2>(b));
+    mma_tf32(corrections, bit_cast<uint4>(a), {rest(b.x), rest(b.y)});
+  }
+
+  float leading[4] = {};
+  float corrections[4] = {};
+};
+
+/// A lane's 32 columns of rows g and g + 8 of a tile, times the norm's weights.
 struct LaneWeights {
-  __device__ __forceinline__ void load(const PackedMatrix& matrix, int pair) {
+  __device__ __forceinline__ void load(const PreciseParams& p, int pair) {
+    const PackedMatrix& matrix = p.matrix;
     const int row = static_cast<int>(blockIdx.x) * kTileRows + lane_index() / 4;
     with_float_layout(matrix.layout, [&]<Layout L>() THINBIT_INLINE {
       const std::byte* tile = float_tile<L>(matrix, row, pair);
@@ -24,18 +42,23 @@ struct LaneWeights {
             float_weights<L>(tile, {lane_index(), i / kBlockOperands, i % kBlockOperands}));
       }
     });
+    if (p.input.norm_weight == nullptr) return;
+#pragma unroll
+    for (int i = 0; i < kOperands; ++i) {
+      const int column = pair * kTileColumns +
+                         operand_column(lane_index(), i / kBlockOperands, i % kBlockOperands);
+      fours[i] = fours[i] * load_four<false>(p.input.norm_weight, column, p.input.columns);
+    }
   }
 
-  /// Adds their products with a tile's columns of one token.
-  __device__ __forceinline__ void add(float2& sums, const float4* columns) const {
-    const auto add_dot = [](float sum, float4 a, float4 b) {
-      return fmaf(a.x, b.x, fmaf(a.y, b.y, fmaf(a.z, b.z, fmaf(a.w, b.w, sum))));
-    };
-#pragma unroll
-    for (int i = 0; i < kOperands; i += 2) {
-      const float4 x = columns[2 * i + lane_index() % 4];
-      sums = {add_dot(sums.x, fours[i], x), add_dot(sums.y, fours[i + 1], x)};
-    }
+  /// Adds their products with a block of the token that this lane supplies.
+  __device__ __forceinline__ void add(Products& products, int block, const BlockValues& x) const {
+    const float4* own = fours + kBlockOperands * block;
+    // An mma of depth 8 takes one weight from each operand.
+    products.add({own[0].x, own[1].x, own[2].x, own[3].x}, {x.near.x, x.far.x});
+    products.add({own[0].y, own[1].y, own[2].y, own[3].y}, {x.near.y, x.far.y});
+    products.add({own[0].z, own[1].z, own[2].z, own[3].z}, {x.near.z, x.far.z});
+    products.add({own[0].w, own[1].w, own[2].w, own[3].w}, {x.near.w, x.far.w});
   }
 
   float4 fours[kOperands];
@@ -68,7 +91,6 @@ __device__ void store_round(const PreciseParams& p, int first_token,
 
 extern "C" __global__ void __launch_bounds__(kPreciseWarps* kWarpLanes)
     precise_matmul(const __grid_constant__ PreciseParams p) {
-  __shared__ float4 staged[kPreciseWarps][kRound][kWarpLanes];
   __shared__ WarpSums warp_sums[2][kPreciseWarps];  // rounds take turns, which spares a barrier
   const ProjectionInput& input = p.input;
   const int warp = warp_index();
@@ -81,38 +103,32 @@ extern "C" __global__ void __launch_bounds__(kPreciseWarps* kWarpLanes)
   LaneWeights weights;
 #pragma unroll 1
   for (int first = begin; first < end; first += kRound) {
-    float2 sums[kRound] = {};
-    float squares[kRound] = {};
+    const float* row = input_row(input, min(first + lane / 4, end - 1));
+    Products products;
+    float squares = 0;
 #pragma unroll 1
     for (int pair = warp; pair < pairs; pair += kPreciseWarps) {
-      if (first == begin || pairs > kPreciseWarps) weights.load(p.matrix, pair);
-      const int column = pair * kTileColumns + 4 * lane;
-      const float4 norm_weight = input.norm_weight != nullptr
-                                     ? load_four<true>(input.norm_weight, column, input.columns)
-                                     : float4{1, 1, 1, 1};
+      if (first == begin || pairs > kPreciseWarps) weights.load(p, pair);
       pdl_wait();
-      __syncwarp();
+      BlockValues values[kTileBlocks];
 #pragma unroll
-      for (int i = 0; i < kRound; ++i) {
-        const float4 x =
-            load_four<true>(input_row(input, min(first + i, end - 1)), column, input.columns);
-        squares[i] += dot(x, x);
-        staged[warp][i][lane] = x * norm_weight;
+      for (int block = 0; block < kTileBlocks; ++block)
+        values[block] = load_block<true>(row, kTileBlocks * pair + block, input.columns);
+#pragma unroll
+      for (int block = 0; block < kTileBlocks; ++block) {
+        squares += dot(values[block], values[block]);
+        weights.add(products, block, values[block]);
       }
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kRound; ++i) weights.add(sums[i], staged[warp][i]);
     }
 
     auto& round_sums = warp_sums[first / kRound % 2];
 #pragma unroll
-    for (int i = 0; i < kRound; ++i) {
-      const float3 total{lane_sum<1, 4>(sums[i].x), lane_sum<1, 4>(sums[i].y),
-                         lane_sum(squares[i])};
-      if (lane % 4 < 2)
-        round_sums[warp][i][lane / 4 + 8 * (lane % 4)] = lane % 4 == 0 ? total.x : total.y;
-      if (lane == 0) round_sums[warp][i][kTileRows] = total.z;
+    for (int i = 0; i < 4; ++i) {
+      round_sums[warp][2 * (lane % 4) + i % 2][8 * (i / 2) + lane / 4] =
+          products.leading[i] + products.corrections[i];
     }
+    squares = lane_sum<1, 4>(squares);
+    if (lane % 4 == 0) round_sums[warp][lane / 4][kTileRows] = squares;
     __syncthreads();
     if (threadIdx.x < kRound * kTileRows) store_round(p, first, round_sums);
   }

@@ -6,7 +6,7 @@
 namespace thinbit::cuda {
 
 inline constexpr int kPreciseWarps = 16;
-inline constexpr int kPreciseRoundTokens = 4;
+inline constexpr int kPreciseRoundTokens = 8;  ///< the columns of an mma
 
 /// output = matrix * norm(input) + bias, for a float layout. The grid is (tiles of 16 rows, runs of
 /// `block_tokens`).
