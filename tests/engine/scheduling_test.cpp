@@ -34,6 +34,21 @@ TEST(Scheduling, QueuesTheNextStepBeforeReadingAToken) {
   }
 }
 
+TEST(Scheduling, AForcedReplyKeepsTwoStepsInFlightAndIsWhatTheCacheHolds) {
+  for (const bool recurrent : {false, true}) {
+    Rig rig(small(1, 256), true, recurrent);
+    const Request request{.prompt = {1}, .max_tokens = 70, .forced_tokens = counting(70, 100)};
+    const RequestId id = rig.engine.submit(request);
+    for (std::size_t tokens = 1; tokens < 70; ++tokens) {
+      rig.transcript.step();
+      EXPECT_EQ(rig.backend.counts().submitted, tokens + 1);
+    }
+    rig.transcript.drain();
+    EXPECT_EQ(rig.transcript[id].tokens, request.forced_tokens);
+    EXPECT_EQ(rig.reused_by({.prompt = joined({1}, request.forced_tokens)}), 70U);
+  }
+}
+
 TEST(Scheduling, DecodingAllocatesAndUploadsNothing) {
   Rig rig(small(2, 512));
   rig.engine.submit({.prompt = counting(3), .max_tokens = 200});
