@@ -6,69 +6,13 @@
 // the first are on their way.
 #include <type_traits>
 
-#include "cuda/steps/experts/expert_gemv_params.h"
+#include "cuda/steps/experts/warp_stream.cuh"
 #include "cuda/steps/projection/gemv/gemv_products.cuh"
 
 namespace thinbit::cuda {
 namespace {
 
 constexpr int kThreads = kExpertWarps * kWarpLanes;
-
-/// A warp's tile pairs: every `splits`-th of one strip, from number `part` on.
-template <Layout L>
-class WarpStream {
-  static constexpr int kPairBytes = TileFormat(L).pair_bytes();
-  static constexpr int kStages = expert_stages(L);
-
- public:
-  /// Starts filling the ring.
-  __device__ WarpStream(const ExpertGemvParams& p, int expert, std::byte* shared)
-      : part(warp_index() % p.schedule.splits),
-        strip((static_cast<int>(blockIdx.x) * kExpertWarps + warp_index()) / p.schedule.splits),
-        ring(shared + warp_index() * p.schedule.ring_bytes),
-        splits_(p.schedule.splits),
-        end_pair_(strip < p.strips ? ceil_div(p.input.columns, kTileColumns) : 0),
-        source_(p.tiles + (std::ptrdiff_t{expert} * p.strips + strip) * end_pair_ * kPairBytes) {
-#pragma unroll
-    for (int stage = 0; stage < kStages; ++stage) fetch(part + stage * splits_, stage);
-  }
-
-  /// Calls use(index in the strip, tile pair) for each in turn.
-  template <class Use>
-  __device__ __forceinline__ void for_each_pair(Use use) const {
-    int stage = 0;
-#pragma unroll 1
-    for (int pair = part; pair < end_pair_; pair += splits_) {
-      wait_for_copy_groups<kStages - 1>();
-      __syncwarp();
-      use(pair, ring + stage * kPairBytes);
-      __syncwarp();
-      fetch(pair + kStages * splits_, stage);
-      stage = stage + 1 == kStages ? 0 : stage + 1;
-    }
-  }
-
-  int part;
-  int strip;
-  std::byte* ring;
-
- private:
-  /// Commits a group even if there is no such pair, so that the groups count stages.
-  __device__ __forceinline__ void fetch(int pair, int stage) const {
-    const int own = 16 * lane_index();
-#pragma unroll
-    for (int at = 0; at < kPairBytes; at += 16 * kWarpLanes) {
-      if (pair < end_pair_ && own < kPairBytes - at)
-        copy_async(ring + stage * kPairBytes + at + own, source_ + pair * kPairBytes + at + own,
-                   true);
-    }
-    commit_copies();
-  }
-
-  int splits_;
-  int end_pair_;
-  const std::byte* source_;
-};
 
 /// A tile's tokens in shared memory, as Int8Tiles of kTokens.
 template <InputKind kKind, int kTokens>
@@ -178,7 +122,7 @@ __device__ __forceinline__ void expert_gemv(const ExpertGemvParams& p) {
   pdl_launch_dependents();
   const ExpertTile tokens = p.batch.tiles[blockIdx.y];
   if (tokens.count == 0) return pdl_wait();
-  const WarpStream<L> stream(p, tokens.expert, shared);
+  const WarpStream<L> stream(p, tokens.expert, shared, warp_index());
   load_codebook<L>(kThreads);
   pdl_wait();
   if (tokens.count == 1) {

@@ -18,10 +18,11 @@ THINBIT_HOST_DEVICE constexpr int expert_stages(Layout layout) {
 
 /// How a block divides its work and its shared memory, which begins with the warps' rings.
 struct ExpertGemvSchedule {
-  int splits = 0;      ///< warps that share a strip's columns: 1, 2, 4 or 8
-  int ring_bytes = 0;  ///< of one warp
-  int input_at = 0;    ///< Int8Tiles
-  int squares_at = 0;  ///< float [token][warp]
+  int splits = 0;       ///< warps that share a strip's columns: 1, 2, 4 or 8
+  int ring_bytes = 0;   ///< of one warp
+  int input_at = 0;     ///< Int8Tiles
+  int squares_at = 0;   ///< float [token][warp]
+  int barriers_at = 0;  ///< [warp][stage]
   int shared_bytes = 0;
 };
 

@@ -69,8 +69,10 @@ std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
   schedule.input_at = kExpertWarps * schedule.ring_bytes;
   schedule.squares_at =
       schedule.input_at + (input_tiles * tokens * tile_token_bytes(int8_kind(matrix.layout)));
-  schedule.shared_bytes = schedule.squares_at + codebook_bytes(matrix.layout) +
-                          (kExpertGemvTokens * kExpertWarps * static_cast<int>(sizeof(float)));
+  schedule.barriers_at =
+      schedule.squares_at + (kExpertGemvTokens * kExpertWarps * static_cast<int>(sizeof(float)));
+  schedule.shared_bytes = schedule.barriers_at + (8 * kExpertWarps * expert_stages(matrix.layout)) +
+                          codebook_bytes(matrix.layout);
   if (schedule.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
   return schedule;
 }
