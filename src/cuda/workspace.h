@@ -69,7 +69,7 @@ struct Workspace {
   Buffer<unsigned long long> fixup_slots;  ///< see GemvParams
   std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;
   std::map<std::string, Buffer<float>> norm_weights;  ///< by their bytes
-  Buffer<unsigned long long> expert_bytes_read;  ///< outside the resident kernel
+  Buffer<unsigned long long> expert_bytes_read;       ///< outside the resident kernel
 };
 
 }  // namespace thinbit::cuda

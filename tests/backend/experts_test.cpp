@@ -88,9 +88,9 @@ class ExpertStep : public BackendTest {
   void check(std::initializer_list<std::size_t> row_counts, const EditLogits& edit = nullptr) {
     for (const std::size_t rows : row_counts) {
       if (HasFailure()) return;
-      std::vector<std::vector<Estimates>> wanted;
-      for (std::size_t index = 0; index < builder_.model.body.size(); ++index) {
-        wanted.push_back(feed(index, rows, edit));
+      std::vector<std::vector<Estimates>> wanted(builder_.model.body.size());
+      for (std::size_t index = 0; index < wanted.size(); ++index) {
+        wanted[index] = feed(index, rows, edit);
       }
       run(backend(), {.rows = consecutive_rows(rows)});
       for (std::size_t index = 0; index < wanted.size(); ++index) {

@@ -12,7 +12,7 @@ struct thinbit_weight {
                  const thinbit::cuda::PackedMatrix& shape)
       : gpu(std::move(shared)),
         gemv(*gpu, shape, /*rotated=*/false),
-        gemm(*gpu),
+        gemm(*gpu, shape.layout),
         pool(gpu->context, thinbit::cuda::MemoryKind::kDevice, gpu->stream.get()) {}
 
   std::shared_ptr<thinbit::api::SharedGpu> gpu;

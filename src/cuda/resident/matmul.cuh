@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <type_traits>
 
 #include "cuda/resident/block.cuh"
@@ -43,26 +42,24 @@ __device__ __forceinline__ void stream_experts(const ResidentMatmul& matmul,
                                                RingProducer& ring) {
   const int strip_bytes = matmul.strip_pairs * matmul.pair_bytes;
   const int stage_bytes = matmul.stage_pairs * matmul.pair_bytes;
+  const std::byte* tiles = matmul.tiles;
   const int expert_strips = matmul.routing.expert_strips;
   const int piece_bytes = matmul.routing.expert_pairs * matmul.pair_bytes;  // an expert's strip
   const int task_strips = matmul.task_strips;
   const int others = (task.stride - 1) * task_strips;
-  const std::byte* own_tiles =
-      matmul.tiles + std::ptrdiff_t{own_expert} * expert_strips * piece_bytes;
   int strip = task.index * task_strips;
 #pragma unroll 1
   for (int left = task.count; left > 0; --left) {
     int choice = strip / expert_strips;  // moves on only where experts stand side by side
-    const auto own_piece = reinterpret_cast<std::uintptr_t>(
-        own_tiles + std::ptrdiff_t{strip % expert_strips} * piece_bytes);
+    const int own_piece = own_expert * expert_strips + strip % expert_strips;
     int in_piece = 0;
 #pragma unroll 1
     for (int at = 0; at < strip_bytes; at += stage_bytes) {
       const int bytes = min(stage_bytes, strip_bytes - at);
       ring.gather(bytes, [&](int done) {
-        const auto* piece =
-            reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, own_piece, choice));
-        const RingProducer::Run run{piece + in_piece, min(bytes - done, piece_bytes - in_piece)};
+        const std::ptrdiff_t piece = __shfl_sync(kAllLanes, own_piece, choice);
+        const RingProducer::Run run{tiles + piece * piece_bytes + in_piece,
+                                    min(bytes - done, piece_bytes - in_piece)};
         in_piece += run.bytes;
         if (in_piece == piece_bytes) {
           in_piece = 0;

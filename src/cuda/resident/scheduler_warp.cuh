@@ -21,7 +21,8 @@ class SchedulerWarp {
       next = own_piece(p.steps[min(index, p.step_count - 1)]);
       distribute();
     }
-    step_.kind = StepKind::kEnd;
+    __syncwarp();
+    if (lane_index() == 0) step_.kind = StepKind::kEnd;
     __syncwarp();
     assign({});
 #pragma unroll 1

@@ -42,7 +42,7 @@ int ExpertLoad::gemm_tile_tokens(bool wgmma) const {
 
 ExpertPrefetch plan_prefetch(const PackedMatrix& matrix, const ExpertLoad& load,
                              const DeviceTraits& device) {
-  const double kIdleSeconds = knob("XP",3) * 1e-6; if (kIdleSeconds==0) return {};
+  constexpr double kIdleSeconds = 5e-6;
   const int blocks = std::min(load.pairs(), device.multiprocessors - 1);
   const auto share = static_cast<std::size_t>(device.peak_bandwidth * kIdleSeconds / blocks);
   return {matrix.tiles, matrix.bytes(), blocks,
@@ -53,10 +53,11 @@ std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
                                                    const ExpertLoad& load,
                                                    const DeviceTraits& device) {
   if (!matrix.layout.is_integer()) return std::nullopt;
-  // Strips are split until the warps would fill the card.
+  // Strips are split until the warps would fill the card. Long ones are always halved, which
+  // shortens the last wave.
   const double strips = load.expected_experts() * matrix.strips();
-  const double wanted_warps = knob("XS",2) * kExpertWarps * device.multiprocessors;
-  ExpertGemvSchedule schedule{.splits = 1};
+  const double wanted_warps = 2.0 * kExpertWarps * device.multiprocessors;
+  ExpertGemvSchedule schedule{.splits = matrix.strip_pairs() >= knob("XS",6) ? 2 : 1};
   while (2 * schedule.splits <= std::min(kExpertWarps, matrix.strip_pairs()) &&
          strips * schedule.splits < wanted_warps) {
     schedule.splits *= 2;

@@ -43,8 +43,8 @@ struct ExpertScratch {
   std::size_t sorted;
   std::size_t tiles;
   std::size_t gated;        ///< activation(gate) * up, a row for each position
-  std::size_t tiled_gated;  ///< the same, as the down GEMM's input
-  std::size_t tiled_input;  ///< the gate and up GEMM's
+  std::size_t tiled_gated;  ///< `gated`, as the down GEMM's input
+  std::size_t tiled_input;  ///< the input of the gate and up GEMM
   std::size_t results;      ///< a row for each position, over tiled_input
 };
 
@@ -54,7 +54,6 @@ class ExpertsOperation final : public Operation {
       : workspace_(workspace),
         rule_(rule_of(step)),
         expert_bytes_(step.expert_bytes()),
-        gemm_(workspace.gpu),
         route_(workspace.gpu.modules.kernel<RouteParams>("route")),
         mix_(workspace.gpu.modules.kernel<MixParams>("mix")) {
     const auto& [input, norm, router, used, normalized, gate, up, down, activation, shared,
@@ -76,8 +75,8 @@ class ExpertsOperation final : public Operation {
     }
     for (auto list = stacks.begin(); const ProjectionPart& part : parts) {
       const Layout layout = part.stack.shape().layout;
-      parts_.push_back(
-          {workspace.weights.add_experts(std::move(*list++)), part.epilogue, part.outputs()});
+      parts_.push_back({workspace.weights.add_experts(std::move(*list++)), part.epilogue,
+                        part.outputs(), Gemm(workspace.gpu, layout)});
       if (layout.is_integer()) {
         parts_.back().gemv =
             layout_kernel<ExpertGemvParams>(workspace.gpu.modules, "expert_gemv", layout);
@@ -106,7 +105,7 @@ class ExpertsOperation final : public Operation {
         MatmulScratch tiled(stream(),
                             scratch<std::byte>(batch.gathers ? at.tiled_input : at.tiled_gated),
                             batch.max_tiles * tile_tokens);
-        gemm_.launch_grouped(matmul, batch, tiled, bytes_read(matmul, load));
+        part.gemm.launch_grouped(matmul, batch, tiled, bytes_read(matmul, load));
       }
     }
     mix(pass, at);
@@ -133,6 +132,7 @@ class ExpertsOperation final : public Operation {
     WeightHandle weights;  // the first expert's
     FusedEpilogue epilogue;
     int outputs;
+    Gemm gemm;
     Kernel<ExpertGemvParams> gemv;
   };
 
@@ -239,7 +239,6 @@ class ExpertsOperation final : public Operation {
   const Workspace& workspace_;
   RoutingRule rule_;
   std::size_t expert_bytes_;
-  Gemm gemm_;
   Kernel<RouteParams> route_;
   Kernel<MixParams> mix_;
   const Activations* input_;

@@ -42,8 +42,8 @@ __device__ Counts exclusive_scan(Counts own) {
   if (lane == 31) of_warps[warp] = sum;
   __syncthreads();
   const Counts earlier = lane < warp ? of_warps[lane] : Counts{};
-  return {__reduce_add_sync(kAllLanes, earlier.pairs) + sum.pairs - own.pairs,
-          __reduce_add_sync(kAllLanes, earlier.tiles) + sum.tiles - own.tiles};
+  return {lane_sum(earlier.pairs) + sum.pairs - own.pairs,
+          lane_sum(earlier.tiles) + sum.tiles - own.tiles};
 }
 
 /// A counting sort, by one block.

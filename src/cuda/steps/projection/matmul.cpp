@@ -63,11 +63,12 @@ void Gemv::launch(const Matmul& matmul, MatmulScratch& scratch, const SkinnyGemv
                          .schedule = plan.schedule});
 }
 
-Gemm::Gemm(Gpu& gpu) : tiler_(gpu) {
-  const std::size_t sizes = multiply_.size() - (gpu.context.traits().has_wgmma() ? 0 : 1);
-  for (std::size_t size = 0; size < sizes; ++size) {
-    multiply_[size] =
-        gpu.modules.kernel<GemmParams>(fmt::format("gemm_{}", kGemmNarrowTokens << size));
+Gemm::Gemm(Gpu& gpu, const Layout& layout) : tiler_(gpu) {
+  const bool wgmma = gpu.context.traits().has_wgmma();
+  for (std::size_t size = 0; size < multiply_.size() - (wgmma ? 0 : 1); ++size) {
+    const std::string name = fmt::format("gemm_{}", kGemmNarrowTokens << size);
+    multiply_[size] = wgmma ? gpu.modules.kernel<GemmParams>(name)
+                            : layout_kernel<GemmParams>(gpu.modules, name, layout);
   }
 }
 

@@ -35,10 +35,10 @@ class Gemv {
   std::array<GemvPlan, kGemvMaxTokens> plans_;  // by tokens - 1
 };
 
-/// Launches matmuls of any number of tokens.
+/// Launches matmuls of any number of tokens with matrices of one layout.
 class Gemm {
  public:
-  explicit Gemm(Gpu& gpu);
+  Gemm(Gpu& gpu, const Layout& layout);
 
   void launch(const Matmul& matmul, MatmulScratch& scratch) const;
   /// A grouped GEMM. The matrix is the first expert's, and the tokens are the batch's pairs.

@@ -48,7 +48,8 @@ class ProjectionOperation final : public Operation {
         continue;
       }
       if (shape.layout.is_integer() || !part.rotated) bound.gemv.emplace(gpu, shape, part.rotated);
-      if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens) bound.gemm.emplace(gpu);
+      if (!bound.gemv || workspace.capacity.rows > kGemvMaxTokens)
+        bound.gemm.emplace(gpu, shape.layout);
     }
     const PackedMatrix& last = workspace.weights[parts_.back().weights];
     ends_skinny_ =

@@ -157,24 +157,22 @@ __device__ __forceinline__ void multiply(const GemmParams& p, StripSums<kTokens>
   }
 }
 
-/// Only the two loops depend on the layout. A kernel for each would repeat the epilogues, which
-/// are most of the code.
-template <int kTokens>
-__device__ __forceinline__ void gemm(const GemmParams& p) {
+/// `with_layout` calls its argument for the matrix's layout, on which only the two loops depend.
+template <int kTokens, class WithLayout>
+__device__ __forceinline__ void gemm(const GemmParams& p, WithLayout with_layout) {
   extern __shared__ __align__(1024) std::byte shared[];
   const int warp = warp_index();
   pdl_launch_dependents();
   if (p.expert_tiles != nullptr) pdl_wait();  // for the routing
-  const Share share(p);
-  const ExpertTile tokens = share.tokens<kTokens>(p);
-  if (tokens.count == 0) return;
+  if (Share(p).tokens<kTokens>(p).count == 0) return;
   StageRing ring(shared + p.stages * p.stage_bytes, shared, p.stages, p.stage_bytes);
   ring.initialize(p.warps);
   if (warp >= p.warps) {
     if constexpr (kTokens == kGemmWideTokens) shrink_registers<56>();
     if (warp > p.warps) return;
-    return with_layout_at(p.layout, [&]<Layout L>() THINBIT_INLINE {
-      produce<kInputTileBytes<L, kTokens>, TileFormat(L).pair_bytes()>(p, ring, tokens.expert);
+    return with_layout([&]<Layout L>() THINBIT_INLINE {
+      produce<kInputTileBytes<L, kTokens>, TileFormat(L).pair_bytes()>(
+          p, ring, Share(p).tokens<kTokens>(p).expert);
     });
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
@@ -182,10 +180,11 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores
   // nothing.
   StripSums<kTokens> sums = {};
-  with_layout_at(p.layout,
-                 [&]<Layout L>() THINBIT_INLINE { multiply<L, kTokens>(p, sums, ring, warp); });
+  with_layout([&]<Layout L>() THINBIT_INLINE { multiply<L, kTokens>(p, sums, ring, warp); });
   pdl_wait();
-  const int strip = share.first_strip + warp;
+  const Share share(p);  // worked out again, since the main loop has no register to spare
+  const ExpertTile tokens = share.tokens<kTokens>(p);
+  const int strip = share.first_strip + warp_index();
   if (strip >= p.strips || (gridDim.z > 1 && !reduce_split_k<kTokens>(p, strip, sums))) return;
   switch (p.output.epilogue) {
     using enum FusedEpilogue;
@@ -204,17 +203,26 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
 
 }  // namespace
 
-#define THINBIT_GEMM_KERNEL(tokens)                                                              \
+#define THINBIT_GEMM_KERNEL(tokens, name, call)                                                  \
   extern "C" __global__ void __launch_bounds__(                                                  \
       gemm_threads(gemm_most_warps(tokens, kWgmma), tokens), gemm_blocks_per_sm(tokens, kWgmma)) \
-      gemm_##tokens(const __grid_constant__ GemmParams p) {                                      \
-    gemm<tokens>(p);                                                                             \
+      name(const __grid_constant__ GemmParams p) {                                               \
+    gemm<tokens>(p, [&](auto visit) THINBIT_INLINE { call; });                                   \
   }
-THINBIT_GEMM_KERNEL(16)
-THINBIT_GEMM_KERNEL(32)
-THINBIT_GEMM_KERNEL(64)
+
+// With wgmma one kernel serves all layouts, since the epilogues are most of the code. The portable
+// loops are too short of registers for that.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-THINBIT_GEMM_KERNEL(128)
+THINBIT_GEMM_KERNEL(16, gemm_16, with_layout_at(p.layout, visit))
+THINBIT_GEMM_KERNEL(32, gemm_32, with_layout_at(p.layout, visit))
+THINBIT_GEMM_KERNEL(64, gemm_64, with_layout_at(p.layout, visit))
+THINBIT_GEMM_KERNEL(128, gemm_128, with_layout_at(p.layout, visit))
+#else
+#define THINBIT_GEMM_KERNELS(name, ...)                                               \
+  THINBIT_GEMM_KERNEL(16, gemm_16_##name, visit.template operator()<layouts::name>()) \
+  THINBIT_GEMM_KERNEL(32, gemm_32_##name, visit.template operator()<layouts::name>()) \
+  THINBIT_GEMM_KERNEL(64, gemm_64_##name, visit.template operator()<layouts::name>())
+THINBIT_GPU_LAYOUTS(THINBIT_GEMM_KERNELS)
 #endif
 
 }  // namespace thinbit::cuda
