@@ -96,23 +96,11 @@ class RingProducer : public ByteRing {
     // The producer fences, since a consumer's fence would wait for its packet stores.
     if (drains && own_.lent) order_before_copies();
     __syncwarp();
-    if constexpr (!kBulkCopies) observe_drained(drains);
     own_.held = own_.held && !drains;
     own_.flying = own_.flying && !drains && !lands;
     copied_ += lends ? 0 : bytes;
     if (is_next) own_ = {start, copied_, parity(count_), true, !lends, lends};
     return advance(bytes);
-  }
-
-  /// With cp.async every lane writes, so each also acquires the barriers that one has waited for.
-  /// __syncwarp() orders that already, but racecheck cannot follow it.
-  __device__ void observe_drained(bool drains) const {
-#pragma unroll 1
-    for (unsigned left = __ballot_sync(kAllLanes, static_cast<int>(drains)); left != 0;
-         left &= left - 1) {
-      const int stage = __ffs(static_cast<int>(left)) - 1;
-      await_phase<true>(filled(stage) + 8, __shfl_sync(kAllLanes, own_.parity, stage));
-    }
   }
 
   struct OwnStage {

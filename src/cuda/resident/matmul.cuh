@@ -220,7 +220,7 @@ class StripMultiplier {
   int slice_ = 0;
 };
 
-/// Called by all consumers. It takes about a microsecond, in which the input is still on its way.
+/// Called by all consumers, while the input is still on its way.
 template <Layout L>
 __device__ __forceinline__ void switch_codebook(ResidentMemory& memory) {
   constexpr int kWanted = static_cast<int>(L.codebook);
@@ -233,12 +233,17 @@ __device__ __forceinline__ void switch_codebook(ResidentMemory& memory) {
 template <int kRows>
 __device__ __forceinline__ void multiply(ResidentBlock& block, const ResidentStep& step,
                                          const ResidentTask& task) {
-  with_layout_at(step.matmul.layout, [&]<Layout L>() THINBIT_INLINE {
-    if constexpr (L.is_integer()) {
-      switch_codebook<L>(block.memory);
-      StripMultiplier<L, kRows>(block).run(step, task);
-    }
-  });
+#define THINBIT_LAYOUT_CASE(name, ...)                            \
+  case layout_index(layouts::name):                               \
+    switch_codebook<layouts::name>(block.memory);                 \
+    StripMultiplier<layouts::name, kRows>(block).run(step, task); \
+    break;
+  switch (step.matmul.layout) {
+    THINBIT_GPU_INTEGER_LAYOUTS(THINBIT_LAYOUT_CASE)
+    default:
+      __builtin_unreachable();
+  }
+#undef THINBIT_LAYOUT_CASE
 }
 
 }  // namespace thinbit::cuda

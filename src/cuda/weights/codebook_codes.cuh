@@ -7,8 +7,8 @@
 #include "cuda/weights/tile_format.h"
 
 // A kernel keeps its codebook in the last kCodebookBytes of its dynamic shared memory. A small one
-// is repeated word by word to fill them, and neighbouring lanes read different copies: that cuts
-// the bank conflicts of IQ3_XXS, which bound its speed, from about 3.2 ways to 2.
+// is repeated word by word to fill them, and neighbouring lanes read different copies: with 16 of
+// them, as IQ3_XXS has, no bank conflict is worse than two-way.
 namespace thinbit::cuda {
 
 template <Codebook kCodebook>

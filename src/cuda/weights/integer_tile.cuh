@@ -91,18 +91,4 @@ class IntegerTile : public TileScales<L> {
   Codes codes_;
 };
 
-/// Calls `visit.template operator()<layout>()` for the layout with that layout_index().
-template <class Visitor>
-__device__ __forceinline__ void with_layout_at(int index, Visitor visit) {
-#define THINBIT_LAYOUT_CASE(name, ...) \
-  case layout_index(layouts::name):    \
-    return visit.template operator()<layouts::name>();
-  switch (index) {
-    THINBIT_GPU_LAYOUTS(THINBIT_LAYOUT_CASE)
-    default:
-      __builtin_unreachable();
-  }
-#undef THINBIT_LAYOUT_CASE
-}
-
 }  // namespace thinbit::cuda

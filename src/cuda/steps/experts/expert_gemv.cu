@@ -120,7 +120,8 @@ __device__ __forceinline__ void expert_gemv(const ExpertGemvParams& p) {
   // load while that one ends.
   if (p.batch.gathers) pdl_wait();
   pdl_launch_dependents();
-  const ExpertTile tokens = p.batch.tiles[blockIdx.y];
+  const ExpertTile& routed = p.batch.tiles[blockIdx.y];  // L1 may have the last layer's
+  const ExpertTile tokens{__ldcg(&routed.expert), __ldcg(&routed.first), __ldcg(&routed.count)};
   if (tokens.count == 0) return pdl_wait();
   const WarpStream<L> stream(p, tokens.expert, shared, warp_index());
   load_codebook<L>(kThreads);

@@ -7,7 +7,6 @@
 #include "cuda/steps/projection/gemm/gemm_params.h"
 
 namespace thinbit::cuda {
-static int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; } // KNOB
 
 std::vector<ProjectionPart> expert_parts(const Experts& experts, std::size_t expert, bool base3) {
   std::vector<ProjectionPart> parts = split_by_layout(
@@ -53,11 +52,10 @@ std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
                                                    const ExpertLoad& load,
                                                    const DeviceTraits& device) {
   if (!matrix.layout.is_integer()) return std::nullopt;
-  // Strips are split until the warps would fill the card. Long ones are always halved, which
-  // shortens the last wave.
+  // Strips are split until the warps would fill the card.
   const double strips = load.expected_experts() * matrix.strips();
   const double wanted_warps = 2.0 * kExpertWarps * device.multiprocessors;
-  ExpertGemvSchedule schedule{.splits = matrix.strip_pairs() >= knob("XS",6) ? 2 : 1};
+  ExpertGemvSchedule schedule{.splits = 1};
   while (2 * schedule.splits <= std::min(kExpertWarps, matrix.strip_pairs()) &&
          strips * schedule.splits < wanted_warps) {
     schedule.splits *= 2;

@@ -64,11 +64,10 @@ void Gemv::launch(const Matmul& matmul, MatmulScratch& scratch, const SkinnyGemv
 }
 
 Gemm::Gemm(Gpu& gpu, const Layout& layout) : tiler_(gpu) {
-  const bool wgmma = gpu.context.traits().has_wgmma();
-  for (std::size_t size = 0; size < multiply_.size() - (wgmma ? 0 : 1); ++size) {
-    const std::string name = fmt::format("gemm_{}", kGemmNarrowTokens << size);
-    multiply_[size] = wgmma ? gpu.modules.kernel<GemmParams>(name)
-                            : layout_kernel<GemmParams>(gpu.modules, name, layout);
+  const std::size_t sizes = multiply_.size() - (gpu.context.traits().has_wgmma() ? 0 : 1);
+  for (std::size_t size = 0; size < sizes; ++size) {
+    multiply_[size] = layout_kernel<GemmParams>(
+        gpu.modules, fmt::format("gemm_{}", kGemmNarrowTokens << size), layout);
   }
 }
 
@@ -109,7 +108,6 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .output = matmul.output,
        .partials = scratch.partials,
        .arrivals = scratch.arrivals,
-       .layout = layout_index(matrix.layout),
        .strips = matrix.strips(),
        .strip_pairs = matrix.strip_pairs(),
        .tokens = matmul.tokens,

@@ -16,9 +16,6 @@ constexpr bool kWgmma = true;
 constexpr bool kWgmma = false;
 #endif
 
-template <Layout L, int kTokens>
-constexpr int kInputTileBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
-
 /// This block's share of the work.
 struct Share {
   __device__ explicit Share(const GemmParams& p)
@@ -41,7 +38,6 @@ struct Share {
   int pairs;
 };
 
-/// The sizes are constants, without which a cp.async producer cannot keep up.
 template <int kInputBytes, int kPairBytes>
 __device__ __forceinline__ void produce(const GemmParams& p, StageRing ring, int expert) {
   const Share share(p);
@@ -146,45 +142,36 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, const ExpertTil
 }
 
 template <Layout L, int kTokens>
-__device__ __forceinline__ void multiply(const GemmParams& p, StripSums<kTokens>& sums,
-                                         StageRing& ring, int warp) {
-  const int pair_at = kInputTileBytes<L, kTokens> + warp * TileFormat(L).pair_bytes();
-  load_codebook<L>(p.warps * kWarpLanes);
-  if constexpr (kWgmma) {
-    multiply_wgmma<L, kTokens>(sums, ring, pair_at, Share(p).pairs);
-  } else {
-    multiply_portable<L, kTokens>(sums, ring, pair_at, Share(p).pairs);
-  }
-}
-
-/// `with_layout` calls its argument for the matrix's layout, on which only the two loops depend.
-template <int kTokens, class WithLayout>
-__device__ __forceinline__ void gemm(const GemmParams& p, WithLayout with_layout) {
+__device__ __forceinline__ void gemm(const GemmParams& p) {
   extern __shared__ __align__(1024) std::byte shared[];
+  constexpr int kInputBytes = kTokens * tile_token_bytes(gemm_input_kind(L, kWgmma));
+  constexpr int kPairBytes = TileFormat(L).pair_bytes();
   const int warp = warp_index();
   pdl_launch_dependents();
   if (p.expert_tiles != nullptr) pdl_wait();  // for the routing
-  if (Share(p).tokens<kTokens>(p).count == 0) return;
+  const Share share(p);
+  if (share.tokens<kTokens>(p).count == 0) return;
   StageRing ring(shared + p.stages * p.stage_bytes, shared, p.stages, p.stage_bytes);
   ring.initialize(p.warps);
   if (warp >= p.warps) {
     if constexpr (kTokens == kGemmWideTokens) shrink_registers<56>();
-    if (warp > p.warps) return;
-    return with_layout([&]<Layout L>() THINBIT_INLINE {
-      produce<kInputTileBytes<L, kTokens>, TileFormat(L).pair_bytes()>(
-          p, ring, Share(p).tokens<kTokens>(p).expert);
-    });
+    if (warp == p.warps) produce<kInputBytes, kPairBytes>(p, ring, share.tokens<kTokens>(p).expert);
+    return;
   }
   if constexpr (kTokens == kGemmWideTokens) grow_registers<224>();
 
   // A warp past the last strip multiplies stale memory, since wgmma needs all four, and stores
   // nothing.
   StripSums<kTokens> sums = {};
-  with_layout([&]<Layout L>() THINBIT_INLINE { multiply<L, kTokens>(p, sums, ring, warp); });
+  load_codebook<L>(p.warps * kWarpLanes);
+  if constexpr (kWgmma) {
+    multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
+  } else {
+    multiply_portable<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
+  }
   pdl_wait();
-  const Share share(p);  // worked out again, since the main loop has no register to spare
   const ExpertTile tokens = share.tokens<kTokens>(p);
-  const int strip = share.first_strip + warp_index();
+  const int strip = share.first_strip + warp;
   if (strip >= p.strips || (gridDim.z > 1 && !reduce_split_k<kTokens>(p, strip, sums))) return;
   switch (p.output.epilogue) {
     using enum FusedEpilogue;
@@ -203,26 +190,19 @@ __device__ __forceinline__ void gemm(const GemmParams& p, WithLayout with_layout
 
 }  // namespace
 
-#define THINBIT_GEMM_KERNEL(tokens, name, call)                                                  \
+#define THINBIT_GEMM_KERNEL(tokens, name)                                                        \
   extern "C" __global__ void __launch_bounds__(                                                  \
       gemm_threads(gemm_most_warps(tokens, kWgmma), tokens), gemm_blocks_per_sm(tokens, kWgmma)) \
-      name(const __grid_constant__ GemmParams p) {                                               \
-    gemm<tokens>(p, [&](auto visit) THINBIT_INLINE { call; });                                   \
+      gemm_##tokens##_##name(const __grid_constant__ GemmParams p) {                             \
+    gemm<layouts::name, tokens>(p);                                                              \
   }
-
-// With wgmma one kernel serves all layouts, since the epilogues are most of the code. The portable
-// loops are too short of registers for that.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-THINBIT_GEMM_KERNEL(16, gemm_16, with_layout_at(p.layout, visit))
-THINBIT_GEMM_KERNEL(32, gemm_32, with_layout_at(p.layout, visit))
-THINBIT_GEMM_KERNEL(64, gemm_64, with_layout_at(p.layout, visit))
-THINBIT_GEMM_KERNEL(128, gemm_128, with_layout_at(p.layout, visit))
-#else
-#define THINBIT_GEMM_KERNELS(name, ...)                                               \
-  THINBIT_GEMM_KERNEL(16, gemm_16_##name, visit.template operator()<layouts::name>()) \
-  THINBIT_GEMM_KERNEL(32, gemm_32_##name, visit.template operator()<layouts::name>()) \
-  THINBIT_GEMM_KERNEL(64, gemm_64_##name, visit.template operator()<layouts::name>())
+#define THINBIT_GEMM_KERNELS(name, ...) \
+  THINBIT_GEMM_KERNEL(16, name) THINBIT_GEMM_KERNEL(32, name) THINBIT_GEMM_KERNEL(64, name)
 THINBIT_GPU_LAYOUTS(THINBIT_GEMM_KERNELS)
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define THINBIT_WIDE_GEMM_KERNEL(name, ...) THINBIT_GEMM_KERNEL(128, name)
+THINBIT_GPU_LAYOUTS(THINBIT_WIDE_GEMM_KERNEL)
 #endif
 
 }  // namespace thinbit::cuda

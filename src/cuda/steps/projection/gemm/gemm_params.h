@@ -49,7 +49,6 @@ struct GemmParams {
   ProjectionOutput output;
   float* partials;     ///< with several splits: [token tile][strip][split][the warp's sums]
   unsigned* arrivals;  ///< [token tile][strip]
-  int layout;          ///< its place in THINBIT_GPU_LAYOUTS
   int strips;
   int strip_pairs;
   int tokens;
