@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "backend/memory_plan.h"
 #include "convert/writer.h"
 #include "formats/gguf/gguf.h"
+#include "formats/quantize/random_weights.h"
 #include "model/model_file.h"
 #include "model_facts.h"
 #include "support/expect_error.h"
@@ -68,6 +71,22 @@ class ExpertLoading : public testing::Test {
  private:
   int files_ = 0;
 };
+
+TEST_F(ExpertLoading, EachNvfp4ExpertHasAScaleOfItsOwn) {
+  const TensorType& nvfp4 = tensor_type("nvfp4");
+  GgufWriter::Tensor& up = file.tensor("blk.1.ffn_up_exps.weight");
+  std::vector<float> scales(last_experts(load(file)).count());
+  std::iota(scales.begin(), scales.end(), 2.0F);
+  up.type_id = nvfp4.gguf_id;
+  up.data = random_matrix_bytes(nvfp4, scales.size() * tiny.expert_size, tiny.hidden_size, 1);
+  file.add_tensor("blk.1.ffn_up_exps.scale", tensor_type("f32"), {scales.size()},
+                  std::as_bytes(std::span(scales)));
+  const Model model = load(file);
+  for (std::size_t expert = 0; expert < scales.size(); ++expert) {
+    EXPECT_EQ(last_experts(model).up[expert].scale, scales[expert]);
+    EXPECT_EQ(last_experts(model).gate[expert].scale, 1);
+  }
+}
 
 TEST_F(ExpertLoading, TheRouterAndTheSharedExpertComeBeforeTheExperts) {
   const ModelFile hybrid = open(small_mixture("qwen35moe").gguf());
