@@ -18,8 +18,7 @@ class ApiError : public Error {
   ApiError(int status, const std::string& message, std::string code = "", std::string param = "")
       : Error(message), status_(status), code_(std::move(code)), param_(std::move(param)) {}
 
-  /// Converts what a catch block holds. A plain Error is the request's fault, and anything else the
-  /// server's.
+  /// Converts what a catch block holds. A plain Error is the request's fault, the rest ours.
   static ApiError from_current_exception();
 
   [[nodiscard]] int status() const { return status_; }

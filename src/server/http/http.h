@@ -92,8 +92,7 @@ struct HttpOptions {
   std::uint16_t port = 8080;  ///< 0 takes a free one
   std::size_t max_body_bytes = kDefaultMaxBodyBytes;
   std::size_t max_connections = 1000;
-  /// The time limit for the head of a request, for its body, and for each write to make any
-  /// progress.
+  /// The time limit for a request's head, for its body, and for each write to make progress.
   std::chrono::seconds timeout{60};
   std::chrono::seconds drain_timeout{30};
 
