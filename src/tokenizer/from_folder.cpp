@@ -194,8 +194,7 @@ SplitRule read_split(const Json& step) {
   if (has_type(step, "Split") && regex.is_string()) {
     const auto rule = find_split_rule(as_string(regex, "Regex"));
     // Removing the text between matches removes nothing where the pattern matches every character.
-    const bool matches_all = rule != SplitRule::kEachDigit && rule != SplitRule::kBeforeSpace;
-    const bool inverts = flag(step, "invert") && matches_all;
+    const bool inverts = flag(step, "invert") && rule && matches_every_character(*rule);
     if (rule && field(step, "behavior") == (inverts ? "Removed" : "Isolated")) return *rule;
   }
   refuse("pre_tokenizer", step);

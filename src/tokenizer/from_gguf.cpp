@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 #include <string>
 #include <utility>
 
@@ -105,15 +104,8 @@ void read_prepend_scheme(const Metadata& metadata, TokenizerSpec& spec) {
   }
 }
 
-void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
-  const auto pre_tokenizer = metadata.find<std::string_view>("tokenizer.ggml.pre");
-  if (!pre_tokenizer) {
-    fail(
-        "tokenizer.ggml.pre is missing, so there is no telling how to split text; "
-        "convert the model again with a current converter");
-  }
-  apply_gguf_pre_tokenizer(*pre_tokenizer, spec);
-
+/// Reads the merges, with BOS and EOS, which have no defaults in such a vocabulary.
+void read_merges(const Metadata& metadata, TokenizerSpec& spec) {
   constexpr std::string_view kMerges = "tokenizer.ggml.merges";
   if (const MetadataEntry* entry = metadata.entry(kMerges)) {
     checked_count(entry->count, kMaxMerges, "merges");
@@ -124,6 +116,26 @@ void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
   for (const std::string_view line : lines) merges.push_back(parse_merge(line));
   spec.bos = special_token(metadata, spec, "bos");
   spec.eos = special_token(metadata, spec, "eos");
+}
+
+void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
+  const auto pre_tokenizer = metadata.find<std::string_view>("tokenizer.ggml.pre");
+  if (!pre_tokenizer) {
+    fail(
+        "tokenizer.ggml.pre is missing, so there is no telling how to split text; "
+        "convert the model again with a current converter");
+  }
+  apply_gguf_pre_tokenizer(*pre_tokenizer, spec);
+  read_merges(metadata, spec);
+}
+
+/// SentencePiece's alphabet, but merged by rank, within lines, and with no space put first.
+void read_gemma4(const Metadata& metadata, TokenizerSpec& spec) {
+  spec.alphabet = Alphabet::kSentencePiece;
+  spec.split_rules = {SplitRule::kLines};
+  spec.byte_fallback = true;
+  spec.unknown = special_token(metadata, spec, "unknown");
+  read_merges(metadata, spec);
 }
 
 void read_sentence_piece(const Metadata& metadata, TokenizerSpec& spec) {
@@ -153,50 +165,16 @@ void refuse_unsupported_keys(const Metadata& metadata) {
 
 }  // namespace
 
-void apply_gguf_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
-  const auto is_one_of = [name](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, name) != names.end();
-  };
-  if (name == "gpt-2") {
-    spec.split_rules = {SplitRule::kGpt2};
-  } else if (is_one_of({"smollm", "refact"})) {
-    spec.split_rules = {SplitRule::kEachDigit, SplitRule::kGpt2};
-  } else if (is_one_of({"qwen2", "deepseek-r1-qwen", "qwen35"})) {
-    spec.split_rules = {name == "qwen35" ? SplitRule::kQwen35 : SplitRule::kQwen2};
-    // Older files have no key for this, but Qwen's own tokenizer does it, so the models expect it.
-    spec.nfc = true;
-  } else if (is_one_of({"llama-bpe", "llama3", "llama-v3"})) {
-    spec.split_rules = {SplitRule::kLlama3};
-    spec.ignore_merges = true;
-    spec.add_bos = true;
-  } else if (name == "dbrx") {
-    spec.split_rules = {SplitRule::kLlama3};
-  } else {
-    fail(
-        "the pre-tokenizer '{}' (tokenizer.ggml.pre) is not supported; these are: gpt-2, qwen2, "
-        "qwen35, llama-bpe, smollm, dbrx",
-        printable(name));
-  }
-}
-
-std::optional<std::string_view> gguf_pre_tokenizer_name(const TokenizerSpec& spec) {
-  if (spec.split_rules == std::vector{SplitRule::kLlama3} && !spec.ignore_merges) return "dbrx";
-  for (const std::string_view name : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe"}) {
-    TokenizerSpec implied;
-    apply_gguf_pre_tokenizer(name, implied);
-    if (implied.split_rules == spec.split_rules) return name;
-  }
-  return std::nullopt;
-}
-
 Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   const auto model = metadata.find<std::string_view>("tokenizer.ggml.model").value_or("none");
   if (model == "none" || model == "no_vocab") {
     fail("the file has no tokenizer (tokenizer.ggml.model is missing or says so)");
   }
-  if (model != "gpt2" && model != "llama") {
-    fail("the tokenizer '{}' (tokenizer.ggml.model) is not supported; these are: gpt2, llama",
-         printable(model));
+  if (model != "gpt2" && model != "llama" && model != "gemma4") {
+    fail(
+        "the tokenizer '{}' (tokenizer.ggml.model) is not supported; these are: gpt2, llama, "
+        "gemma4",
+        printable(model));
   }
   refuse_unsupported_keys(metadata);
 
@@ -204,10 +182,13 @@ Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   spec.tokens = read_tokens(metadata);
   if (model == "gpt2") {
     read_byte_level(metadata, spec);
+  } else if (model == "gemma4") {
+    read_gemma4(metadata, spec);
   } else {
     read_sentence_piece(metadata, spec);
   }
   spec.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
+  if (model == "gemma4") spec.add_bos = true;  // which its early files wrongly deny
   spec.add_bos_to_prompts = true;
   spec.nfc = metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(spec.nfc);
   read_prepend_scheme(metadata, spec);

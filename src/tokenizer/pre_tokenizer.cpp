@@ -31,7 +31,24 @@ constexpr auto kKnownRegexes = std::to_array<KnownRegex>({
                          R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
     {SplitRule::kLlama3, R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
                          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+    {SplitRule::kTekken,
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+    {SplitRule::kGpt4o,
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+     R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
+    {SplitRule::kLines, R"([^\n]+|\n+)"},
     {SplitRule::kEachDigit, R"(\p{N})"},
+    {SplitRule::kThreeDigits, "[0-9][0-9][0-9]"},
+    {SplitRule::kEachLineBreak, "[\r\n]"},
+    {SplitRule::kLetters, R"(\s?\p{L}+)"},
+    {SplitRule::kPunctuation, R"(\s?\p{P}+)"},
+    {SplitRule::kPunctuationAndOperators, R"([\p{P}$+<=>^~|`]+)"},
+    {SplitRule::kEastAsian, "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"},
     {SplitRule::kBeforeSpace, "[ ▁][^ ▁]*"},
 });
 

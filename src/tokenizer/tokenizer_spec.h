@@ -43,7 +43,26 @@ struct MergeSpec {
 };
 
 /// A way to cut text into words, across which nothing merges.
-enum class SplitRule : std::uint8_t { kGpt2, kQwen2, kQwen35, kLlama3, kEachDigit, kBeforeSpace };
+enum class SplitRule : std::uint8_t {
+  kGpt2,
+  kQwen2,
+  kQwen35,
+  kLlama3,
+  kTekken,
+  kGpt4o,
+  kLines,
+  // The rest match only some of a text, and leave the stretches between as words too.
+  kEachDigit,
+  kThreeDigits,
+  kBeforeSpace,
+  kEachLineBreak,
+  kLetters,
+  kPunctuation,
+  kPunctuationAndOperators,
+  kEastAsian,
+};
+
+constexpr bool matches_every_character(SplitRule rule) { return rule < SplitRule::kEachDigit; }
 
 /// Which stretches of text between added tokens get a space put before them.
 enum class SpacePrefix : std::uint8_t {

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 Json = dict[str, Any]
 
-FIXTURE = Path(__file__).parents[1] / "text" / "fixtures" / "tokenizers.json"
+FIXTURE = Path(__file__).parents[1] / "tokenizer" / "fixtures" / "tokenizers.json"
 
 TEXTS = [
     "",
@@ -50,6 +50,16 @@ def split(digits: str, marks: str = "") -> Json:
         + rf"| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     )
     return {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
+
+
+def split_by_case(digits: str, contraction: str = "") -> Json:
+    lead = r"[^\r\n\p{L}\p{N}]?"
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    regex = (
+        f"{lead}{upper}*{lower}+{contraction}|{lead}{upper}+{lower}*{contraction}|{digits}"
+        + r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+    return split(digits) | {"pattern": {"Regex": regex}}
 
 
 def byte_level(*before: Json, use_regex: bool) -> Json:
@@ -103,6 +113,8 @@ def families() -> dict[str, tuple[str, Json]]:
         "pre_tokenizer": byte_level(split(r"\p{N}"), use_regex=False),
     }
     qwen35 = qwen2 | {"pre_tokenizer": byte_level(split(r"\p{N}", r"\p{M}"), use_regex=False)}
+    tekken = llama3 | {"pre_tokenizer": byte_level(split_by_case(r"\p{N}"), use_regex=False)}
+    gpt_4o = split_by_case(r"\p{N}{1,3}", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?")
     mistral = {"pre_tokenizer": metaspace("first", splits=False), "post_processor": bos_first()}
     return {
         "gpt-2": ("bytes", {"pre_tokenizer": byte_level(use_regex=True)}),
@@ -110,6 +122,8 @@ def families() -> dict[str, tuple[str, Json]]:
         "qwen2": ("bytes", qwen2),
         "qwen35": ("bytes", qwen35),
         "llama-bpe": ("bytes", llama3),
+        "tekken": ("bytes", tekken),
+        "gpt-4o": ("bytes", {"pre_tokenizer": byte_level(gpt_4o, use_regex=False)}),
         "llama2": ("pieces", legacy),
         "llama2-normalized-tokens": ("pieces", {**legacy, "added_tokens": added_tokens(odd=True)}),
         "mistral": ("pieces", mistral),

@@ -87,8 +87,8 @@ TEST(HuggingFaceTokenizer, EveryFamilyGivesTheOraclesIds) {
 }
 
 TEST(HuggingFaceTokenizer, ConvertedToGgufGivesTheSameIds) {
-  for (const char* family :
-       {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "llama2", "mistral"}) {
+  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "tekken", "gpt-4o",
+                             "llama2", "mistral"}) {
     expect_oracle_ids(converted(tokenizer_json(family)), family);
   }
 }
@@ -197,7 +197,8 @@ std::string repeated(std::string_view unit, std::size_t count) {
 // Anything quadratic would take hours on these.
 TEST(LongRuns, AMegabyteOfOneCharacterRoundTripsOnASmallStack) {
   std::vector<Tokenizer> tokenizers{load(small_sentence_piece())};
-  for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "llama2"}) {
+  for (const char* family :
+       {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "gpt-4o", "llama2"}) {
     tokenizers.push_back(load_folder(tokenizer_json(family)));
   }
   run_on_small_stack([&] {
