@@ -89,16 +89,17 @@ PackedMatrix::PackedMatrix(const Matrix& matrix, std::size_t tile_rows, std::byt
       memory_(memory) {}
 
 void PackedMatrix::pack(const Matrix& matrix, ThreadPool& pool) const {
-  decltype(&pack_row<layouts::f32>) pack_one = nullptr;
-  with_layout(layout_, [&]<Layout L>(const char*) { pack_one = pack_row<L>; });
-
   constexpr std::size_t kTaskRows = 2 * kMaxTileRows;
   pool.for_each(ceil_div(rows_, kTaskRows), [&](std::size_t task, int) {
-    std::vector<Slice> slices(ceil_div(columns_, kSliceWeights));
-    for (std::size_t row = task * kTaskRows; row < std::min(rows_, (task + 1) * kTaskRows); ++row) {
-      pack_one(matrix, row, slices, {*this, row});
-    }
+    pack_rows(matrix, task * kTaskRows, std::min(rows_, (task + 1) * kTaskRows));
   });
+}
+
+void PackedMatrix::pack_rows(const Matrix& matrix, std::size_t first, std::size_t end) const {
+  decltype(&pack_row<layouts::f32>) pack_one = nullptr;
+  with_layout(layout_, [&]<Layout L>(const char*) { pack_one = pack_row<L>; });
+  std::vector<Slice> slices(ceil_div(columns_, kSliceWeights));
+  for (std::size_t row = first; row < end; ++row) pack_one(matrix, row, slices, {*this, row});
 }
 
 void PackedMatrix::read_row(std::size_t row, float* values) const {
@@ -142,8 +143,7 @@ std::vector<const PackedMatrix*> Weights::pack(std::span<const Matrix> matrices,
     is_new.push_back(placed.second);
   }
   pool.for_each(matrices.size(), [&](std::size_t i, int) {
-    ThreadPool alone(1);
-    if (is_new[i]) packed[i]->pack(matrices[i], alone);
+    if (is_new[i]) packed[i]->pack_rows(matrices[i], 0, matrices[i].rows);
   });
   for (const Matrix& matrix : matrices) release_pages(matrix.file, matrix.bytes);
   return packed;

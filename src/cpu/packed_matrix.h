@@ -21,6 +21,8 @@ class PackedMatrix {
 
   /// Fills the memory, which must be zero, from the same matrix.
   void pack(const Matrix& matrix, ThreadPool& pool) const;
+  /// Fills only the rows from `first` to below `end`, on the caller's thread.
+  void pack_rows(const Matrix& matrix, std::size_t first, std::size_t end) const;
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
