@@ -29,6 +29,13 @@ void check_experts(const Experts& step) {
   check_list(step.gate, step.intermediate_size(), step.norm.weight.size());
   check_list(step.up, step.intermediate_size(), step.hidden_size());
   check_list(step.down, step.hidden_size(), step.intermediate_size());
+  const std::size_t biased = step.down_bias.empty() ? 0 : step.count();
+  if (step.gate_bias.size() != biased * step.intermediate_size() ||
+      step.up_bias.size() != step.gate_bias.size() ||
+      step.down_bias.size() != biased * step.hidden_size() ||
+      (!step.scales.empty() && step.scales.size() != step.count())) {
+    fail("the biases or scales of {} experts have the wrong sizes", step.count());
+  }
   if (step.output == step.input || step.output == step.router || step.output == step.shared) {
     fail("the experts' output cannot be one of their inputs");
   }
@@ -46,13 +53,20 @@ void check_steps(const Model& model) {
       if (combine->add) check_not_logits(*combine->add);
     }
   }
+  for (const Step& step : model.head) {
+    const auto* attention = std::get_if<Attention>(&step);
+    if (attention != nullptr && attention->owns_cache())
+      fail("attention in the head cannot own a cache, since it skips most tokens");
+  }
   std::vector<int> owners(model.caches.size());
   const auto check_caching_step = [&](const auto& step) {
     check_not_logits(step.input);
     if (step.cache >= owners.size() || model.caches[step.cache] != step.needed_cache()) {
       fail("cache {} is not declared with the shape that its step needs", step.cache);
     }
-    ++owners[step.cache];
+    if (!step.owns_cache() && owners[step.cache] == 0)
+      fail("a step reads cache {} before any has written it", step.cache);
+    if (step.owns_cache()) ++owners[step.cache];
   };
   model.for_each_step(
       [](const Embedding&) {},
@@ -67,12 +81,16 @@ void check_steps(const Model& model) {
           fail("step '{}' has {} values but a norm of {}", step.label, step.size,
                step.norm->weight.size());
         }
+        if (step.offset % 4 != 0)
+          fail("step '{}' has an offset of {}, which is no multiple of 4", step.label, step.offset);
       },
       [&](const Attention& step) {
         check_caching_step(step);
         // Softmax takes the highest score before scaling.
         if (!(step.score_scale() > 0))
           fail("an attention scale of {} is not positive", step.score_scale());
+        if (!step.sinks.empty() && step.sinks.size() != step.heads)
+          fail("{} attention heads cannot have {} sinks", step.heads, step.sinks.size());
       },
       [&](const GatedDeltaNet& step) { check_caching_step(step); },
       [&](const Experts& step) {

@@ -75,7 +75,7 @@ GatedDeltaNet read_delta_net(const Layer& layer) {
   const ModelKeys& keys = layer.keys;
   GatedDeltaNet net{.key_heads = keys.count("ssm.group_count", kMaxHeads),
                     .value_heads = keys.count("ssm.time_step_rank", kMaxHeads),
-                    .head_size = keys.count("ssm.state_size", kMaxHeadSize),
+                    .head_size = keys.count("ssm.state_size", kMaxDeltaHeadSize),
                     .kernel_size = keys.count("ssm.conv_kernel", kMaxKernelSize),
                     .l2_epsilon = layer.builder.norm_epsilon};
   if (keys.count("ssm.inner_size", kMaxVectorSize, net.output_width()) != net.output_width()) {
@@ -118,7 +118,7 @@ Value self_attention(const Layer& layer, Value x, const AttentionOptions& option
   }
   Attention step{.heads = heads, .kv_heads = kv_heads, .head_size = size};
   step.rope = rope_of(layer, size);
-  step.gated = options.gated;
+  step.gates = options.gates;
   step.scale = options.scale;
   b.describe("attention", fmt::format("{} heads of {}, {} KV heads", heads, size, kv_heads));
 

@@ -28,7 +28,7 @@ struct Layer {
 struct AttentionOptions {
   bool needs_qkv_bias = false;
   bool qk_norm = false;
-  bool gated = false;
+  Attention::Gates gates = Attention::Gates::kNone;
   std::optional<float> scale;
 };
 

@@ -8,17 +8,20 @@ namespace {
 
 std::vector<BufferId*> inputs_of(Step& step) {
   using Inputs = std::vector<BufferId*>;
-  return std::visit(
-      Overloaded{
-          [](Embedding&) { return Inputs{}; },
-          [](Combine& sum) { return sum.add ? Inputs{&sum.input, &*sum.add} : Inputs{&sum.input}; },
-          [](Experts& experts) {
-            Inputs inputs{&experts.input, &experts.router};
-            if (experts.shared) inputs.push_back(&*experts.shared);
-            return inputs;
-          },
-          [](auto& other) { return Inputs{&other.input}; }},
-      step);
+  return std::visit(Overloaded{[](Embedding&) { return Inputs{}; },
+                               [](Combine& sum) {
+                                 Inputs inputs{&sum.input};
+                                 if (sum.add) inputs.push_back(&*sum.add);
+                                 if (sum.gate) inputs.push_back(&*sum.gate);
+                                 return inputs;
+                               },
+                               [](Experts& experts) {
+                                 Inputs inputs{&experts.input, &experts.router};
+                                 if (experts.shared) inputs.push_back(&*experts.shared);
+                                 return inputs;
+                               },
+                               [](auto& other) { return Inputs{&other.input}; }},
+                    step);
 }
 
 class BufferAllocator {
@@ -67,8 +70,9 @@ class BufferAllocator {
     const auto* sum = std::get_if<Combine>(&next);
     if (projection == nullptr || projection->epilogue != Epilogue::kStore || sum == nullptr ||
         !sum->add || sum->norm || sum->soft_cap != 0 || sum->times != 1 || sum->scale != 1 ||
-        sum->input != projection->output || values_[sum->output].buffer ||
-        values_[sum->input].reads_left != 1 || values_[*sum->add].reads_left != 1) {
+        sum->offset != 0 || sum->gate || sum->input != projection->output ||
+        values_[sum->output].buffer || values_[sum->input].reads_left != 1 ||
+        values_[*sum->add].reads_left != 1) {
       return false;
     }
     projection->epilogue = Epilogue::kAdd;

@@ -122,7 +122,9 @@ Value ModelBuilder::append(Step step, Value output) {
   std::visit(
       [&](auto& kind) {
         kind.output = output.id;
-        if constexpr (requires { kind.cache; }) kind.cache = model.add_cache(kind.needed_cache());
+        if constexpr (requires { kind.cache; }) {
+          if (kind.owns_cache()) kind.cache = model.add_cache(kind.needed_cache());
+        }
       },
       step);
   program->push_back(std::move(step));

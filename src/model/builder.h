@@ -55,7 +55,7 @@ class ModelBuilder {
 
   // Steps.
   Value new_value(std::size_t size);
-  /// Appends a step whose inputs are set, and declares its cache if it has one.
+  /// Appends a step whose inputs are set, and declares its cache if it owns one.
   Value append(Step step, Value output);
   Value append(Step step, std::size_t size) { return append(std::move(step), new_value(size)); }
   Value embed(float scale = 1, const std::string& stem = "token_embd");

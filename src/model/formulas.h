@@ -8,7 +8,19 @@
 // The arithmetic of the steps on single values, for the CPU and the GPU alike.
 namespace thinbit {
 
-enum class Activation : std::uint8_t { kSilu, kGeluTanh };
+/// How a gate g and the value u that it gates make an output.
+enum class Activation : std::uint8_t {
+  kSilu,         ///< silu(g) * u
+  kGeluTanh,     ///< gelu(g) * u
+  kClampedSilu,  ///< kSilu, with g at most kGluLimit and u within that of zero
+  kGptOss,       ///< g * sigmoid(1.702 g) * (u + 1), after the same clamps
+};
+
+inline constexpr float kGluLimit = 7;
+
+THINBIT_HOST_DEVICE constexpr bool clamps(Activation activation) {
+  return activation >= Activation::kClampedSilu;
+}
 
 THINBIT_HOST_DEVICE inline float sigmoid(float x) {
 #ifdef __CUDA_ARCH__
@@ -28,16 +40,50 @@ THINBIT_HOST_DEVICE inline float softplus(float x) {
 #endif
 }
 
-/// Both activations are x * sigmoid(this), since GELU's (1 + tanh(u)) / 2 is sigmoid(2u).
+/// Every activation is x * sigmoid(this), since GELU's (1 + tanh(u)) / 2 is sigmoid(2u).
 THINBIT_HOST_DEVICE inline float sigmoid_argument(Activation activation, float x) {
-  const float linear = activation == Activation::kSilu ? 1 : 1.59576912F;  // 2 sqrt(2 / pi)
-  const float cubic = activation == Activation::kSilu ? 0 : 0.044715F * linear;
-  return x * (linear + (cubic * x * x));
+  constexpr float kGeluSlope = 1.59576912F;  // 2 sqrt(2 / pi)
+  const bool gelu = activation == Activation::kGeluTanh;
+  const float swish_slope = activation == Activation::kGptOss ? 1.702F : 1;
+  return x * ((gelu ? kGeluSlope : swish_slope) + ((gelu ? 0.044715F * kGeluSlope : 0) * x * x));
 }
 
-/// Epilogue::kGated: SwiGLU or GeGLU.
+/// A gate and its value as an activation takes them. The clamps keep a NaN, as fminf would not.
+struct GluOperands {
+  THINBIT_HOST_DEVICE GluOperands(Activation activation, float raw_gate, float raw_up)
+      : gate(raw_gate), up(raw_up) {
+    if (!clamps(activation)) return;
+    if (gate > kGluLimit) gate = kGluLimit;
+    if (fabsf(up) > kGluLimit) up = copysignf(kGluLimit, up);
+    if (activation == Activation::kGptOss) up += 1;
+  }
+
+  float gate;
+  float up;
+};
+
+/// Epilogue::kGated: SwiGLU, GeGLU and their clamped forms.
 THINBIT_HOST_DEVICE inline float gated(Activation activation, float gate, float up) {
-  return gate * sigmoid(sigmoid_argument(activation, gate)) * up;
+  const GluOperands x(activation, gate, up);
+  return x.gate * sigmoid(sigmoid_argument(activation, x.gate)) * x.up;
+}
+
+/// Makes attention sharper at late positions, as Mistral 3 does.
+struct QueryTemperature {
+  float beta = 0;
+  int period = 1;
+
+  /// What multiplies the queries at `position`.
+  [[nodiscard]] THINBIT_HOST_DEVICE float factor(int position) const {
+    if (beta == 0) return 1;
+    const int periods = position / period;
+    return 1 + (beta * logf(static_cast<float>(1 + periods)));
+  }
+};
+
+/// The first position that `position` sees through a sliding window; a window of 0 hides none.
+THINBIT_HOST_DEVICE constexpr int window_start(int position, int window) {
+  return window == 0 || position < window ? 0 : position - window + 1;
 }
 
 /// A Combine step, from its normed input on.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -45,6 +46,7 @@ using BufferId = std::size_t;
 struct KvCache {
   std::size_t kv_heads = 0;
   std::size_t head_size = 0;
+  std::size_t window = 0;  ///< as Attention::window
 
   bool operator==(const KvCache&) const = default;
 };
@@ -110,7 +112,7 @@ struct Projection {
 };
 
 /// output = scale * (add + times * cap(norm(input))), in which each part is optional: post-norms,
-/// layer scales and soft-capping. The three buffers need not differ.
+/// layer scales and soft-capping. The buffers need not differ, unless there is an offset.
 struct Combine {
   std::string label;  ///< what profiles call it
   BufferId input = 0;
@@ -120,6 +122,10 @@ struct Combine {
   float times = 1;
   std::optional<BufferId> add;
   float scale = 1;
+  std::size_t offset = 0;  ///< where `input` and `add` are read from; a multiple of 4
+  /// Multiplies the output by activation(gate), as Gemma's per-layer inputs need.
+  std::optional<BufferId> gate;
+  Activation activation = Activation::kGeluTanh;
   BufferId output = 0;
 };
 
@@ -134,37 +140,73 @@ struct Rope {
   float mscale = 1;                 ///< multiplies both cosine and sine (YaRN)
 };
 
-inline constexpr std::size_t kMaxHeadSize = 256;
+inline constexpr std::size_t kMaxHeadSize = 512;
 
 /// Causal grouped-query attention. The input holds the query, key and value heads in that order.
 /// Queries and keys are normed and rotated; keys and values go into the cache, for the whole batch,
 /// before any token attends.
 struct Attention {
+  /// Where the input has a gate for each query head, of its size and neither normed nor turned. The
+  /// head's output is multiplied by sigmoid(gate).
+  enum class Gates : std::uint8_t {
+    kNone,
+    kInterleaved,  ///< each follows its query head
+    kLast,         ///< together, after all other heads
+  };
+  /// Which heads the input has beside the queries.
+  enum class KvSource : std::uint8_t {
+    kKeysAndValues,
+    kKeys,   ///< the values are the keys, before their norm and RoPE
+    kCache,  ///< none: the step only reads the cache of an earlier one, whose `rope` it has
+  };
+
   BufferId input = 0;
   std::size_t heads = 0;
   std::size_t kv_heads = 0;   ///< divides heads; head h reads KV head h / (heads / kv_heads)
   std::size_t head_size = 0;  ///< even, and at most kMaxHeadSize
   std::optional<RmsNorm> query_norm;
   std::optional<RmsNorm> key_norm;
+  std::optional<RmsNorm> value_norm;
   Rope rope;
   std::optional<float> scale;  ///< multiplies the scores, and is positive; see score_scale
-  /// Each query head in the input is followed by a gate of its size, which is neither normed nor
-  /// turned. The head's output is multiplied by sigmoid(gate).
-  bool gated = false;
+  QueryTemperature temperature;
+  /// A sliding window: position p sees only those from p - window + 1 on. 0 for none.
+  std::size_t window = 0;
+  /// Empty, or for each head the score, not to be scaled, of one more position whose value is zero.
+  std::vector<float> sinks;
+  Gates gates = Gates::kNone;
+  KvSource kv_source = KvSource::kKeysAndValues;
   CacheId cache = 0;
   BufferId output = 0;
 
-  [[nodiscard]] Cache needed_cache() const { return KvCache{kv_heads, head_size}; }
+  [[nodiscard]] bool owns_cache() const { return kv_source != KvSource::kCache; }
+  [[nodiscard]] Cache needed_cache() const { return KvCache{kv_heads, head_size, window}; }
   [[nodiscard]] float score_scale() const {
     return scale.value_or(1 / std::sqrt(static_cast<float>(head_size)));
   }
-  /// From one query head of the input to the next.
-  [[nodiscard]] std::size_t query_stride() const { return gated ? 2 * head_size : head_size; }
-  /// Where the keys start in the input.
+
+  // Columns of the input.
+
+  /// From one query head to the next, and from one gate to the next.
+  [[nodiscard]] std::size_t query_stride() const {
+    return gates == Gates::kInterleaved ? 2 * head_size : head_size;
+  }
   [[nodiscard]] std::size_t first_key() const { return heads * query_stride(); }
-  [[nodiscard]] std::size_t input_width() const { return first_key() + (2 * kv_heads * head_size); }
+  [[nodiscard]] std::size_t first_value() const {
+    return first_key() + (kv_source == KvSource::kKeysAndValues ? kv_heads * head_size : 0);
+  }
+  [[nodiscard]] std::size_t values_end() const {
+    return first_value() + (owns_cache() ? kv_heads * head_size : 0);
+  }
+  [[nodiscard]] std::size_t first_gate() const {
+    return gates == Gates::kInterleaved ? head_size : values_end();
+  }
+  [[nodiscard]] std::size_t input_width() const {
+    return values_end() + (gates == Gates::kLast ? heads * head_size : 0);
+  }
 };
 
+inline constexpr std::size_t kMaxDeltaHeadSize = 256;
 inline constexpr std::size_t kMaxKernelSize = 16;
 
 /// Linear attention, which keeps a state of fixed size for each sequence instead of a KV cache. The
@@ -191,7 +233,7 @@ struct GatedDeltaNet {
   BufferId input = 0;
   std::size_t key_heads = 0;    ///< and as many query heads
   std::size_t value_heads = 0;  ///< a multiple of key_heads
-  std::size_t head_size = 0;    ///< at most kMaxHeadSize
+  std::size_t head_size = 0;    ///< at most kMaxDeltaHeadSize
   HeadOrder head_order = HeadOrder::kTiled;
   /// Tiled heads are written in grouped order: see output_head. Never set with kGrouped.
   bool groups_output = false;
@@ -227,6 +269,7 @@ struct GatedDeltaNet {
   [[nodiscard]] std::size_t state_floats() const {
     return matrix_floats() + ((kernel_size - 1) * channels());
   }
+  [[nodiscard]] static constexpr bool owns_cache() { return true; }
   [[nodiscard]] Cache needed_cache() const { return RecurrentCache{state_floats()}; }
 };
 
@@ -236,7 +279,7 @@ inline constexpr std::size_t kMaxUsedExperts = 32;
 /// A mixture of gated MLPs. Each token takes the `used` experts with the highest router logits, the
 /// lower index winning a tie, and weighs them by a softmax of the logits:
 ///
-///     expert(x) = down * (activation(gate * x) * (up * x))
+///     expert(x) = scale * (down * gated(gate * x + gate_bias, up * x + up_bias) + down_bias)
 ///     output    = input + sum(weight * expert(norm(input))) + sigmoid(last logit) * shared
 ///
 /// A row with a NaN among its logits still takes distinct experts, and its output is NaN.
@@ -250,8 +293,14 @@ struct Experts {
   std::vector<Matrix> gate;
   std::vector<Matrix> up;
   std::vector<Matrix> down;
+  /// All three are empty, or [expert][row of its matrix].
+  std::vector<float> gate_bias;
+  std::vector<float> up_bias;
+  std::vector<float> down_bias;
+  std::vector<float> scales;  ///< empty, or one for each expert
   Activation activation = Activation::kSilu;
   std::optional<BufferId> shared;  ///< the output of the expert that every token takes
+  bool adds_input = true;          ///< false leaves `input` out of the output's sum
   BufferId output = 0;             ///< none of the inputs
 
   [[nodiscard]] std::size_t count() const { return gate.size(); }
@@ -280,9 +329,11 @@ struct DraftLayer {
 /// A model is data: every back end executes this one list of fused steps.
 struct Model {
   std::vector<std::size_t> buffer_sizes;
-  std::vector<Cache> caches;  ///< each belongs to exactly one step
+  std::vector<Cache> caches;  ///< each is written by exactly one step
   std::vector<Step> body;     ///< runs for every token
-  std::vector<Step> head;     ///< projections and combines, for tokens whose logits are wanted
+  /// Runs for tokens whose logits are wanted: projections, combines, and attention that owns no
+  /// cache.
+  std::vector<Step> head;
   /// Has a row only for each output of a batch. Only head steps write it; a Combine may read it.
   BufferId logits = 0;
   std::size_t vocabulary = 0;
@@ -307,6 +358,15 @@ struct Model {
     visit_all(draft_layer->hidden_export);
     visit_all(draft_layer->feed);
     visit_all(draft_layer->predict);
+  }
+
+  /// The widest sliding window of any cache; 0 if none has one.
+  [[nodiscard]] std::size_t window() const {
+    std::size_t widest = 0;
+    for (const Cache& cache : caches) {
+      if (const auto* kv = std::get_if<KvCache>(&cache)) widest = std::max(widest, kv->window);
+    }
+    return widest;
   }
 
   /// A sequence's recurrent state is its recurrent caches in order. So many floats precede `cache`.

@@ -307,7 +307,7 @@ Model attention_model(std::size_t head_size, bool gated) {
                       .heads = 8,
                       .kv_heads = 2,
                       .head_size = head_size,
-                      .gated = gated,
+                      .gates = gated ? Attention::Gates::kInterleaved : Attention::Gates::kNone,
                       .output = kOutput};
   if (head_size == 64) {
     attention.rope.pairing = Rope::Pairing::kAdjacent;

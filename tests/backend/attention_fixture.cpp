@@ -15,21 +15,30 @@ std::size_t position(const Row& row) { return static_cast<std::size_t>(row.posit
 void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capacity) {
   ModelBuilder builder;
   layers_.clear();
+  layers_.reserve(shapes.size());  // a reference may point to the one before it
   for (const Shape& shape : shapes) {
     Attention step{.heads = shape.kv_heads * shape.group,
                    .kv_heads = shape.kv_heads,
                    .head_size = shape.head_size,
                    .rope = make_rope(shape.rotated, shape.pairing),
                    .scale = shape.scale,
-                   .gated = shape.gated};
+                   .temperature = shape.temperature,
+                   .window = shape.window,
+                   .kv_source = shape.kv_source};
+    if (shape.gated) step.gates = Attention::Gates::kInterleaved;
+    if (shape.gates_last) step.gates = Attention::Gates::kLast;
+    if (shape.sinks) step.sinks = random_.normal(step.heads, 2, 2);
+    if (shape.value_norm) step.value_norm = builder.norm(shape.head_size);
     step.rope.mscale = shape.mscale;
     if (shape.query_norm) step.query_norm = builder.norm(shape.head_size);
     if (shape.key_norm) step.key_norm = builder.norm(shape.head_size);
     step.input = builder.buffer(step.input_width());
     step.output = builder.buffer(step.heads * step.head_size);
-    step.cache = builder.model.add_cache(step.needed_cache());
+    step.cache = step.owns_cache() ? builder.model.add_cache(step.needed_cache())
+                                   : layers_.back().step.cache;
     builder.model.body.emplace_back(step);
     layers_.push_back({step, ReferenceAttention(step, capacity.kv_types)});
+    if (!step.owns_cache()) layers_.back().reference.share(layers_.rbegin()[1].reference);
   }
 
   capacity_ = capacity;
@@ -89,7 +98,8 @@ void AttentionFixture::feed(const std::vector<Row>& rows) {
     layer.inputs.clear();
     for (const Row& row : rows) {
       layer.inputs.push_back(make_input_(layer.step, row));
-      layer.reference.store(table(row), position(row), layer.inputs.back());
+      if (layer.step.owns_cache())
+        layer.reference.store(table(row), position(row), layer.inputs.back());
     }
     write_guarded(*backend_, whole(layer.step.input), layer.inputs);
   }

@@ -20,6 +20,13 @@ struct Shape {
   float mscale = 1;
   bool gated = false;
   std::optional<float> scale;
+  std::size_t window = 0;
+  bool sinks = false;
+  bool value_norm = false;
+  bool gates_last = false;
+  /// With kCache, the step reads the cache of the shape before it.
+  Attention::KvSource kv_source = Attention::KvSource::kKeysAndValues;
+  QueryTemperature temperature;
 };
 
 /// Runs attention steps of several shapes in one model, beside their references.

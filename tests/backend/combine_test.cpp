@@ -17,19 +17,23 @@ class Combines : public BackendTest {
         return buffer == builder_.model.logits ? Region{buffer, 0, kCapacity.outputs}
                                                : Region{buffer, first, kCapacity.rows};
       };
-      const auto write_random = [&](BufferId buffer) {
+      const auto write_random = [&](BufferId buffer, std::ptrdiff_t offset) {
         std::vector<Floats> values(rows - first);
-        for (Floats& row : values) row = builder_.random.normal(step.size, 3);
+        for (Floats& row : values)
+          row = builder_.random.normal(static_cast<std::size_t>(offset) + step.size, 3);
         write_guarded(backend, region(buffer), values);
+        for (Floats& row : values) row.erase(row.begin(), row.begin() + offset);
         return values;
       };
       poison(backend, region(step.output), rows - first, step.size);
-      const std::vector<Floats> inputs = write_random(step.input);
+      const auto offset = static_cast<std::ptrdiff_t>(step.offset);
+      const std::vector<Floats> inputs = write_random(step.input, offset);
       const std::vector<Floats> added =
-          step.add && step.add != step.input ? write_random(*step.add) : inputs;
+          step.add && step.add != step.input ? write_random(*step.add, offset) : inputs;
+      const std::vector<Floats> gates = step.gate ? write_random(*step.gate, 0) : inputs;
       std::vector<Estimates> want(inputs.size());
       for (std::size_t i = 0; i < want.size(); ++i)
-        want[i] = reference_combine(step, inputs[i], added[i]);
+        want[i] = reference_combine(step, inputs[i], added[i], gates[i]);
       wanted.emplace_back(region(step.output), want);
     };
     for (const Step& step : builder_.model.body) feed(std::get<Combine>(step), 0);
@@ -89,6 +93,18 @@ TEST_P(Combines, RowsMayHaveAnySizeAndBuffersAnyWidth) {
       builder_.model.buffer_sizes[step.output] += 50;
       builder_.model.body.emplace_back(step);
     }
+  }
+  check_batches();
+}
+
+TEST_P(Combines, ASliceOfTheInputsMayBeGated) {
+  for (const std::size_t offset : {0, 4, 512}) {
+    Combine step = full_step(256);
+    step.offset = offset;
+    step.gate = builder_.buffer(step.size);
+    builder_.model.buffer_sizes[step.input] += offset;
+    builder_.model.buffer_sizes[*step.add] += offset;
+    builder_.model.body.emplace_back(step);
   }
   check_batches();
 }

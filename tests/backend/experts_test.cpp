@@ -27,6 +27,9 @@ struct ExpertShape {
   bool normalized = true;
   bool shared = false;
   Activation activation = Activation::kSilu;
+  bool biased = false;  ///< by so much that an activation's clamps act
+  bool scaled = false;
+  bool adds_input = true;
 };
 
 /// A step with buffers of its own.
@@ -38,6 +41,9 @@ Experts make_experts(ModelBuilder& builder, const ExpertShape& shape) {
     for (std::size_t i = 0; i < shape.count; ++i) matrices.push_back(whole.slice(i * rows, rows));
     return matrices;
   };
+  const auto biases = [&](std::size_t rows, float deviation) {
+    return builder.random.normal(shape.biased ? shape.count * rows : 0, deviation);
+  };
   return {.input = builder.buffer(shape.hidden),
           .norm = builder.norm(shape.hidden),
           .router = builder.buffer(shape.count + (shape.shared ? 1 : 0)),
@@ -46,8 +52,13 @@ Experts make_experts(ModelBuilder& builder, const ExpertShape& shape) {
           .gate = stack(shape.gate, shape.intermediate, shape.hidden),
           .up = stack(shape.up, shape.intermediate, shape.hidden),
           .down = stack(shape.down, shape.hidden, shape.intermediate),
+          .gate_bias = biases(shape.intermediate, 5),
+          .up_bias = biases(shape.intermediate, 5),
+          .down_bias = biases(shape.hidden, 10),
+          .scales = builder.random.normal(shape.scaled ? shape.count : 0, 0.5F, 1),
           .activation = shape.activation,
           .shared = shape.shared ? std::optional(builder.buffer(shape.hidden)) : std::nullopt,
+          .adds_input = shape.adds_input,
           .output = builder.buffer(shape.hidden)};
 }
 
@@ -165,6 +176,20 @@ TEST_P(ExpertStep, SizesThatAreNoMultipleOf128) {
   add({.hidden = 544, .intermediate = 96, .gate = "bf16"});
   add({.hidden = 160, .intermediate = 64, .gate = "f32", .activation = Activation::kGeluTanh});
   check({1, 2, 4, 5, 9, 17, 65, 129});
+}
+
+TEST_P(ExpertStep, BiasesScalesAndClampedActivations) {
+  using enum Activation;
+  add({.hidden = 288, .intermediate = 160, .gate = "mxfp4", .activation = kGptOss, .biased = true});
+  add({.gate = "q4_k", .up = "q8_0", .activation = kClampedSilu, .biased = true, .scaled = true});
+  add({.intermediate = 96, .activation = kGeluTanh, .scaled = true, .adds_input = false});
+  add({.hidden = 64,
+       .intermediate = 96,
+       .gate = "f16",
+       .activation = kGptOss,
+       .biased = true,
+       .scaled = true});
+  check({1, 3, 8, 40, kMostRows});
 }
 
 TEST_P(ExpertStep, LargePublishedShapes) {

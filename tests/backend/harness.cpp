@@ -122,11 +122,11 @@ std::string describe(const Projection& step) {
 }
 
 std::string describe(const Attention& step) {
-  return fmt::format("{} heads of {} on {} KV heads, {} pairs of {}{}{}{}", step.heads,
+  return fmt::format("{} heads of {} on {} KV heads, {} pairs of {}{}{}{}, window {}", step.heads,
                      step.head_size, step.kv_heads, step.rope.frequencies.size(),
                      step.rope.pairing == Rope::Pairing::kHalves ? "halves" : "neighbours",
                      step.query_norm ? ", query norm" : "", step.key_norm ? ", key norm" : "",
-                     step.gated ? ", gated" : "");
+                     step.gates != Attention::Gates::kNone ? ", gated" : "", step.window);
 }
 
 std::string describe(const GatedDeltaNet& step) {

@@ -133,12 +133,17 @@ Estimate plus(Estimate y, double term) {
 }
 
 double activated(Activation activation, double x) {
-  if (activation == Activation::kSilu) return x * sigmoid(x);
+  if (activation == Activation::kGptOss) return x * sigmoid(1.702 * x);
+  if (activation != Activation::kGeluTanh) return x * sigmoid(x);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x))));
 }
 
 Estimate glu(Activation activation, Estimate gate, Estimate up) {
-  const double steepest_slope = activation == Activation::kSilu ? 1.1 : 1.13;
+  if (activation == Activation::kClampedSilu || activation == Activation::kGptOss) {
+    gate.value = std::min(gate.value, 7.0);
+    up.value = std::clamp(up.value, -7.0, 7.0) + (activation == Activation::kGptOss ? 1 : 0);
+  }
+  const double steepest_slope = activation == Activation::kGeluTanh ? 1.13 : 1.1;
   const double factor = activated(activation, gate.value);
   const double error = (steepest_slope * gate.tolerance) + (kFloatError * std::abs(gate.value));
   return {factor * up.value,
@@ -290,7 +295,8 @@ Estimates reference_embedding(const Embedding& step, TokenId token) {
   return row;
 }
 
-Estimates reference_combine(const Combine& step, const Floats& input, const Floats& added) {
+Estimates reference_combine(const Combine& step, const Floats& input, const Floats& added,
+                            const Floats& gates) {
   Estimates row;
   for (double x : normed(input, step.norm)) {
     if (step.soft_cap != 0) x = step.soft_cap * std::tanh(x / step.soft_cap);
@@ -298,6 +304,7 @@ Estimates reference_combine(const Combine& step, const Floats& input, const Floa
     const double other = step.add ? added[row.size()] : 0;
     row.push_back({step.scale * (other + term),
                    kFloatError * std::abs(step.scale) * (std::abs(other) + std::abs(term))});
+    if (step.gate) row.back() = glu(step.activation, {gates[row.size() - 1]}, row.back());
   }
   return row;
 }
@@ -335,10 +342,16 @@ std::vector<Estimates> reference_projection(const Projection& step, std::span<co
 const std::vector<Estimates>& ReferenceExperts::results(std::size_t expert) {
   std::vector<Estimates>& y = results_[expert];
   if (!y.empty()) return y;
-  const Projection gate_up{.norm = step_->norm,
-                           .matrices = {step_->gate[expert], step_->up[expert]},
-                           .epilogue = Epilogue::kGated,
-                           .activation = step_->activation};
+  const auto own = [&](const Floats& biases) {
+    const std::size_t size = biases.size() / step_->count();
+    return std::span(biases).subspan(expert * size, size);
+  };
+  Projection gate_up{.norm = step_->norm,
+                     .matrices = {step_->gate[expert], step_->up[expert]},
+                     .epilogue = Epilogue::kGated,
+                     .activation = step_->activation};
+  std::ranges::copy(own(step_->gate_bias), std::back_inserter(gate_up.bias));
+  std::ranges::copy(own(step_->up_bias), std::back_inserter(gate_up.bias));
   const Matrix& down = step_->down[expert];
   std::vector<Input> x;
   for (const Estimates& gated : reference_projection(gate_up, inputs_, inputs_, kDecodeRows + 1)) {
@@ -350,6 +363,7 @@ const std::vector<Estimates>& ReferenceExperts::results(std::size_t expert) {
     const auto [least, most] = std::ranges::minmax(weights);
     for (std::size_t i = 0; i < x.size(); ++i) {
       y[i].push_back(dot(weights, std::max(-least, most), x[i], {.int8 = true, .shorts = true}));
+      if (!step_->down_bias.empty()) y[i][row] = plus(y[i][row], own(step_->down_bias)[row]);
     }
   }
   return y;
@@ -361,7 +375,8 @@ Estimates ReferenceExperts::output(std::size_t input, const Floats& logits, cons
     std::ranges::fill(sums, Estimate{std::numeric_limits<double>::quiet_NaN()});
     return sums;
   }
-  for (const auto& [expert, weight] : route(*step_, logits)) {
+  for (const auto& [expert, share] : route(*step_, logits)) {
+    const double weight = share * (step_->scales.empty() ? 1 : step_->scales[expert]);
     const Estimates& y = results(expert)[input];
     for (std::size_t i = 0; i < sums.size(); ++i) {
       sums[i].value += weight * y[i].value;
@@ -370,7 +385,8 @@ Estimates ReferenceExperts::output(std::size_t input, const Floats& logits, cons
   }
   const double gate = step_->shared ? sigmoid(logits.back()) : 0;
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] = plus({sums[i].value, std::sqrt(sums[i].tolerance)}, inputs_[input][i]);
+    sums[i] = plus({sums[i].value, std::sqrt(sums[i].tolerance)},
+                   step_->adds_input ? inputs_[input][i] : 0);
     if (step_->shared) sums[i] = plus(sums[i], gate * shared[i]);
   }
   return sums;
@@ -380,13 +396,14 @@ void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t 
                                const Floats& input) {
   Entry entry;
   const std::size_t size = step_.head_size;
-  const std::size_t first = step_.gated ? 2 * step_.heads : step_.heads;
+  const std::size_t first = (step_.gates == Attention::Gates::kInterleaved ? 2 : 1) * step_.heads;
+  const std::size_t to_value = step_.kv_source == Attention::KvSource::kKeys ? 0 : step_.kv_heads;
   for (std::size_t head = first; head < first + step_.kv_heads; ++head) {
     const std::span key = std::span(input).subspan(head * size, size);
-    const std::span value = std::span(input).subspan((head + step_.kv_heads) * size, size);
+    const std::span value = std::span(input).subspan((head + to_value) * size, size);
     append_head(types_.keys, rotated(normed(key, step_.key_norm), step_.rope, position),
                 entry.keys);
-    append_head(types_.values, {value.begin(), value.end()}, entry.values);
+    append_head(types_.values, normed(value, step_.value_norm), entry.values);
   }
   pages_[pages[position / kPageTokens]][position % kPageTokens] = std::move(entry);
 }
@@ -396,14 +413,20 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
                                      std::optional<std::size_t> only_head) const {
   std::vector<const Entry*> entries;
   for (std::size_t t = 0; t <= position; ++t) {
-    entries.push_back(&pages_.at(pages[t / kPageTokens])[t % kPageTokens]);
+    if (step_.window != 0 && position - t >= step_.window) continue;
+    entries.push_back(
+        &(owner_ != nullptr ? owner_ : this)->pages_.at(pages[t / kPageTokens])[t % kPageTokens]);
   }
   const std::size_t size = step_.head_size;
-  const double scale = step_.scale ? *step_.scale : 1 / std::sqrt(static_cast<double>(size));
+  const auto [beta, period] = step_.temperature;
+  const double scale =
+      (step_.scale ? *step_.scale : 1 / std::sqrt(static_cast<double>(size))) *
+      (1 + (beta * std::log1p(std::floor(static_cast<double>(position) / period))));
+  const bool interleaved = step_.gates == Attention::Gates::kInterleaved;
   Estimates output(step_.heads * size, {.tolerance = std::numeric_limits<float>::max()});
   for (std::size_t head = 0; head < step_.heads; ++head) {
     if (head != only_head.value_or(head)) continue;
-    const std::span own = std::span(input).subspan((step_.gated ? 2 : 1) * head * size);
+    const std::span own = std::span(input).subspan((interleaved ? 2 : 1) * head * size);
     const Doubles query = rotated(normed(own.first(size), step_.query_norm), step_.rope, position);
     const std::size_t kv = head / (step_.heads / step_.kv_heads) * size;
 
@@ -421,6 +444,7 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
       }
       scores.push_back({score, std::expm1(doubt + (kShortStep * (1 + (2 * std::sqrt(squares)))))});
     }
+    if (!step_.sinks.empty()) scores.push_back({step_.sinks[head]});
     const double best = std::ranges::max(scores, {}, &Estimate::value).value;
     double total = 0;
     for (const Estimate& score : scores) total += std::exp(score.value - best);
@@ -440,8 +464,9 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
       }
     }
     for (Estimate& value : mixed) value.tolerance += total_error * std::abs(value.value);
-    for (std::size_t i = 0; step_.gated && i < size; ++i) {
-      const double gate = sigmoid(own[size + i]);
+    for (std::size_t i = 0; step_.gates != Attention::Gates::kNone && i < size; ++i) {
+      const double gate = sigmoid(
+          interleaved ? own[size + i] : input[input.size() - ((step_.heads - head) * size) + i]);
       mixed[i] = {mixed[i].value * gate,
                   (mixed[i].tolerance * gate) + (kFloatError * std::abs(mixed[i].value))};
     }

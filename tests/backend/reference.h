@@ -28,8 +28,9 @@ using Estimates = std::vector<Estimate>;
 
 Estimates reference_embedding(const Embedding& step, TokenId token);
 
-/// `added` is ignored unless the step adds.
-Estimates reference_combine(const Combine& step, const Floats& input, const Floats& added);
+/// `input` and `added` begin at the step's offset. What the step does not have is ignored.
+Estimates reference_combine(const Combine& step, const Floats& input, const Floats& added,
+                            const Floats& gates = {});
 
 /// The output for each token, given its input and what its output held before, in a batch of
 /// `batch_rows`.
@@ -63,6 +64,8 @@ class ReferenceAttention {
 
   void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input);
   void copy_page(std::int32_t from, std::int32_t to) { pages_[to] = pages_[from]; }
+  /// For a step that reads the cache of `owner`.
+  void share(const ReferenceAttention& owner) { owner_ = &owner; }
   /// With `only_head`, which saves time, the other heads need just be finite.
   [[nodiscard]] Estimates attend(std::span<const std::int32_t> pages, std::size_t position,
                                  const Floats& input,
@@ -77,6 +80,7 @@ class ReferenceAttention {
 
   Attention step_;
   KvTypes types_;
+  const ReferenceAttention* owner_ = nullptr;
   std::map<std::int32_t, std::array<Entry, kPageTokens>> pages_;
 };
 

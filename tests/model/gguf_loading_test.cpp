@@ -358,7 +358,7 @@ class HybridLoading : public GgufLoading {
 TEST_F(HybridLoading, OnlyAttentionHasACacheAndOnlyDeltaNetsHaveAState) {
   const Model model = load(file);
   EXPECT_EQ(std::get<GatedDeltaNet>(model.body[7]).input_width(), (2 + 2 + 6 + 6) * 64U + 12);
-  EXPECT_TRUE(std::get<Attention>(model.body[12]).gated);
+  EXPECT_EQ(std::get<Attention>(model.body[12]).gates, Attention::Gates::kInterleaved);
   EXPECT_EQ(kv_bytes_per_token(model), 2U * 2 * 64 * 2);
   EXPECT_EQ(model.state_bytes(), 2U * (6 * 64 * 64 + 3 * 10 * 64) * 4);
 }

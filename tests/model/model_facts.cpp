@@ -40,16 +40,21 @@ std::string facts(const Projection& projection) {
 }
 
 std::string facts(const Combine& sum) {
-  return fmt::format("{}{} cap {} x{} add {} x{}", sum.label, facts(sum.norm), sum.soft_cap,
-                     sum.times, sum.add.has_value(), sum.scale);
+  return fmt::format("{}{} cap {} x{} add {} x{} from {} gate {}", sum.label, facts(sum.norm),
+                     sum.soft_cap, sum.times, sum.add.has_value(), sum.scale, sum.offset,
+                     sum.gate.has_value());
 }
 
 std::string facts(const Attention& attention) {
   return fmt::format("attention {} {} {}{}{} rope {} {:x} {} {} x{}", attention.heads,
                      attention.kv_heads, attention.head_size, facts(attention.query_norm),
                      facts(attention.key_norm), static_cast<int>(attention.rope.pairing),
-                     hash(attention.rope.frequencies), attention.rope.mscale, attention.gated,
-                     attention.score_scale());
+                     hash(attention.rope.frequencies), attention.rope.mscale,
+                     static_cast<int>(attention.gates), attention.score_scale()) +
+         fmt::format("{} temperature {} {} window {} sinks {:x} source {} cache {}",
+                     facts(attention.value_norm), attention.temperature.beta,
+                     attention.temperature.period, attention.window, hash(attention.sinks),
+                     static_cast<int>(attention.kv_source), attention.cache);
 }
 
 std::string facts(const GatedDeltaNet& net) {
@@ -66,7 +71,10 @@ std::string facts(const Experts& experts) {
   for (const auto* list : {&experts.gate, &experts.up, &experts.down}) {
     for (const Matrix& matrix : *list) text += facts(matrix);
   }
-  return text;
+  return text + fmt::format(" biases {:x} {:x} {:x} scales {:x} activation {} adds {}",
+                            hash(experts.gate_bias), hash(experts.up_bias), hash(experts.down_bias),
+                            hash(experts.scales), static_cast<int>(experts.activation),
+                            experts.adds_input);
 }
 
 }  // namespace

@@ -47,6 +47,17 @@ void apply_norm(const RmsNorm& norm, const float* input, float* output) {
     output[i] = input[i] * scale * norm.weight[i];
 }
 
+void apply_glu(const Kernels& kernels, Activation activation, std::span<float> gates,
+               const float* up, float* output) {
+  for (std::size_t i = 0; i < gates.size(); ++i) {
+    const GluOperands operands(activation, gates[i], up[i]);
+    gates[i] = operands.gate;
+    output[i] = operands.up;
+  }
+  kernels.activate(activation, gates);
+  for (std::size_t i = 0; i < gates.size(); ++i) output[i] *= gates[i];
+}
+
 void rotate(const Rotation& rotation, const float* input, float* output) {
   const std::vector<float>& signs = *rotation.signs;
   std::transform(signs.begin(), signs.end(), input, output, std::multiplies{});

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+
+#include "cpu/kernels.h"
 #include "model/model.h"
 
 namespace thinbit::cpu {
@@ -13,5 +16,9 @@ void apply_norm(const RmsNorm& norm, const float* input, float* output);
 void rotate(const Rotation& rotation, const float* input, float* output);
 /// values = signs * H(values)
 void rotate_back(const Rotation& rotation, float* values);
+
+/// The formula `gated`, for each of `gates`, which it overwrites.
+void apply_glu(const Kernels& kernels, Activation activation, std::span<float> gates,
+               const float* up, float* output);
 
 }  // namespace thinbit::cpu

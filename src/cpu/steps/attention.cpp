@@ -16,8 +16,8 @@ class PreparedAttention final : public PreparedStep {
  public:
   PreparedAttention(const Attention& step, const Resources& resources)
       : PreparedStep("attention"), step_(step) {
-    const auto& [input, heads, kv_heads, head_size, query_norm, key_norm, rope, scale, gated, cache,
-                 output] = step;
+    const auto& [input, heads, kv_heads, head_size, query_norm, key_norm, value_norm, rope, scale,
+                 temperature, window, sinks, gates, kv_source, cache, output] = step;
     cache_ = &resources.kv_caches->at(cache);
     bundles_.reserve(resources.capacity->rows * group());
   }
@@ -28,7 +28,7 @@ class PreparedAttention final : public PreparedStep {
       compute_turns(pass.rows[index].position, workspace.turns(index));
     });
     // By head, because neighbouring positions share the cache lines of their keys.
-    workspace.for_each(step_.kv_heads, [&](std::size_t kv_head) {
+    workspace.for_each(step_.owns_cache() ? step_.kv_heads : 0, [&](std::size_t kv_head) {
       for (std::size_t index = 0; index < rows; ++index) store(pass, index, kv_head, workspace);
     });
     bundle_queries(pass, workspace);
@@ -41,7 +41,7 @@ class PreparedAttention final : public PreparedStep {
 
   [[nodiscard]] std::size_t bytes_read(const Pass& pass) const override {
     std::size_t positions = 0;
-    for (const Row& row : pass.rows) positions += static_cast<std::size_t>(row.position) + 1;
+    for (const Row& row : pass.rows) positions += visible(row).size();
     return positions * (cache_->page_bytes() / kPageTokens);
   }
 
@@ -53,14 +53,31 @@ class PreparedAttention final : public PreparedStep {
     std::size_t count;
   };
 
+  /// Positions of a sequence, or slots of a page.
+  struct Range {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+
+    [[nodiscard]] std::size_t size() const { return end - std::min(begin, end); }
+    /// The slots that these positions take in the page that starts at `first`.
+    [[nodiscard]] Range in_page(std::size_t first) const {
+      return {std::max(begin, first) - first, std::min(kPageTokens, end - first)};
+    }
+  };
+
   /// How far one query's softmax has come.
   struct Softmax {
-    std::size_t positions = 0;
+    Range positions;
     float best = std::numeric_limits<float>::lowest();
     float total = 0;
   };
 
   [[nodiscard]] std::size_t group() const { return step_.heads / step_.kv_heads; }
+
+  [[nodiscard]] Range visible(const Row& row) const {
+    return {static_cast<std::size_t>(window_start(row.position, static_cast<int>(step_.window))),
+            static_cast<std::size_t>(row.position) + 1};
+  }
 
   /// Bundles are as large as leaves work for every thread, and end where their rows change page.
   void bundle_queries(const Pass& pass, const Workspace& workspace) {
@@ -114,11 +131,12 @@ class PreparedAttention final : public PreparedStep {
 
   void store(const Pass& pass, std::size_t index, std::size_t kv_head, const Workspace& workspace) {
     const std::size_t size = step_.head_size;
-    const float* input =
-        workspace.row(step_.input, pass.first + index) + step_.first_key() + (kv_head * size);
-    const Head key = position_head(input, step_.key_norm, workspace.turns(index));
+    const float* input = workspace.row(step_.input, pass.first + index) + (kv_head * size);
+    const Head key =
+        position_head(input + step_.first_key(), step_.key_norm, workspace.turns(index));
     Head value{};
-    std::copy_n(input + (step_.kv_heads * size), size, value.begin());
+    std::copy_n(input + step_.first_value(), size, value.begin());
+    if (step_.value_norm) apply_norm(*step_.value_norm, value.data(), value.data());
 
     const Row& row = pass.rows[index];
     const auto position = static_cast<std::size_t>(row.position);
@@ -142,21 +160,30 @@ class PreparedAttention final : public PreparedStep {
     std::array<Head, kMaxQueries> queries;
     std::array<Head, kMaxQueries> mixed;
     std::array<Softmax, kMaxQueries> softmaxes;
+    std::size_t start = std::numeric_limits<std::size_t>::max();
     for (std::size_t i = 0; i < bundle.count; ++i) {
+      const Row& row = pass.rows[row_of(i)];
       queries[i] = position_head(input_of(i), step_.query_norm, workspace.turns(row_of(i)));
-      mixed[i] = {};
-      softmaxes[i].positions = static_cast<std::size_t>(pass.rows[row_of(i)].position) + 1;
+      const float temperature = step_.temperature.factor(row.position);
+      for (std::size_t j = 0; j < size; ++j) queries[i][j] *= temperature;
+      std::fill_n(mixed[i].begin(), round_up<std::size_t>(size, kKvBlockValues), 0.0F);
+      softmaxes[i].positions = visible(row);
+      start = std::min(start, softmaxes[i].positions.begin);
+      if (step_.sinks.empty()) continue;
+      softmaxes[i].best = step_.sinks[head_of(i)] / step_.score_scale();
+      softmaxes[i].total = 1;
     }
     const Sequence& sequence = pass.sequence(pass.rows[row_of(0)]);
-    for (std::size_t first = 0; first < softmaxes[0].positions; first += kPageTokens) {
+    for (std::size_t first = start - (start % kPageTokens); first < softmaxes[0].positions.end;
+         first += kPageTokens) {
       attend_page(place(sequence, first, kv_head), first, {queries.data(), bundle.count},
                   softmaxes.data(), mixed.data(), workspace.kernels());
     }
     for (std::size_t i = 0; i < bundle.count; ++i) {
       float* output = workspace.row(step_.output, pass.first + row_of(i)) + (head_of(i) * size);
       for (std::size_t j = 0; j < size; ++j) output[j] = mixed[i][j] / softmaxes[i].total;
-      if (!step_.gated) continue;
-      const float* gate = input_of(i) + size;
+      if (step_.gates == Attention::Gates::kNone) continue;
+      const float* gate = input_of(i) + step_.first_gate();
       for (std::size_t j = 0; j < size; ++j) output[j] *= sigmoid(gate[j]);
     }
   }
@@ -165,29 +192,39 @@ class PreparedAttention final : public PreparedStep {
   void attend_page(KvPages::Place page, std::size_t first, std::span<const Head> queries,
                    Softmax* softmaxes, Head* mixed, const Kernels& kernels) const {
     const float scale = step_.score_scale();
-    const auto slots = [&](std::size_t i) {
-      return std::min(kPageTokens, softmaxes[i].positions - first);
-    };
     std::array<Head, kMaxQueries> weights;
     cache_->score(page, queries, weights.data());
 
-    std::size_t common = kPageTokens;
+    Range common{0, kPageTokens};
     for (std::size_t i = 0; i < queries.size(); ++i) {
       Softmax& softmax = softmaxes[i];
+      const Range slots = softmax.positions.in_page(first);
+      common = {std::max(common.begin, slots.begin), std::min(common.end, slots.end)};
+      if (slots.size() == 0) continue;
+      const std::span scores(weights[i].data(), slots.end);
+      const auto hidden = static_cast<std::ptrdiff_t>(slots.begin);
       const float earlier_best = softmax.best;
-      const float sum = kernels.weigh(weights[i], slots(i), scale, softmax.best);
-      if (first > 0 && softmax.best > earlier_best) {
+      std::shift_left(scores.begin(), scores.end(), hidden);
+      const float sum = kernels.weigh(weights[i], slots.size(), scale, softmax.best);
+      std::shift_right(scores.begin(), scores.end(), hidden);
+      if (softmax.total > 0 && softmax.best > earlier_best) {
         const float shrink = std::exp((earlier_best - softmax.best) * scale);
         for (std::size_t j = 0; j < step_.head_size; ++j) mixed[i][j] *= shrink;
         softmax.total *= shrink;
       }
       softmax.total += sum;
-      common = std::min(common, slots(i));
     }
-    // A slot past a query's own may hold NaN, so a weight of zero would not hide it.
-    cache_->mix(page, 0, common, {weights.data(), queries.size()}, mixed);
+    // A slot that a query does not see may hold NaN, so a weight of zero would not hide it.
+    const auto mix = [&](Range slots, std::size_t query, std::size_t count) {
+      if (slots.size() == 0) return;
+      cache_->mix(page, slots.begin, slots.end, {&weights[query], count}, &mixed[query]);
+    };
+    if (common.size() == 0) common = {kPageTokens, kPageTokens};
+    mix(common, 0, queries.size());
     for (std::size_t i = 0; i < queries.size(); ++i) {
-      if (slots(i) > common) cache_->mix(page, common, slots(i), {&weights[i], 1}, &mixed[i]);
+      const Range slots = softmaxes[i].positions.in_page(first);
+      mix({slots.begin, std::min(slots.end, common.begin)}, i, 1);
+      mix({common.end, slots.end}, i, 1);
     }
   }
 

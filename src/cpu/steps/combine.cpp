@@ -10,14 +10,18 @@ class PreparedCombine final : public PreparedStep {
 
   void run(const Pass& pass, Workspace& workspace) override {
     workspace.for_each(pass.rows.size(), [&](std::size_t index) {
-      const auto& [label, input, size, norm, soft_cap, times, add, scale, output] = step_;
+      const auto& [label, input, size, norm, soft_cap, times, add, scale, offset, gate, activation,
+                   output] = step_;
       const CombineFormula formula{soft_cap, times, scale};
-      const float* x = workspace.row(input, pass.first, index);
-      const float* added = add ? workspace.row(*add, pass.first, index) : nullptr;
+      const float* x = workspace.row(input, pass.first, index) + offset;
+      const float* added = add ? workspace.row(*add, pass.first, index) + offset : nullptr;
+      const float* gates = gate ? workspace.row(*gate, pass.first, index) : nullptr;
       float* y = workspace.row(output, pass.first, index);
       const float factor = norm ? inverse_rms(*norm, x) : 1;
       for (std::size_t i = 0; i < size; ++i) {
-        y[i] = formula(norm ? x[i] * factor * norm->weight[i] : x[i], add ? added[i] : 0);
+        const float sum =
+            formula(norm ? x[i] * factor * norm->weight[i] : x[i], add ? added[i] : 0);
+        y[i] = gate ? gated(activation, gates[i], sum) : sum;
       }
     });
   }

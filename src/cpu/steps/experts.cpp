@@ -34,11 +34,13 @@ struct ScratchArray {
 /// The gate, up or down matrices of all experts.
 struct Stack {
   std::vector<const PackedMatrix*> matrices;
+  std::span<const float> bias;  ///< empty, or [expert][row]
   Product product;
   ScratchArray inputs;  ///< a row for each slot, which a Bundle holds as [slice][token]
 
-  Stack(std::span<const Matrix> source, const Resources& resources)
+  Stack(std::span<const Matrix> source, std::span<const float> biases, const Resources& resources)
       : matrices(resources.weights->pack(source, resources.workspace->pool())),
+        bias(biases),
         product(resources.workspace->kernels().product_for(shape().layout())) {}
 
   [[nodiscard]] const PackedMatrix& shape() const { return *matrices.front(); }
@@ -63,14 +65,14 @@ class PreparedExperts final : public PreparedStep {
   PreparedExperts(const Experts& step, const Resources& resources)
       : PreparedStep("experts"),
         step_(step),
-        gate_(step.gate, resources),
-        up_(step.up, resources),
-        down_(step.down, resources),
+        gate_(step.gate, step_.gate_bias, resources),
+        up_(step.up, step_.up_bias, resources),
+        down_(step.down, step_.down_bias, resources),
         choices_(std::min(resources.capacity->rows, kMaxGroupedRows) * step.used),
         groups_(step.count(), choices_.size()),
         total_bytes_read_(resources.expert_bytes_read) {
-    const auto& [input, norm, router, used, normalized, gate, up, down, activation, shared,
-                 output] = step;
+    const auto& [input, norm, router, used, normalized, gate, up, down, gate_bias, up_bias,
+                 down_bias, scales, activation, shared, adds_input, output] = step;
     std::size_t bytes = 0;
     const auto array = [&](std::size_t rows, std::size_t row_bytes) {
       return ScratchArray{std::exchange(bytes, round_up(bytes + (rows * row_bytes), alignof(Head))),
@@ -192,6 +194,13 @@ class PreparedExperts final : public PreparedStep {
                        const Workspace& workspace, TileSums& sums) {
     stack.product.multiply(stack.matrices[expert]->tile(tile), input(stack, bundle, workspace),
                            sums);
+    if (stack.bias.empty()) return;
+    const PackedMatrix& shape = stack.shape();
+    const std::span bias = stack.bias.subspan((expert * shape.rows()) + (tile * shape.tile_rows()),
+                                              shape.rows_in(tile));
+    for (std::size_t token = 0; token < bundle.tokens; ++token) {
+      for (std::size_t row = 0; row < bias.size(); ++row) sums[token][row] += bias[row];
+    }
   }
 
   void gate_up(std::size_t expert, std::size_t tile, Bundle bundle,
@@ -203,9 +212,8 @@ class PreparedExperts final : public PreparedStep {
     const std::size_t first_row = tile * gate_.shape().tile_rows();
     const std::size_t rows = gate_.shape().rows_in(tile);
     for (std::size_t token = 0; token < bundle.tokens; ++token) {
-      workspace.kernels().activate(step_.activation, {gate[token].data(), rows});
-      float* gated = gated_.row<float>(workspace, bundle.first + token) + first_row;
-      for (std::size_t row = 0; row < rows; ++row) gated[row] = gate[token][row] * up[token][row];
+      apply_glu(workspace.kernels(), step_.activation, {gate[token].data(), rows}, up[token].data(),
+                gated_.row<float>(workspace, bundle.first + token) + first_row);
     }
   }
 
@@ -228,9 +236,12 @@ class PreparedExperts final : public PreparedStep {
     const auto add = [&](float weight, const float* values) {
       for (std::size_t i = 0; i < count; ++i) output[i] += weight * values[column + i];
     };
-    std::copy_n(workspace.row(step_.input, row) + column, count, output);
+    std::fill_n(output, count, 0.0F);
+    if (step_.adds_input) add(1, workspace.row(step_.input, row));
     for (std::size_t choice = token * step_.used; choice < (token + 1) * step_.used; ++choice) {
-      add(choices_[choice].weight, results_.row<float>(workspace, groups_.slot_of(choice)));
+      const auto [expert, weight] = choices_[choice];
+      add(step_.scales.empty() ? weight : weight * step_.scales[expert],
+          results_.row<float>(workspace, groups_.slot_of(choice)));
     }
     if (!step_.shared) return;
     add(sigmoid(workspace.row(step_.router, row)[step_.count()]),

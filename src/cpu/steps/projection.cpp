@@ -184,8 +184,7 @@ class PreparedProjection final : public PreparedStep {
           for (std::size_t row = 0; row < rows; ++row) output[row] += values[row];
           break;
         case Epilogue::kGated:
-          workspace.kernels().activate(step_.activation, values);
-          for (std::size_t row = 0; row < rows; ++row) output[row] = values[row] * up[token][row];
+          apply_glu(workspace.kernels(), step_.activation, values, up[token].data(), output);
           break;
       }
     }

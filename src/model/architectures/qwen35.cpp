@@ -29,8 +29,10 @@ template <FeedForward kFeedForward>
 void build_qwen35(ModelBuilder& b) {
   const auto build_layer = [&](const Layer& layer, Value x) {
     const bool recurrent = layer.index < b.hyperparameters.layers && is_recurrent(layer);
-    x = b.add(x, recurrent ? gated_delta_net(layer, x)
-                           : self_attention(layer, x, {.qk_norm = true, .gated = true}));
+    x = b.add(x, recurrent
+                     ? gated_delta_net(layer, x)
+                     : self_attention(layer, x,
+                                      {.qk_norm = true, .gates = Attention::Gates::kInterleaved}));
     return add_feed_forward(layer, x, kFeedForward, "post_attention_norm");
   };
   const Value x = stack_layers(b, b.embed(), build_layer);
@@ -67,8 +69,8 @@ void import_qwen35(Importer& importer) {
   const KeyWriter& keys = importer.keys;
   const std::size_t key_heads = config.count("linear_num_key_heads", kMaxHeads);
   const std::size_t value_heads = config.count("linear_num_value_heads", kMaxHeads);
-  const std::size_t head_size = config.count("linear_key_head_dim", kMaxHeadSize);
-  if (config.count("linear_value_head_dim", kMaxHeadSize) != head_size) {
+  const std::size_t head_size = config.count("linear_key_head_dim", kMaxDeltaHeadSize);
+  if (config.count("linear_value_head_dim", kMaxDeltaHeadSize) != head_size) {
     config.refuse("linear_value_head_dim",
                   fmt::format("a value size other than the key size of {}", head_size));
   }
