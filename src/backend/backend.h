@@ -26,6 +26,22 @@ struct Capacity {
   /// On a GPU, PTQ1_0 and TQ1_0 weights stay in base 3: 18% smaller than in two bits, and slower.
   bool base3 = false;
   std::size_t drafts = 0;  ///< draft tokens for one sequence in a batch; at most kMaxDrafts
+
+  /// The window pool: pages of their own, with a second page table for each sequence, for all the
+  /// caches that have a sliding window. With 0 there is none, and they use `pages` as the others
+  /// do.
+  std::size_t window_pages = 0;
+  std::size_t window = 0;  ///< Model::window, if there is a window pool
+  /// Windows that the pool was sized to keep for the prefix cache. A back end ignores this.
+  std::size_t cached_windows = 0;
+
+  [[nodiscard]] bool in_window_pool(const KvCache& cache) const {
+    return window_pages > 0 && cache.window > 0;
+  }
+  /// The pages to allocate for `cache`.
+  [[nodiscard]] std::size_t pages_of(const KvCache& cache) const {
+    return in_window_pool(cache) ? window_pages : pages;
+  }
 };
 
 struct MemoryUse {
@@ -74,6 +90,11 @@ class Backend {
   /// i * kPageTokens. A page's old contents are arbitrary, and never affect a result.
   virtual void set_pages(std::size_t sequence, std::size_t first,
                          std::span<const std::int32_t> pages) = 0;
+  /// set_pages for the caches in the window pool. Their table is indexed in the same way, but may
+  /// have gaps: a row reads no entry, and no page, that lies wholly below its window_start. Such an
+  /// entry may be unset, or name a page that now holds something else.
+  virtual void set_window_pages(std::size_t sequence, std::size_t first,
+                                std::span<const std::int32_t> pages) = 0;
   virtual void set_sampling(std::size_t sequence, const Sampling& sampling) = 0;
   /// Replaces the sequence's biases with up to kMaxLogitBiases, each of a different token.
   virtual void set_biases(std::size_t sequence, std::span<const LogitBias> biases) = 0;
@@ -81,8 +102,10 @@ class Backend {
   /// which has at least one. An empty span allows all again. Further masks may follow in the span,
   /// one for the row of each draft in turn; rows past the last mask allow all.
   virtual void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) = 0;
-  /// Copies one page of the KV cache over another, in every layer.
+  /// Copies one page of the KV cache over another, in every cache outside the window pool.
   virtual void copy_page(std::size_t from, std::size_t to) = 0;
+  /// Copies one page of the window pool over another, in every cache of that pool.
+  virtual void copy_window_page(std::size_t from, std::size_t to) = 0;
 
   /// Queues a batch, and may return before it has run. At most kMaxBatchesInFlight may be
   /// uncollected.

@@ -103,6 +103,23 @@ void check_steps(const Model& model) {
   }
 }
 
+void check_page(std::size_t page, std::size_t pool) {
+  if (page >= pool) fail("page {} does not exist: there are {}", page, pool);
+}
+
+void check_pages(std::span<const std::int32_t> pages, std::size_t pool) {
+  for (const std::int32_t page : pages) {
+    if (page < 0) fail("page {} does not exist", page);
+    check_page(static_cast<std::size_t>(page), pool);
+  }
+}
+
+void check_copy(std::size_t from, std::size_t to, std::size_t pool) {
+  check_page(from, pool);
+  check_page(to, pool);
+  if (from == to) fail("page {} cannot be copied onto itself", from);
+}
+
 }  // namespace
 
 BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
@@ -111,6 +128,7 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
       vocabulary_(model.vocabulary),
       buffer_sizes_(model.buffer_sizes),
       mapped_pages_(capacity.sequences),
+      window_entries_(capacity.sequences),
       state_bytes_(model.state_bytes()),
       state_lengths_(capacity.sequences),
       snapshot_lengths_(capacity.snapshots),
@@ -122,6 +140,10 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
   }
   if (capacity.rows == 0 || capacity.outputs > capacity.rows) {
     fail("there can be no batches of {} rows with {} outputs", capacity.rows, capacity.outputs);
+  }
+  if (capacity.window_pages > 0 && (capacity.window == 0 || capacity.window != model.window())) {
+    fail("a pool for windows of {} does not suit a model whose window is {}", capacity.window,
+         model.window());
   }
   check_steps(model);
 }
@@ -136,10 +158,6 @@ void BackendChecks::check_token(TokenId token) const {
   if (static_cast<std::size_t>(token) >= vocabulary_) {
     fail("token {} is outside the vocabulary of {}", token, vocabulary_);
   }
-}
-
-void BackendChecks::check_page(std::size_t page) const {
-  if (page >= capacity_.pages) fail("page {} does not exist: there are {}", page, capacity_.pages);
 }
 
 void BackendChecks::check_slot(std::size_t slot) const {
@@ -166,11 +184,23 @@ void BackendChecks::set_pages(std::size_t sequence, std::size_t first,
     fail("{} pages from entry {} leave a gap in the page table or pass its end", pages.size(),
          first);
   }
-  for (const std::int32_t page : pages) {
-    if (page < 0) fail("page {} does not exist", page);
-    check_page(static_cast<std::size_t>(page));
-  }
+  check_pages(pages, capacity_.pages);
   mapped = std::max(mapped, first + pages.size());
+}
+
+void BackendChecks::set_window_pages(std::size_t sequence, std::size_t first,
+                                     std::span<const std::int32_t> pages) {
+  check_sequence(sequence);
+  if (capacity_.window_pages == 0) fail("there is no window pool");
+  const std::size_t entries = ceil_div(capacity_.context, kPageTokens);
+  if (first > entries || pages.size() > entries - first) {
+    fail("{} pages from entry {} pass the end of the page table", pages.size(), first);
+  }
+  check_pages(pages, capacity_.window_pages);
+  const std::size_t end = first + pages.size();
+  Entries& set = window_entries_[sequence];
+  if (first > set.end || end < set.first) set = {first, end};
+  set = {std::min(set.first, first), std::max(set.end, end)};
 }
 
 void BackendChecks::set_sampling(std::size_t sequence) const { check_sequence(sequence); }
@@ -192,9 +222,11 @@ void BackendChecks::set_mask(std::size_t sequence, std::size_t words) const {
 }
 
 void BackendChecks::copy_page(std::size_t from, std::size_t to) const {
-  check_page(from);
-  check_page(to);
-  if (from == to) fail("page {} cannot be copied onto itself", from);
+  check_copy(from, to, capacity_.pages);
+}
+
+void BackendChecks::copy_window_page(std::size_t from, std::size_t to) const {
+  check_copy(from, to, capacity_.window_pages);
 }
 
 void BackendChecks::submit(const Batch& batch) {
@@ -229,6 +261,11 @@ void BackendChecks::check_rows(std::span<const Row> rows, std::size_t outputs) c
     }
     if (position / kPageTokens >= mapped_pages_[sequence]) {
       fail("position {} of sequence {} has no page", position, sequence);
+    }
+    if (const auto [first, end] = window_entries_[sequence];
+        capacity_.window_pages > 0 &&
+        (first_window_page(position, capacity_.window) < first || position / kPageTokens >= end)) {
+      fail("position {} of sequence {} lacks a page of its window", position, sequence);
     }
   }
 }

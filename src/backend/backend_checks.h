@@ -19,10 +19,13 @@ class BackendChecks {
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) const;
   void set_pages(std::size_t sequence, std::size_t first, std::span<const std::int32_t> pages);
+  void set_window_pages(std::size_t sequence, std::size_t first,
+                        std::span<const std::int32_t> pages);
   void set_sampling(std::size_t sequence) const;
   void set_biases(std::size_t sequence, std::span<const LogitBias> biases) const;
   void set_mask(std::size_t sequence, std::size_t words) const;
   void copy_page(std::size_t from, std::size_t to) const;
+  void copy_window_page(std::size_t from, std::size_t to) const;
   void submit(const Batch& batch);
   void collect();
   void logprobs(std::size_t output) const;
@@ -37,9 +40,14 @@ class BackendChecks {
   void access(BufferId buffer, std::size_t row, std::size_t count) const;
 
  private:
+  /// Neighbouring entries of a page table.
+  struct Entries {
+    std::size_t first = 0;
+    std::size_t end = 0;
+  };
+
   void check_sequence(std::size_t sequence) const;
   void check_token(TokenId token) const;
-  void check_page(std::size_t page) const;
   void check_slot(std::size_t slot) const;
   void check_state(std::size_t sequence, std::size_t bytes) const;
   void check_rows(std::span<const Row> rows, std::size_t outputs) const;
@@ -54,6 +62,7 @@ class BackendChecks {
   std::size_t vocabulary_;
   std::vector<std::size_t> buffer_sizes_;
   std::vector<std::size_t> mapped_pages_;  // leading table entries of each sequence that were set
+  std::vector<Entries> window_entries_;    // the run of each window table that was set last
   std::size_t state_bytes_;
   std::vector<std::size_t> state_lengths_;  // the positions that each sequence's state has taken in
   std::vector<std::size_t> snapshot_lengths_;  // the positions that each slot has taken in

@@ -5,10 +5,18 @@
 #include <cstdint>
 #include <span>
 
+#include "model/formulas.h"
+
 namespace thinbit {
 
 /// Positions in one page of the KV cache.
 inline constexpr std::size_t kPageTokens = 64;
+
+/// The first entry of a page table that a row at `position` reads through a sliding window.
+constexpr std::size_t first_window_page(std::size_t position, std::size_t window) {
+  const int start = window_start(static_cast<int>(position), static_cast<int>(window));
+  return static_cast<std::size_t>(start) / kPageTokens;
+}
 
 inline constexpr std::size_t kMaxBatchesInFlight = 2;
 

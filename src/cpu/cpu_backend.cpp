@@ -46,7 +46,8 @@ class CpuBackend final : public Backend {
         vocabulary_(model.vocabulary),
         sampler_(model.vocabulary),
         sequences_(capacity.sequences),
-        awaits_poison_(capacity.pages, options.poison) {
+        full_pool_{false, std::vector(capacity.pages, options.poison)},
+        window_pool_{true, std::vector(capacity.window_pages, options.poison)} {
     const Resources resources{&weights_, &workspace_, &capacity,
                               &model,    &kv_caches_, &expert_bytes_read_};
     const auto prepare_all = [&](const std::vector<Step>& steps, Steps& prepared) {
@@ -70,6 +71,7 @@ class CpuBackend final : public Backend {
       sequence.state = states_.as<float>() + (index++ * state_floats_);
       sequence.tokens.resize(capacity.context + 1);
       sequence.pages.resize(ceil_div(capacity.context, kPageTokens));
+      if (capacity.window_pages > 0) sequence.window_pages.resize(sequence.pages.size());
     }
     for (Result& result : results_) {
       result.tokens.reserve(capacity.outputs);
@@ -104,7 +106,14 @@ class CpuBackend final : public Backend {
                  std::span<const std::int32_t> pages) override {
     checks_.set_pages(sequence, first, pages);
     std::ranges::copy(pages, sequences_[sequence].pages.data() + first);
-    for (const std::int32_t page : pages) poison_once(static_cast<std::size_t>(page));
+    poison_once(full_pool_, pages);
+  }
+
+  void set_window_pages(std::size_t sequence, std::size_t first,
+                        std::span<const std::int32_t> pages) override {
+    checks_.set_window_pages(sequence, first, pages);
+    std::ranges::copy(pages, sequences_[sequence].window_pages.data() + first);
+    poison_once(window_pool_, pages);
   }
 
   void set_sampling(std::size_t sequence, const Sampling& sampling) override {
@@ -124,8 +133,12 @@ class CpuBackend final : public Backend {
 
   void copy_page(std::size_t from, std::size_t to) override {
     checks_.copy_page(from, to);
-    awaits_poison_[to] = false;
-    for (auto& [id, cache] : kv_caches_) cache.copy_page(from, to);
+    copy_within(full_pool_, from, to);
+  }
+
+  void copy_window_page(std::size_t from, std::size_t to) override {
+    checks_.copy_window_page(from, to);
+    copy_within(window_pool_, from, to);
   }
 
   void submit(const Batch& batch) override {
@@ -223,6 +236,11 @@ class CpuBackend final : public Backend {
     std::vector<Logprobs> logprobs;
   };
 
+  struct Pool {
+    bool windowed;
+    std::vector<bool> awaits_poison;  // for each page
+  };
+
   Result& next_result() {
     Result& result = results_[submitted_++ % results_.size()];
     result.tokens.clear();
@@ -247,10 +265,22 @@ class CpuBackend final : public Backend {
   }
 
   /// Pages are poisoned when first mapped, so that the others still take no memory.
-  void poison_once(std::size_t page) {
-    if (!awaits_poison_[page]) return;
-    awaits_poison_[page] = false;
-    for (auto& [id, cache] : kv_caches_) cache.fill_page(page, kPoison);
+  void poison_once(Pool& pool, std::span<const std::int32_t> pages) {
+    for (const std::int32_t number : pages) {
+      const auto page = static_cast<std::size_t>(number);
+      if (!pool.awaits_poison[page]) continue;
+      pool.awaits_poison[page] = false;
+      for (auto& [id, cache] : kv_caches_) {
+        if (cache.in_window_pool() == pool.windowed) cache.fill_page(page, kPoison);
+      }
+    }
+  }
+
+  void copy_within(Pool& pool, std::size_t from, std::size_t to) {
+    pool.awaits_poison[to] = false;
+    for (auto& [id, cache] : kv_caches_) {
+      if (cache.in_window_pool() == pool.windowed) cache.copy_page(from, to);
+    }
   }
 
   void run(const Steps& steps, const Pass& pass) {
@@ -306,8 +336,9 @@ class CpuBackend final : public Backend {
   std::size_t vocabulary_;
   Sampler sampler_;
   std::vector<Sequence> sequences_;
-  std::vector<bool> awaits_poison_;  // for each page
-  std::vector<Row> latest_rows_;     // the latest Batch's rows
+  Pool full_pool_;
+  Pool window_pool_;
+  std::vector<Row> latest_rows_;  // the latest Batch's rows
 
   // The batches in flight, and the one collected last, whose tokens the caller may still hold.
   std::array<Result, kMaxBatchesInFlight + 1> results_;

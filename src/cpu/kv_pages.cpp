@@ -63,11 +63,12 @@ std::size_t place_bytes(KvType type, std::size_t width) {
 KvPages::KvPages(const KvCache& cache, const Capacity& capacity, const Kernels& kernels)
     : kernels_(&kernels),
       types_(capacity.kv_types),
+      in_window_pool_(capacity.in_window_pool(cache)),
       kv_heads_(cache.kv_heads),
       width_(round_up(cache.head_size, kBlock)),
       key_bytes_(place_bytes(types_.keys, width_)),
       value_bytes_(place_bytes(types_.values, width_)),
-      memory_(capacity.pages, page_bytes()) {}
+      memory_(capacity.pages_of(cache), page_bytes()) {}
 
 void KvPages::fill_page(std::size_t page, std::byte value) {
   std::fill_n(keys({page, 0}), page_bytes(), value);

@@ -32,6 +32,7 @@ class KvPages {
 
   [[nodiscard]] std::size_t bytes() const { return memory_.bytes(); }
   [[nodiscard]] std::size_t page_bytes() const { return kv_heads_ * (key_bytes_ + value_bytes_); }
+  [[nodiscard]] bool in_window_pool() const { return in_window_pool_; }
   void fill_page(std::size_t page, std::byte value);
   void copy_page(std::size_t from, std::size_t to);
 
@@ -59,6 +60,7 @@ class KvPages {
 
   const Kernels* kernels_;
   KvTypes types_;
+  bool in_window_pool_;
   std::size_t kv_heads_;
   std::size_t width_;      // the head size, rounded up to whole blocks
   std::size_t key_bytes_;  // in one place

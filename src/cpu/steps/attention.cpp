@@ -97,8 +97,10 @@ class PreparedAttention final : public PreparedStep {
     }
   }
 
-  static KvPages::Place place(const Sequence& sequence, std::size_t position, std::size_t kv_head) {
-    return {static_cast<std::size_t>(sequence.pages[position / kPageTokens]), kv_head};
+  [[nodiscard]] KvPages::Place place(const Sequence& sequence, std::size_t position,
+                                     std::size_t kv_head) const {
+    const auto& table = cache_->in_window_pool() ? sequence.window_pages : sequence.pages;
+    return {static_cast<std::size_t>(table[position / kPageTokens]), kv_head};
   }
 
   void compute_turns(std::int32_t position, float* turns) const {

@@ -20,6 +20,7 @@ namespace thinbit::cpu {
 struct Sequence {
   std::vector<TokenId> tokens;
   std::vector<std::int32_t> pages;
+  std::vector<std::int32_t> window_pages;  ///< the page table of the caches in the window pool
   Sampling sampling;
   std::vector<LogitBias> biases;
   std::vector<std::uint32_t> mask;  ///< one after another, for its leading rows of a batch
