@@ -52,6 +52,23 @@ TEST_P(TableProjections, Mxfp4ScalesReachBeyondFp16) {
   check({1, 4}, exact_);
 }
 
+TEST_P(TableProjections, APromptKeepsMatricesThatLieWhollyOutsideFp16) {
+  for (const int exponent : {-50, -26, 17, 40}) {
+    add({with_scale_codes("mxfp4", 128 + exponent, 20)});
+    add({scaled_nvfp4(20, std::ldexp(1.0F, exponent))});
+    for (const char* type : {"bf16", "f32"}) {
+      const Floats weights = builder_.random.normal(20 * 256UL, std::ldexp(1.0F, exponent));
+      std::vector<std::byte> bytes;
+      for (const float& weight : weights) {
+        std::ranges::copy(std::as_bytes(std::span(&weight, 1)).last(tensor_type(type).row_bytes(1)),
+                          std::back_inserter(bytes));
+      }
+      add({builder_.matrix(tensor_type(type), 20, std::move(bytes))});
+    }
+  }
+  check({1, 9, 33}, exact_);
+}
+
 TEST_P(TableProjections, EachNvfp4MatrixHasItsOwnScale) {
   add({scaled_nvfp4(21, 3), scaled_nvfp4(7, 0.2F), scaled_nvfp4(40, -1.5F)}, {.bias = true});
   add({scaled_nvfp4(37, 2.5F), scaled_nvfp4(37, 0.3F)}, {Epilogue::kGated, true});

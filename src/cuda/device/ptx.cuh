@@ -50,6 +50,13 @@ __device__ __forceinline__ To bit_cast(const From& value) {
   return result;
 }
 
+/// __byte_perm, except that the top bit of a selector's nibble fills that byte with its sign.
+__device__ __forceinline__ unsigned permute(unsigned low, unsigned high, unsigned selector) {
+  unsigned bytes = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+  return bytes;
+}
+
 /// Hides a constant from the compiler. An instruction takes only one, so a mask and an OR with two
 /// become two instructions, or one and a move, unless the second stays in a register. All blocks
 /// are one-dimensional, so this adds nothing.
@@ -104,6 +111,11 @@ __device__ T across_block(T value, T identity, Combine combine) {
 template <int kBarrier = 1>
 __device__ __forceinline__ void sync_first(int threads) {
   asm volatile("bar.sync %1, %0;" ::"r"(threads), "n"(kBarrier) : "memory");
+}
+
+/// Synchronises warps 2i and 2i + 1, on barriers from 4 up.
+__device__ __forceinline__ void sync_pair() {
+  asm volatile("bar.sync %0, 64;" ::"r"(4 + thread_index() / 64) : "memory");
 }
 
 /// Whether the caller is the last of `count` to get here, in which case it sees all that the others

@@ -146,8 +146,13 @@ struct Stage {
     if constexpr (kBulkCopies) {
       if (lane_index() == 0) arrive(filled);
     } else {
-      asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled) : "memory");
+      commit_own_copies();
     }
+  }
+
+  /// In place of commit(), from each of the warps that fill a stage by cp.async.
+  __device__ void commit_own_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled) : "memory");
   }
 
   /// In place of commit(), from each of the warps that fill a stage with their own stores.

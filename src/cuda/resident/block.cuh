@@ -1,8 +1,8 @@
 #pragma once
 
+#include "cuda/device/slot_queue.cuh"
 #include "cuda/resident/byte_ring.cuh"
 #include "cuda/resident/exchange.cuh"
-#include "cuda/resident/slot_queue.cuh"
 
 namespace thinbit::cuda {
 

@@ -37,12 +37,15 @@ class FieldWords {
                                                               << place;
   }
 
+  [[nodiscard]] __device__ unsigned word(int block, int operand) const {
+    return words_[CodeField{kBits}.word(block, operand)];
+  }
+
  private:
   [[nodiscard]] __device__ unsigned moved(int block, int operand, int place) const {
     constexpr CodeField kField{kBits};
-    const unsigned word = words_[kField.word(block, operand)];
     const int down = kField.operand_shift(operand) + kField.block_shift(block) - place;
-    return down >= 0 ? word >> down : word << -down;
+    return down >= 0 ? word(block, operand) >> down : word(block, operand) << -down;
   }
 
   alignas(16) unsigned words_[kBits > 0 ? 2 * kBits : 1];
@@ -84,15 +87,22 @@ class Base3Words {
   unsigned last_;
 };
 
-/// The table's bytes for four codes, one to a byte.
+/// The table's bytes for the four codes from bit `shift` of a word. What is done before the shift,
+/// the word's two operands share.
 template <Table kTable>
-__device__ __forceinline__ unsigned look_up(unsigned codes) {
+__device__ __forceinline__ unsigned look_up(unsigned word, int shift) {
   constexpr uint4 kWords{table_word(kTable, 0), table_word(kTable, 1), table_word(kTable, 2),
                          table_word(kTable, 3)};
-  const unsigned nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420);
-  const unsigned low = __byte_perm(kWords.x, kWords.y, nibbles & 0x7777);
-  const unsigned high = __byte_perm(kWords.z, kWords.w, nibbles & 0x7777);
-  return __byte_perm(low, high, (nibbles >> 1 & 0x4444) | 0x3210);
+  if constexpr (((kWords.x | kWords.y | kWords.z | kWords.w) & 0x80808080U) == 0) {
+    // Each half of the table gives zero for the codes of the other.
+    return permute(kWords.x, kWords.y, word >> shift) +
+           permute(kWords.z, kWords.w, (word ^ 0x88888888U) >> shift);
+  } else {
+    const unsigned indices = (word & 0x77777777U) >> shift;
+    const unsigned halves = ((word >> 1 & 0x44444444U) | 0x32103210U) >> shift;
+    return permute(permute(kWords.x, kWords.y, indices), permute(kWords.z, kWords.w, indices),
+                   halves);
+  }
 }
 
 /// One lane's share of a tile's low and high CodeField.
@@ -107,9 +117,13 @@ class BitCodes {
 
   /// An operand's four bytes, times 2^place.
   [[nodiscard]] __device__ unsigned codes(int block, int operand, int place) const {
-    unsigned codes = low.codes(block, operand, place);
-    if constexpr (kHighBits > 0) codes |= high_.codes(block, operand, place + kLowBits);
-    return L.kind == CodeKind::kTable ? look_up<L.table>(codes) : codes;
+    if constexpr (L.kind == CodeKind::kTable) {
+      return look_up<L.table>(low.word(block, operand), selector_shift(block));
+    } else if constexpr (kHighBits > 0) {
+      return low.codes(block, operand, place) | high_.codes(block, operand, place + kLowBits);
+    } else {
+      return low.codes(block, operand, place);
+    }
   }
 
   FieldWords<kLowBits> low;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "cuda/device/float_math.cuh"
 #include "cuda/weights/float_tile.cuh"
 #include "cuda/weights/integer_tile.cuh"
 
@@ -9,16 +10,17 @@ namespace thinbit::cuda {
 
 /// One lane's view of a tile of any layout, as fp16 weights with their scales applied.
 /// operand(step) is the A operand of an m16k16 product for columns 16 * step on, in
-/// InputKind::kHalf's order.
+/// InputKind::kHalf's order. `factor` is PackedMatrix::half_factor.
 template <Layout L, bool kInteger = L.is_integer()>
 class HalfTile {
   using Codes = IntegerTile<L>;
 
  public:
-  __device__ HalfTile(const std::byte* tile, int lane) : codes_(tile, lane) {}
+  __device__ HalfTile(const std::byte* tile, int lane, float factor)
+      : codes_(tile, lane), factor_(factor) {}
 
   [[nodiscard]] __device__ uint4 operand(int step) const {
-    const uint2 scales = codes_.half_scales(16 * step);
+    const uint2 scales = codes_.half_scales(16 * step, factor_);
     return {weights(step, scales, 0, false), weights(step, scales, 1, false),
             weights(step, scales, 0, true), weights(step, scales, 1, true)};
   }
@@ -44,12 +46,14 @@ class HalfTile {
   }
 
   Codes codes_;
+  float factor_;
 };
 
 template <Layout L>
 class HalfTile<L, false> {
  public:
-  __device__ HalfTile(const std::byte* tile, int lane) : tile_(tile), lane_(lane) {}
+  __device__ HalfTile(const std::byte* tile, int lane, float factor)
+      : tile_(tile), lane_(lane), factor_(factor) {}
 
   [[nodiscard]] __device__ uint4 operand(int step) const {
     const uint2 upper = four(step / 2, 2 * (step % 2));
@@ -64,13 +68,14 @@ class HalfTile<L, false> {
       const auto halves = load_as<uint2>(weights);
       return {__byte_perm(halves.x, halves.y, 0x5410), __byte_perm(halves.x, halves.y, 0x7632)};
     } else {
-      const float4 values = widen<L>(weights);
+      const float4 values = widen<L>(weights) * factor_;
       return {pack_halves(values.x, values.z), pack_halves(values.y, values.w)};
     }
   }
 
   const std::byte* tile_;
   int lane_;
+  float factor_;
 };
 
 }  // namespace thinbit::cuda

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace thinbit::cuda {
 namespace {
@@ -14,7 +16,7 @@ static_assert(kSliceWeights == kTileColumns);
 using RowPair = std::array<const Slice*, 2>;
 
 /// Packs kBits of each code, from bit `first_bit` on.
-template <int kBits>
+template <int kBits, bool kSelectors = false>
 void pack_field(const RowPair& rows, int g, int first_bit, std::byte* out) {
   constexpr CodeField kField{kBits};
   for (int q = 0; q < 4; ++q) {
@@ -25,9 +27,14 @@ void pack_field(const RowPair& rows, int g, int first_bit, std::byte* out) {
       const int operand = i % kBlockOperands;
       std::uint32_t codes = 0;
       std::memcpy(&codes, &rows[operand % 2]->codes[operand_column(q, block, operand)], 4);
-      words[kField.word(block, operand)] |=
-          (codes >> first_bit & kField.mask())
-          << (kField.operand_shift(operand) + kField.block_shift(block));
+      codes = codes >> first_bit & kField.mask();
+      if constexpr (kSelectors) {
+        codes = (codes | codes >> 4) & 0x00ff00ffU;
+        codes = ((codes | codes >> 8) & 0xffffU) << selector_shift(block);
+      } else {
+        codes <<= kField.operand_shift(operand) + kField.block_shift(block);
+      }
+      words[kField.word(block, operand)] |= codes;
     }
     for (int word = 0; word < kField.lane_words(); ++word) {
       std::memcpy(out + kField.word_at(4 * g + q, word), &words[word], 4);
@@ -158,6 +165,8 @@ void pack_rows(const Layout& layout, const TileFormat& format, const RowPair& ro
     pack_signs(layout.signs, rows, g, tile + CodebookFields(layout).signs_at);
   } else if (layout.kind == CodeKind::kBase3) {
     pack_base3(rows, g, tile);
+  } else if (layout.kind == CodeKind::kTable) {
+    pack_field<4, /*kSelectors=*/true>(rows, g, 0, tile);
   } else {
     pack_field(format.low, rows, g, 0, tile);
     pack_field(format.high, rows, g, format.low.bits, tile + format.low.bytes());
@@ -179,11 +188,46 @@ void pack_rows(const Layout& layout, const TileFormat& format, const RowPair& ro
   }
 }
 
-void pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* first_tile) {
+/// A bound on the weights of an FP4 row. Groups of zeros do not count, whatever their scale.
+float largest_fp4_weight(const Layout& layout, std::span<const Slice> row, float matrix_scale) {
+  constexpr float kLargestLevel = 12;
+  constexpr float kLargestE4M3 = 480;
+  if (layout.scales == ScaleKind::kE4M3)
+    return kLargestLevel * kLargestE4M3 / 2 * std::abs(matrix_scale);
+  int exponent = 0;
+  for (const Slice& slice : row) {
+    for (int group = 0; group < kTileColumns / layout.group; ++group) {
+      const int own = static_cast<std::uint8_t>(slice.sub_scales[group]);
+      const auto codes = std::span(slice.codes)
+                             .subspan(static_cast<std::size_t>(group) * layout.group, layout.group);
+      if (own > exponent &&
+          std::ranges::any_of(codes, [&](int code) { return layout.level(code) != 0; }))
+        exponent = own;
+    }
+  }
+  return std::min(std::ldexp(kLargestLevel, exponent - 128), std::numeric_limits<float>::max());
+}
+
+/// The largest finite magnitude among bf16 or float32 values, which order as their bits do.
+template <class Bits>
+float largest_float(std::span<const std::byte> row) {
+  constexpr int kShift = 32 - (8 * sizeof(Bits));
+  std::int32_t largest = 0;
+  for (std::size_t at = 0; at < row.size(); at += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, &row[at], sizeof bits);
+    const auto magnitude = static_cast<std::int32_t>(std::uint32_t{bits} << kShift & 0x7fffffffU);
+    largest = std::max(largest, magnitude < 0x7f800000 ? magnitude : 0);
+  }
+  return std::bit_cast<float>(largest);
+}
+
+float pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* first_tile) {
   const PackedMatrix shape = stack.shape();
   const TileFormat format(shape.layout);
   const std::size_t count = shape.strip_pairs();
   std::vector<Slice> slices(2 * count);
+  float largest = 0;
   for (int g = 0; g < 8; ++g) {
     std::array<float, 2> matrix_scales{};
     for (std::size_t half = 0; half < 2; ++half) {
@@ -191,6 +235,11 @@ void pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* fi
       if (matrix != nullptr) {
         matrix->type->read_slices(matrix->row(row), &slices[half * count]);
         matrix_scales[half] = matrix->scale;
+        if (exceeds_half_range(shape.layout)) {
+          largest = std::max(
+              largest,
+              largest_fp4_weight(shape.layout, {&slices[half * count], count}, matrix->scale));
+        }
       } else {
         std::fill_n(&slices[half * count], count, Slice{});
       }
@@ -200,20 +249,24 @@ void pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* fi
                 first_tile + k * format.pair_bytes());
     }
   }
+  return largest;
 }
 
-template <std::size_t kValueBytes>
-void pack_float_tiles(const Stack& stack, std::size_t first_row, std::byte* first_tile) {
+template <class Bits>
+float pack_float_tiles(const Stack& stack, std::size_t first_row, std::byte* first_tile) {
   const PackedMatrix shape = stack.shape();
   const std::size_t pair_bytes = TileFormat(shape.layout).pair_bytes();
+  constexpr std::size_t kValueBytes = sizeof(Bits);
   constexpr std::size_t kRunBytes = 16 * kValueBytes;  // one operand of four neighbouring lanes
   std::vector<std::byte> padded(shape.strip_pairs() * kSliceWeights * kValueBytes);
+  float largest = 0;
   for (int tile_row = 0; tile_row < kTileRows; ++tile_row) {
     if (const auto [matrix, row] = stack.source_of(first_row + tile_row); matrix != nullptr) {
       std::ranges::copy(matrix->row(row), padded.begin());
     } else {
       std::ranges::fill(padded, std::byte{});
     }
+    if (exceeds_half_range(shape.layout)) largest = std::max(largest, largest_float<Bits>(padded));
     for (std::size_t run = 0; run < padded.size() / kRunBytes; ++run) {
       const int of_tile = static_cast<int>(run % 8);
       const int index = TileFormat::float_index(4 * (tile_row % 8), of_tile / 2,
@@ -222,6 +275,7 @@ void pack_float_tiles(const Stack& stack, std::size_t first_row, std::byte* firs
                   kRunBytes);
     }
   }
+  return largest;
 }
 
 }  // namespace
@@ -257,19 +311,17 @@ bool Stack::same_weights(const Stack& other) const {
          });
 }
 
-void pack_strip(const Stack& stack, std::size_t strip, std::span<std::byte> out) {
+float pack_strip(const Stack& stack, std::size_t strip, std::span<std::byte> out) {
   const Layout layout = stack.shape().layout;
+  const auto pack_floats =
+      layout.bits == 16 ? pack_float_tiles<std::uint16_t> : pack_float_tiles<std::uint32_t>;
+  const auto pack = layout.is_integer() ? pack_integer_tiles : pack_floats;
+  float largest = 0;
   for (std::size_t tile = 0; tile < kStripTiles; ++tile) {
-    const std::size_t first_row = strip * kStripRows + tile * kTileRows;
-    std::byte* first_tile = out.data() + tile * TileFormat(layout).bytes;
-    if (layout.is_integer()) {
-      pack_integer_tiles(stack, first_row, first_tile);
-    } else if (layout.bits == 16) {
-      pack_float_tiles<2>(stack, first_row, first_tile);
-    } else {
-      pack_float_tiles<4>(stack, first_row, first_tile);
-    }
+    largest = std::max(largest, pack(stack, strip * kStripRows + tile * kTileRows,
+                                     out.data() + tile * TileFormat(layout).bytes));
   }
+  return largest;
 }
 
 }  // namespace thinbit::cuda

@@ -34,7 +34,8 @@ struct Stack {
   [[nodiscard]] bool same_weights(const Stack& other) const;
 };
 
-/// Writes one strip, as tile_format.h describes it, to all of `out`.
-void pack_strip(const Stack& stack, std::size_t strip, std::span<std::byte> out);
+/// Writes one strip, as tile_format.h describes it, to all of `out`. If the layout
+/// exceeds_half_range(), it returns a bound on the strip's finite weights, and else 0.
+float pack_strip(const Stack& stack, std::size_t strip, std::span<std::byte> out);
 
 }  // namespace thinbit::cuda

@@ -91,6 +91,10 @@ struct CodeField {
   }
 };
 
+/// A table's codes are a CodeField of four bits, but for their order in a word: an operand's four
+/// are neighbouring nibbles, from this bit on, as `prmt` takes its selector.
+THINBIT_HOST_DEVICE constexpr int selector_shift(int block) { return 16 * (block % 2); }
+
 /// Ternary codes in 13 bytes a lane, as in their files. Count a lane's operands through its blocks:
 /// the first 15 are three words, [word][lane], in which each byte holds five codes as the base-3
 /// digits of a fraction of 256, the first code in the highest. The last operand is four 2-bit codes
@@ -203,12 +207,20 @@ struct TileFormat {
   }
 };
 
+/// Whether a layout's weights can be far smaller or larger than any fp16 number.
+THINBIT_HOST_DEVICE constexpr bool exceeds_half_range(Layout layout) {
+  return layout.is_integer() ? !layout.has_half_scales() : layout.kind != CodeKind::kHalf;
+}
+
 /// A matrix on the device.
 struct PackedMatrix {
   const std::byte* tiles = nullptr;
   Layout layout;
   int rows = 0;  ///< without padding
   int columns = 0;
+  /// A power of two by which the GEMM multiplies weights as it makes them fp16, so that the largest
+  /// just fits. It is 1 unless the layout exceeds_half_range().
+  float half_factor = 1;
 
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int strips() const {
     return ceil_div(rows, kStripRows);

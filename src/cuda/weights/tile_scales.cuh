@@ -54,12 +54,16 @@ class TileScales {
     }
   }
 
-  /// The fp16 scales of both rows at `column`, then their minima.
-  [[nodiscard]] __device__ uint2 half_scales(unsigned column) const {
+  /// The fp16 scales of both rows at `column`, then their minima. `factor` is
+  /// PackedMatrix::half_factor.
+  [[nodiscard]] __device__ uint2 half_scales(unsigned column, float factor) const {
     if constexpr (L.scales == ScaleKind::kHalf) {
       const int group = static_cast<int>(column / L.group);
       return {bit_cast<unsigned>(half_pair(kFormat.scales_at, group)),
               L.has_minimum ? bit_cast<unsigned>(half_pair(kFormat.minima_at, group)) : 0};
+    } else if constexpr (exceeds_half_range(L)) {
+      const float2 scale = scales(column).scale;
+      return {pack_halves(factor * scale.x, factor * scale.y), 0};
     } else {
       const auto [scale, minimum] = scales(column);
       return {pack_halves(scale.x, scale.y), pack_halves(minimum.x, minimum.y)};

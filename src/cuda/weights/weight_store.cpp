@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "cuda/runtime/event.h"
 
@@ -14,11 +15,17 @@ struct Piece {
   std::size_t strip;
   std::size_t offset;
   std::size_t bytes;
+  std::size_t matrix;
+  float largest_weight = 0;  ///< what pack_strip returns
 };
 
+/// Brings a weight to between 2^14 and 2^15, as far as the inverse stays well within a float.
+float half_factor_for(float largest_weight) {
+  return std::ldexp(1.0F, std::clamp(14 - std::ilogb(largest_weight), -80, 80));
+}
+
 /// Threads pack into one pinned buffer while the card copies from the other.
-void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<const Piece> pieces,
-                   std::byte* target) {
+void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<Piece> pieces, std::byte* target) {
   const std::size_t total = pieces.back().offset + pieces.back().bytes;
   const std::size_t largest = std::ranges::max(pieces, {}, &Piece::bytes).bytes;
   const std::size_t capacity = std::clamp<std::size_t>(16 << 20, largest, total);
@@ -36,12 +43,13 @@ void stream_pieces(Gpu& gpu, ThreadPool& threads, std::span<const Piece> pieces,
     const std::size_t start = pieces.front().offset;
     const auto end = std::ranges::partition_point(
         pieces, [&](const Piece& piece) { return piece.offset + piece.bytes <= start + capacity; });
-    const std::span<const Piece> load(pieces.begin(), end);
+    const std::span<Piece> load(pieces.begin(), end);
     Staging& staging = stagings[turn % 2];
     staging.copied.wait();
     threads.for_each(load.size(), [&](std::size_t index, int /*thread*/) {
-      const Piece& piece = load[index];
-      pack_strip(*piece.stack, piece.strip, {&staging.memory[piece.offset - start], piece.bytes});
+      Piece& piece = load[index];
+      piece.largest_weight = pack_strip(*piece.stack, piece.strip,
+                                        {&staging.memory[piece.offset - start], piece.bytes});
     });
     gpu.stream.upload(target + start,
                       {staging.memory.get(), load.back().offset + load.back().bytes - start});
@@ -80,12 +88,19 @@ void WeightStore::upload_to(std::byte* memory, Gpu& gpu, ThreadPool& threads) {
     matrix.tiles = memory + offset;
     for (const Stack& stack : pending_[index]) {
       for (int strip = 0; strip < matrix.strips(); ++strip) {
-        pieces.push_back({&stack, static_cast<std::size_t>(strip), offset, matrix.strip_bytes()});
+        pieces.push_back(
+            {&stack, static_cast<std::size_t>(strip), offset, matrix.strip_bytes(), index});
         offset += matrix.strip_bytes();
       }
     }
   }
   if (!pieces.empty()) stream_pieces(gpu, threads, pieces, memory);
+  std::vector<float> largest(matrices_.size());
+  for (const Piece& piece : pieces)
+    largest[piece.matrix] = std::max(largest[piece.matrix], piece.largest_weight);
+  for (std::size_t index = 0; index < largest.size(); ++index) {
+    if (largest[index] > 0) matrices_[index].half_factor = half_factor_for(largest[index]);
+  }
   pending_.clear();
 }
 

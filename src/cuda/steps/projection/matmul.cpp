@@ -113,7 +113,9 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .tokens = matmul.tokens,
        .warps = plan.warps,
        .stages = plan.stages,
-       .stage_bytes = plan.stage_bytes});
+       .stage_bytes = plan.stage_bytes,
+       .half_factor = matrix.half_factor,
+       .sum_factor = kind == InputKind::kHalf ? 1 / matrix.half_factor : 1});
 }
 
 void PreciseMatmul::launch(const Matmul& matmul, Stream& stream) const {

@@ -29,7 +29,7 @@ enum class FusedEpilogue : std::uint8_t {
 
 struct ProjectionOutput {
   void* values;       ///< [token][pitch]
-  const float* bias;  ///< by packed row, padded to whole strips; null for none
+  const float* bias;  ///< by packed row, padded to whole strips, expert after expert; or null
   int pitch;
   int count;  ///< outputs for each token
   FusedEpilogue epilogue;

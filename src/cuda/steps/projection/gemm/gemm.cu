@@ -112,13 +112,15 @@ __device__ __forceinline__ void store_strip(const GemmParams& p, const ExpertTil
   float bias[4] = {};  // this lane's rows are 8 apart
   if (output.bias != nullptr) {
 #pragma unroll
-    for (int r = 0; r < 4; ++r) bias[r] = output.bias[strip * kStripRows + 8 * r + g];
+    for (int r = 0; r < 4; ++r)
+      bias[r] = output.bias[(tokens.expert * p.strips + strip) * kStripRows + 8 * r + g];
   }
   // Fetched a token to a lane in one trip: loads between the stores would each wait their turn.
   float factors[ceil_div(kTokens, kWarpLanes)];
 #pragma unroll
   for (int i = 0; i < ceil_div(kTokens, kWarpLanes); ++i) {
     factors[i] =
+        p.sum_factor *
         p.factors[Share(p).token_tile * kTokens + (kWarpLanes * i + lane_index()) % kTokens];
   }
 #pragma unroll
@@ -165,9 +167,11 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   StripSums<kTokens> sums = {};
   load_codebook<L>(p.warps * kWarpLanes);
   if constexpr (kWgmma) {
-    multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
+    multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs,
+                               p.half_factor);
   } else {
-    multiply_portable<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs);
+    multiply_portable<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs,
+                                  p.half_factor);
   }
   pdl_wait();
   const ExpertTile tokens = share.tokens<kTokens>(p);

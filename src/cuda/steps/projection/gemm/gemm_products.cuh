@@ -4,8 +4,8 @@
 
 #include "cuda/device/quantize.cuh"
 #include "cuda/device/stage_ring.cuh"
+#include "cuda/device/wgmma.cuh"
 #include "cuda/steps/projection/gemm/gemm_params.h"
-#include "cuda/steps/projection/gemm/wgmma.cuh"
 #include "cuda/weights/half_tile.cuh"
 
 // The GEMM's inner loops. Each adds to a warp's sums the products of `count` stages: of the input
@@ -28,14 +28,15 @@ __device__ __forceinline__ int half_step_at(int step) {
 /// Hopper's main loop: 32 columns are unpacked while the tensor cores multiply the 32 before.
 template <Layout L, int kTokens>
 __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRing& ring,
-                                               int pair_at, int count) {
+                                               int pair_at, int count, float half_factor) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   Stage last{};
   for (int index = 0; index < count; ++index) {
     const Stage stage = ring.acquire();
     const std::uint64_t input = wgmma_descriptor(stage.memory);
-    const HalfTile<L> tiles[kStripTiles] = {{stage.memory + pair_at, lane_index()},
-                                            {stage.memory + pair_at + kTileBytes, lane_index()}};
+    const HalfTile<L> tiles[kStripTiles] = {
+        {stage.memory + pair_at, lane_index(), half_factor},
+        {stage.memory + pair_at + kTileBytes, lane_index(), half_factor}};
 #pragma unroll
     for (int block = 0; block < kTileBlocks; ++block) {
       uint4 weights[2][kStripTiles];
@@ -58,19 +59,16 @@ __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRi
     last = stage;
   }
   wgmma_wait<0>();
-  for (auto& tile : sums) {
-    for (auto& eight : tile) {
-      for (float& sum : eight) asm volatile("" : "+f"(sum));  // no use may move above the wait
-    }
-  }
+  for (auto& tile : sums) keep_here(tile);
 }
 
 /// One stage by mma.sync, for float layouts.
 template <Layout L, int kTokens>
 __device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::byte* input,
-                                         const std::byte* pair) {
+                                         const std::byte* pair, float half_factor) {
   const int lane = lane_index();
-  const HalfTile<L> tiles[kStripTiles] = {{pair, lane}, {pair + TileFormat(L).bytes, lane}};
+  const HalfTile<L> tiles[kStripTiles] = {{pair, lane, half_factor},
+                                          {pair + TileFormat(L).bytes, lane, half_factor}};
 #pragma unroll 2
   for (int step = 0; step < kTileSteps; ++step) {
     const uint4 weights[kStripTiles] = {tiles[0].operand(step), tiles[1].operand(step)};
@@ -156,13 +154,13 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
 
 template <Layout L, int kTokens>
 __device__ __forceinline__ void multiply_portable(StripSums<kTokens>& sums, StageRing& ring,
-                                                  int pair_at, int count) {
+                                                  int pair_at, int count, float half_factor) {
   for (int index = 0; index < count; ++index) {
     const Stage stage = ring.acquire();
     if constexpr (L.is_integer()) {
       add_int8<L, kTokens>(sums, stage.memory, stage.memory + pair_at);
     } else {
-      add_half<L, kTokens>(sums, stage.memory, stage.memory + pair_at);
+      add_half<L, kTokens>(sums, stage.memory, stage.memory + pair_at, half_factor);
     }
     stage.release();
   }
