@@ -64,7 +64,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] MemoryUse memory_use() const override {
     MemoryUse use{.weights = workspace_.weights.bytes(), .state = state_bytes_};
     for (const auto& [id, cache] : workspace_.kv_caches)
-      use.kv_cache += workspace_.capacity.pages * cache.page_bytes;
+      use.kv_cache += cache.count * cache.page_bytes;
     use.scratch = gpu_.device.bytes_on_loan() - use.total();
     return use;
   }
@@ -87,6 +87,13 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.pages.get() + start + first, pages);
   }
 
+  void set_window_pages(std::size_t sequence, std::size_t first,
+                        std::span<const std::int32_t> pages) override {
+    checks_.set_window_pages(sequence, first, pages);
+    const std::size_t start = workspace_.sequences.page_index(first_row_of(sequence));
+    stream().upload(workspace_.window_pages.get() + start + first, pages);
+  }
+
   void set_sampling(std::size_t sequence, const Sampling& sampling) override {
     checks_.set_sampling(sequence);
     stream().upload(workspace_.sampling.get() + sequence, {&sampling, 1});
@@ -106,9 +113,12 @@ class CudaBackend final : public Backend {
 
   void copy_page(std::size_t from, std::size_t to) override {
     checks_.copy_page(from, to);
-    for (const auto& [id, cache] : workspace_.kv_caches) {
-      stream().copy(cache.page(to), cache.page(from), cache.page_bytes);
-    }
+    copy_in_pool(/*window_pool=*/false, from, to);
+  }
+
+  void copy_window_page(std::size_t from, std::size_t to) override {
+    checks_.copy_window_page(from, to);
+    copy_in_pool(/*window_pool=*/true, from, to);
   }
 
   void submit(const Batch& batch) override {
@@ -304,6 +314,13 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void copy_in_pool(bool window_pool, std::size_t from, std::size_t to) {
+    for (const auto& [id, cache] : workspace_.kv_caches) {
+      if (cache.in_window_pool == window_pool)
+        stream().copy(cache.page(to), cache.page(from), cache.page_bytes);
+    }
+  }
+
   void copy_state(std::size_t from, std::size_t to) {
     gpu_.context.make_current();
     for (const auto& operation : body_) operation->copy_state(from, to);
@@ -341,15 +358,15 @@ class CudaBackend final : public Backend {
     gpu_.stream.begin_chain();
     const Pass all = body_pass(batch, apart);
     const bool resident = is_resident(all);
-    const bool resident_head =
-        resident && resident_->has_head() && batch.outputs == all.rows.size();
+    const std::size_t resident_head =
+        resident && batch.outputs == all.rows.size() ? resident_->head_operations() : 0;
     enqueue_all(std::span(body_).first(resident ? resident_->first_operation() : body_.size()),
                 all);
-    if (resident) resident_->enqueue(all, resident_head);
+    if (resident) resident_->enqueue(all, resident_head > 0);
     if (batch.outputs == 0) return;
     const Pass last{.rows = batch.rows.last(batch.outputs),
                     .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
-    if (!resident_head) enqueue_all(head_, last);
+    enqueue_all(std::span(head_).subspan(resident_head), last);
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get(), flight.logprobs.get());
   }
 

@@ -69,6 +69,9 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
       [&](const Experts& step) {
         for (const ProjectionPart& part : expert_parts(step, 0, capacity.base3))
           expert_bytes += step.count() * part.stack.shape().bytes();
+        // The driver may fill only half of a granule with allocations of this size.
+        use.scratch += 2 * sizeof(float) *
+                       (step.gate_bias.size() + step.up_bias.size() + step.down_bias.size());
       },
       [&](const GatedDeltaNet& step) {
         allocate(use.state, state_bytes(step, capacity));
@@ -79,7 +82,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
   allocate(use.weights, weights.bytes() + expert_bytes);
   const Overloaded allocate_cache{
       [&](const KvCache& cache) {
-        allocate(use.kv_cache, capacity.pages * kv_page_bytes(cache, capacity.kv_types));
+        allocate(use.kv_cache, capacity.pages_of(cache) * kv_page_bytes(cache, capacity.kv_types));
       },
       [](const RecurrentCache&) {}};  // counted above, since its step chooses a larger layout
   for (const Cache& cache : model.caches) std::visit(allocate_cache, cache);
@@ -88,7 +91,8 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
     allocate(use.scratch, rows * pitch * sizeof(float));
   }
   allocate(use.scratch, scratch_bytes(model, capacity));
-  const std::size_t table_entries = capacity.context + 1 + ceil_div(capacity.context, kPageTokens);
+  const std::size_t table_entries =
+      capacity.context + 1 + (2 * ceil_div(capacity.context, kPageTokens));
   allocate(use.scratch, capacity.sequences * table_entries * sizeof(TokenId));
   use.scratch += capacity.sequences *
                  ((kMaxLogitBiases * sizeof(LogitBias)) +

@@ -22,6 +22,10 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
                 .sequences = static_cast<int>(capacity.sequences),
                 .context = static_cast<int>(capacity.context),
                 .page_count = static_cast<int>(capacity.pages)},
+      window_pages(gpu.zeros<std::int32_t>(
+          capacity.window_pages > 0 ? capacity.sequences * sequences.table_entries() : 0,
+          "the page tables")),
+      window_sequences(sequences),
       scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
       arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
       fixup_slots(gpu.zeros<unsigned long long>(
@@ -29,6 +33,8 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
           "partial sums")),
       expert_bytes_read(gpu.zeros<unsigned long long>(1, "counters")) {
   fault[0] = 0;
+  window_sequences.pages = window_pages.get();
+  window_sequences.page_count = static_cast<int>(capacity.window_pages);
   for (BufferId buffer = 0; buffer < model.buffer_sizes.size(); ++buffer) {
     const BufferShape shape = buffer_shape(model, buffer, capacity);
     buffers.push_back({gpu.device.take<float>(shape.rows * shape.pitch, "activations"),
@@ -38,8 +44,9 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits)
     const Overloaded add{
         [&](const KvCache& cache) {
           const std::size_t bytes = kv_page_bytes(cache, capacity.kv_types);
-          kv_caches[id] = {gpu.device.take<std::byte>(capacity.pages * bytes, "a layer's KV cache"),
-                           bytes};
+          const std::size_t count = capacity.pages_of(cache);
+          kv_caches[id] = {gpu.device.take<std::byte>(count * bytes, "a layer's KV cache"), bytes,
+                           count, capacity.in_window_pool(cache)};
         },
         [&](const RecurrentCache&) { state_offsets[id] = model.state_offset(id); }};
     std::visit(add, model.caches[id]);

@@ -27,12 +27,15 @@ struct Activations {
   [[nodiscard]] float* start_of(const Pass& pass) const {
     return row(only_outputs ? 0 : pass.first_row);
   }
+  [[nodiscard]] BoundBuffer bound() const { return {row(0), pitch}; }
 };
 
 /// The memory of one KvCache.
 struct KvMemory {
   Buffer<std::byte> pages;
   std::size_t page_bytes = 0;
+  std::size_t count = 0;
+  bool in_window_pool = false;
 
   [[nodiscard]] std::byte* page(std::size_t index) const {
     return pages.get() + index * page_bytes;
@@ -62,6 +65,8 @@ struct Workspace {
   Buffer<Sampling> sampling;
   Buffer<std::int32_t> fault;
   SequenceTables sequences;  ///< the five above, as kernels take them
+  Buffer<std::int32_t> window_pages;
+  SequenceTables window_sequences;  ///< `sequences`, with the page tables of the window pool
 
   /// For one operation at a time, to use as it likes.
   Buffer<std::byte> scratch;

@@ -185,22 +185,24 @@ KernelCheck check_combine(const Makers& makers) {
                      .norm = random_norm(kColumns),
                      .soft_cap = 2,
                      .add = kOutput,
+                     .gate = kInput,
                      .output = kOutput};
   const BackendPair pair(makers, one_step_model(step, kColumns, kColumns), kOneBatch);
-  return {"norm, cap and add", pair.compare_batch_sizes(), kEmbeddingTolerance};
+  return {"norm, cap, add and gate", pair.compare_batch_sizes(), kEmbeddingTolerance};
 }
 
 /// Both back ends get the same router logits, so that no near tie can part them.
-void check_experts(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks) {
+void check_experts(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks,
+                   bool biased = false) {
   constexpr std::size_t kCount = 6;
   constexpr std::size_t kHidden = 512;
-  constexpr std::size_t kIntermediate = 256;
+  const std::size_t intermediate = biased ? 96 : 256;
   constexpr BufferId kRouter = kLogits + 1;
   constexpr BufferId kShared = kLogits + 2;
-  const std::array bytes{random_matrix_bytes(type, 2 * kCount * kIntermediate, kHidden, 1),
-                         random_matrix_bytes(type, kCount * kHidden, kIntermediate, 2)};
-  const Matrix gates_and_ups{&type, 2 * kCount * kIntermediate, kHidden, bytes[0]};
-  const Matrix downs{&type, kCount * kHidden, kIntermediate, bytes[1]};
+  const std::array bytes{random_matrix_bytes(type, 2 * kCount * intermediate, kHidden, 1),
+                         random_matrix_bytes(type, kCount * kHidden, intermediate, 2)};
+  const Matrix gates_and_ups{&type, 2 * kCount * intermediate, kHidden, bytes[0]};
+  const Matrix downs{&type, kCount * kHidden, intermediate, bytes[1]};
   Experts step{.input = kInput,
                .norm = random_norm(kHidden),
                .router = kRouter,
@@ -208,9 +210,16 @@ void check_experts(const Makers& makers, const TensorType& type, std::vector<Ker
                .shared = kShared,
                .output = kOutput};
   for (float& weight : step.norm.weight) weight *= 2;  // so that the experts outweigh the residual
+  if (biased) {
+    step.gate_bias = random_values(kCount * intermediate, 3);
+    step.up_bias = random_values(kCount * intermediate, 4);
+    step.down_bias = random_values(kCount * kHidden, 5);
+    step.scales = random_norm(kCount).weight;
+    step.activation = Activation::kGptOss;
+  }
   for (std::size_t i = 0; i < kCount; ++i) {
-    step.gate.push_back(gates_and_ups.slice(i * kIntermediate, kIntermediate));
-    step.up.push_back(gates_and_ups.slice((kCount + i) * kIntermediate, kIntermediate));
+    step.gate.push_back(gates_and_ups.slice(i * intermediate, intermediate));
+    step.up.push_back(gates_and_ups.slice((kCount + i) * intermediate, intermediate));
     step.down.push_back(downs.slice(i * kHidden, kHidden));
   }
   Model model = one_step_model(step, kHidden, kHidden);
@@ -301,8 +310,11 @@ void check_delta_net(const Makers& makers, std::size_t head_size,
   check("restored", 260, 264, 1);
 }
 
-/// Shaped like the published models with that head size, and with or without a gate.
-Model attention_model(std::size_t head_size, bool gated) {
+enum class AttentionKind : std::uint8_t { kPlain, kGated, kSliding };
+
+/// Shaped like the published models with that head size. A sliding one has sinks too.
+Model attention_model(std::size_t head_size, AttentionKind kind) {
+  const bool gated = kind == AttentionKind::kGated;
   Attention attention{.input = kInput,
                       .heads = 8,
                       .kv_heads = 2,
@@ -313,6 +325,14 @@ Model attention_model(std::size_t head_size, bool gated) {
     attention.rope.pairing = Rope::Pairing::kAdjacent;
   } else {
     attention.query_norm = attention.key_norm = random_norm(head_size);
+  }
+  if (head_size == kMaxHeadSize) {
+    attention.kv_source = Attention::KvSource::kKeys;
+    attention.value_norm = random_norm(head_size);
+  }
+  if (kind == AttentionKind::kSliding) {
+    attention.window = 100;
+    attention.sinks = random_values(attention.heads, 7);
   }
   const std::size_t turned = gated ? head_size / 4 : head_size;
   for (std::size_t i = 0; i < turned; i += 2) {
@@ -405,19 +425,28 @@ bool self_test(const BackendMaker& tested, const BackendMaker& reference,
   for (const TensorType* type : tensor_types()) {
     run_group(std::string(type->name), [&](auto& checks) { check_type(makers, *type, checks); });
   }
-  const auto run_attention = [&](std::size_t head_size, KvTypes types, bool gated = false) {
-    std::string name = fmt::format("{}attention {}", gated ? "gated " : "", head_size);
+  const auto run_attention = [&](std::size_t head_size, KvTypes types,
+                                 AttentionKind kind = AttentionKind::kPlain) {
+    constexpr std::array kKinds{"", "gated ", "sliding "};
+    std::string name =
+        fmt::format("{}attention {}", kKinds.at(static_cast<std::size_t>(kind)), head_size);
     if (types.keys != KvType::kF16) name += fmt::format(" {}", kv_type_name(types.keys));
     if (types.values != types.keys) name += fmt::format("/{}", kv_type_name(types.values));
     run_group(name, [&](auto& checks) {
-      check_attention(makers, attention_model(head_size, gated), types, checks);
+      check_attention(makers, attention_model(head_size, kind), types, checks);
     });
   };
   for (const KvType type : kKvTypes) {
-    for (const std::size_t head_size : {64U, 128U, 256U}) run_attention(head_size, {type, type});
+    for (const std::size_t head_size : {64U, 128U, 256U, 512U})
+      run_attention(head_size, {type, type});
   }
   run_attention(128, {KvType::kQ8, KvType::kQ4});
-  run_attention(256, {}, true);
+  run_attention(256, {}, AttentionKind::kGated);
+  for (const std::size_t head_size : {64U, 256U})
+    run_attention(head_size, {}, AttentionKind::kSliding);
+  run_group("biased experts", [&](auto& checks) {
+    check_experts(makers, tensor_type("mxfp4"), checks, /*biased=*/true);
+  });
   for (const std::size_t block : {512U, 1024U, 4096U}) {
     run_group(fmt::format("rotation {}", block),
               [&](auto& checks) { check_rotation(makers, block, checks); });

@@ -85,7 +85,7 @@ TEST_P(Combines, EachPartIsOptional) {
 }
 
 TEST_P(Combines, RowsMayHaveAnySizeAndBuffersAnyWidth) {
-  for (const std::size_t size : {1, 31, 1024, 1025, 4099}) {
+  for (const std::size_t size : {1, 31, 1024, 1025, 4099, 6145}) {
     for (const bool norm : {false, true}) {
       Combine step = full_step(size);
       if (!norm) step.norm.reset();
@@ -107,6 +107,18 @@ TEST_P(Combines, ASliceOfTheInputsMayBeGated) {
     builder_.model.body.emplace_back(step);
   }
   check_batches();
+}
+
+TEST_P(Combines, TheResidentKernelTakesOne) {
+  for (const std::size_t size : {32, 2816, 6656}) {
+    Combine step = full_step(size);
+    if (size == 32) step.gate = builder_.buffer(size);
+    builder_.model.body = {step};
+    const auto backend = make_backend(builder_.model, kCapacity);
+    EXPECT_EQ(cuda::has_resident_kernel(*backend), GetParam() == BackendKind::kCuda);
+    map_pages_in_order(*backend, kCapacity);
+    check(*backend, 1, 0);
+  }
 }
 
 TEST_P(Combines, TheOutputMayBeTheInputOrWhatIsAdded) {

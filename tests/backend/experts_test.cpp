@@ -483,6 +483,30 @@ TEST_P(ExpertLayers, SeveralDeepWithSharedExperts) {
   check();
 }
 
+TEST_P(ExpertLayers, WithBiasesScalesAndSizesThatAreNoMultipleOf128) {
+  using enum Activation;
+  start({{.used = 4,
+          .hidden = 288,
+          .intermediate = 288,
+          .gate = "mxfp4",
+          .activation = kGptOss,
+          .biased = true},
+         {.hidden = 288,
+          .intermediate = 96,
+          .activation = kGeluTanh,
+          .scaled = true,
+          .adds_input = false},
+         {.used = 3,
+          .hidden = 288,
+          .intermediate = 192,
+          .up = "q8_0",
+          .shared = true,
+          .activation = kClampedSilu,
+          .biased = true,
+          .scaled = true}});
+  check();
+}
+
 TEST_P(ExpertLayers, OfEveryQuantisedLayout) {
   std::vector<ExpertShape> shapes;
   for (const TensorType* type : type_per_layout()) {

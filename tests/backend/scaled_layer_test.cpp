@@ -112,10 +112,13 @@ TEST_P(ScaledLayer, KeepsTheResidentKernelWithACombineInTheHeadOrTheDraftLayer) 
       logits, reference_projection(std::get<Projection>(model_.head[0]), inputs, inputs, 1)[0]));
 }
 
-TEST_P(ScaledLayer, ACombineInTheBodyTakesTheSeparateKernelsWithANotice) {
+TEST_P(ScaledLayer, ANormOfUnevenSizeTakesTheSeparateKernelsWithANotice) {
   if (GetParam() != BackendKind::kCuda) GTEST_SKIP() << "there is no resident kernel to decline it";
-  model_.body.emplace_back(Combine{
-      .label = "post_norm", .input = last_, .size = kWidth, .output = builder_.buffer(kWidth)});
+  model_.body.emplace_back(Combine{.label = "post_norm",
+                                   .input = last_,
+                                   .size = 40,
+                                   .norm = builder_.norm(40),
+                                   .output = builder_.buffer(40)});
   std::vector<std::string> notices;
   cuda::Options options = cuda_options(GetParam());
   options.notice = [&](std::string_view line) { notices.emplace_back(line); };

@@ -76,6 +76,21 @@ TEST_P(WindowAttention, SequencesOfDifferentLengthsShareABatch) {
   check(next_rows({{0, 20}, {1, 2}, {2, 30}}, lengths));
 }
 
+// The resident kernel takes a model of one attention step, where each sequence has one row.
+TEST_P(WindowAttention, LargeContextsOfEachShapeAlone) {
+  for (const Shape& shape : kShapes) {
+    for (const KvTypes types : {KvTypes{}, KvTypes{KvType::kQ4, KvType::kQ8}}) {
+      if (shape.kv_source == kCache) continue;
+      start({&shape, 1}, {.sequences = 2, .context = 320, .pages = 10, .kv_types = types});
+      scatter_pages();
+      fill(0, 270);
+      check({{0, 270}});
+      check({{1, 0}, {0, 271}});
+      check({{0, 272}, {1, 1}});
+    }
+  }
+}
+
 // With zero queries all positions weigh the same, and each marks one dimension of the output. So a
 // position too many or too few shows, as does a sink that each split of the context counts again.
 TEST_P(WindowAttention, LargeContextCountsTheWindowAndTheSinkOnce) {

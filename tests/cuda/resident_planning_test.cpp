@@ -59,6 +59,7 @@ class ResidentPlanning : public testing::Test {
       steps.emplace_back(AttentionStep{.sequences = {.context = 32768},
                                        .input = at(kQkv),
                                        .output = at(kAttended),
+                                       .columns = HeadColumns::plain(kHeads, kKvHeads, kHeadSize),
                                        .heads = kHeads,
                                        .kv_heads = kKvHeads,
                                        .head_size = kHeadSize});
@@ -175,6 +176,26 @@ TEST_F(ResidentPlanning, FitsAConsumerCardWithAnyNumberOfBlocks) {
   }
 }
 
+TEST_F(ResidentPlanning, TheWidestPublishedHeadsFitAConsumerCardAndTheExchangeBuffer) {
+  constexpr int kWideHeads = 32;
+  constexpr int kSize = 512;
+  const HeadColumns columns = HeadColumns::plain(kWideHeads, 4, kSize);
+  const std::vector<BoundStep> steps{
+      project(kResidual, kWidth, kQkv, columns.first_value + (4 * kSize), FusedEpilogue::kStore),
+      AttentionStep{.sequences = {.context = 262'144},
+                    .input = at(kQkv),
+                    .output = at(kAttended),
+                    .columns = columns,
+                    .heads = kWideHeads,
+                    .kv_heads = 4,
+                    .head_size = kSize}};
+  for (const int blocks : {28, 170}) {
+    const ResidentPlan planned = plan(steps, {}, blocks);
+    EXPECT_LE(planned.program.steps.back().scratch_bytes, planned.several_rows.ring_bytes);
+    EXPECT_EQ(planned.program.steps.back().attention.whole.heads, 4);
+  }
+}
+
 TEST_F(ResidentPlanning, AStepMustReadAllThatTheLastWrote) {
   const std::vector<BoundStep> half{
       project(kResidual, kWidth / 2, kLogits, 512, FusedEpilogue::kStore)};
@@ -197,8 +218,9 @@ TEST(ResidentSupport, NamesTheStepThatItDeclines) {
   EXPECT_EQ(why("q4_k", 512), "");
   EXPECT_EQ(why("bf16", 96), "");
   EXPECT_EQ(why("bf16", 512), "step 'qkv' has bf16 weights, which are not quantised");
-  EXPECT_EQ(why_not_resident(std::vector<Step>{Combine{.label = "post_norm"}}),
-            "step 'post_norm' is a norm, scale or cap outside a projection");
+  EXPECT_EQ(why_not_resident(
+                std::vector<Step>{Combine{.label = "post_norm", .size = 48, .norm = RmsNorm{}}}),
+            "step 'post_norm' norms 48 values, which is no multiple of 32");
 }
 
 TEST(ResidentSupport, SaysWhichExpertsItDeclines) {
@@ -208,7 +230,7 @@ TEST(ResidentSupport, SaysWhichExpertsItDeclines) {
     return why_not_resident(std::vector<Step>{Experts{.gate = {up}, .up = {up}, .down = {down}}});
   };
   EXPECT_EQ(why("q4_0", 768), "");
-  EXPECT_EQ(why("q4_0", 704), "the experts' intermediate size of 704 is not a multiple of 128");
+  EXPECT_EQ(why("q4_0", 704), "");
   EXPECT_EQ(why("bf16", 768), "the experts have bf16 weights, which are not quantised");
 }
 

@@ -17,9 +17,10 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
     for (Step& step : model.body) {
       if (auto* attention = std::get_if<Attention>(&step)) {
         if (capacity.kv_types.keys != KvType::kF16) continue;
-        if (attention->gated) fail("no such kernel");
+        if (attention->gates != Attention::Gates::kNone) fail("no such kernel");
         // Too little to show in a short context.
-        if (attention->head_size == 64) attention->rope.frequencies.front() *= 1.00002;
+        if (attention->head_size == 64 && attention->window == 0)
+          attention->rope.frequencies.front() *= 1.00002;
       } else if (auto* projection = std::get_if<Projection>(&step)) {
         if (projection->matrices[0].type == &tensor_type("q4_0") && !projection->bias.empty()) {
           projection->bias.back() += 1;

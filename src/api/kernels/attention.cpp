@@ -24,7 +24,7 @@ struct Problem {
     cache.need_rank(5, "[page][KV head][key, value][position][width]");
     need_range(queries.extent(0), 0, kMaxSequences, "the number of sequences");
     need_range(queries.extent(1), 1, kMaxHeads, "the number of heads");
-    need_range(queries.extent(2), 2, cuda::kMaxHeadWidth, "the head size");
+    need_range(queries.extent(2), 2, cuda::kMaxWarpWidth, "the head size");
     sequences = static_cast<int>(queries.extent(0));
     heads = static_cast<int>(queries.extent(1));
     head_size = static_cast<int>(queries.extent(2));
@@ -135,16 +135,18 @@ void attend(const SharedGpu& gpu, const thinbit_attention_arguments& arguments, 
        .threads = cuda::kStagingThreads},
       staging);
   stream.begin_chain();  // attention reads its rows before it waits
-  const cuda::AttentionStep step{.sequences = staging.sequences,
-                                 .cache = {static_cast<std::byte*>(problem.cache.data())},
-                                 .input = staging.input,
-                                 .output = staging.output,
-                                 .input_pitch = problem.input_pitch(),
-                                 .output_pitch = problem.output_pitch(),
-                                 .heads = problem.heads,
-                                 .kv_heads = problem.kv_heads,
-                                 .head_size = problem.head_size,
-                                 .scale = scale};
+  const cuda::AttentionStep step{
+      .sequences = staging.sequences,
+      .cache = {static_cast<std::byte*>(problem.cache.data())},
+      .input = staging.input,
+      .output = staging.output,
+      .columns = cuda::HeadColumns::plain(problem.heads, problem.kv_heads, problem.head_size),
+      .input_pitch = problem.input_pitch(),
+      .output_pitch = problem.output_pitch(),
+      .heads = problem.heads,
+      .kv_heads = problem.kv_heads,
+      .head_size = problem.head_size,
+      .scale = scale};
   stream.launch(gpu.decode_attention[problem.width() / 128],
                 cuda::plan_decode_attention(step, problem.sequences, stream.device()),
                 {.step = step,

@@ -17,9 +17,9 @@ class AttentionTask {
 
   /// The producer warp brings the first of the task's pages into L2.
   __device__ void prefetch_cache() const {
-    const int bytes =
-        kPagePositions * attention_.cache.position_bytes(head_width(attention_.head_size));
-    const int end = min(task_.cached_end, task_.split.begin + kMinSplitPositions);
+    const int width = head_width(attention_.head_size);
+    const int bytes = kPagePositions * attention_.cache.position_bytes(width);
+    const int end = min(task_.cached_end, task_.split.begin + min_split_positions(width));
     const SequenceTables& tables = attention_.sequences;
     const int sequence = block_.memory.rows[task_.row].sequence;
 #pragma unroll 1
@@ -42,8 +42,11 @@ class AttentionTask {
       case 128:
         quantized ? attend<128, true>(scratch, partials) : attend<128, false>(scratch, partials);
         break;
-      default:
+      case 256:
         quantized ? attend<256, true>(scratch, partials) : attend<256, false>(scratch, partials);
+        break;
+      default:
+        quantized ? attend<512, true>(scratch, partials) : attend<512, false>(scratch, partials);
     }
     finish(partials, width);
   }
@@ -77,7 +80,8 @@ class AttentionTask {
     int2 at[kPairs];
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) at[i] = transform.dimensions(i);
-    const ExchangeSlot slot = step_.input;
+    const ExchangeSlot slot =
+        head.role == HeadRole::kQuery ? step_.input : step_.attention.kv_input;
     const int size = attention_.head_size;
     uint4 packets[2 * kPairs];
     block_.exchange.receive(slot.link, packets, [&](int i) {
@@ -109,7 +113,9 @@ class AttentionTask {
         attention_, row, task_.gqa, task_.split, task_.cached_end, warp);
     Head head = head_of(min(warp, vectors - 1));
     HeadTransform<kWidth> transform(attention_, head.role, position_of(head));
-    sweep.start();
+    // The transform of a wide head leaves no registers for keys.
+    constexpr bool kWide = head_warps(kWidth) > 1;
+    if constexpr (!kWide) sweep.start();
 
 #pragma unroll 1
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
@@ -132,17 +138,16 @@ class AttentionTask {
         sweep.rows_at(row.position, head.role).single_at(target).store(staged);
       }
     }
+    if constexpr (kWide) sweep.start();
     sync_first(kConsumerThreads);
 
     const int cached_end = task_.cached_end;
-    sweep.run(queries, heads, partials + warp * heads * partial_floats(kWidth),
-              [&](auto& chunk, int position, HeadRole role) {
-                chunk.replace(cached_end - position, fresh_count,
-                              fresh[kv_index(role) * fresh_count]);
-              });
+    sweep.run(queries, heads, partials, [&](auto& chunk, int position, HeadRole role) {
+      chunk.replace(cached_end - position, fresh_count, fresh[kv_index(role) * fresh_count]);
+    });
 
     // The last two warps have the least to sweep.
-    if (warp >= kConsumerWarps - 2 && task_.split.holds(row.position)) {
+    if (warp >= kConsumerWarps - 2 && task_.split.holds(row.position) && !attention_.shares_cache) {
       const HeadRole role = warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
       sweep.rows_at(row.position, role).copy_single(fresh[(kv_index(role) + 1) * fresh_count - 1]);
     }
@@ -157,7 +162,7 @@ class AttentionTask {
   };
 
   __device__ __forceinline__ void finish(const float* partials, int width) const {
-    const int shift = width / 128;  // log2 of the pieces of a head
+    const int shift = min(width / 128, 3);  // log2 of the pieces of a head
     const auto piece_at = [shift](int index) {
       return Piece{index >> shift, index & ((1 << shift) - 1)};
     };
@@ -174,7 +179,9 @@ class AttentionTask {
       Partial parts[kConsumerWarps];
 #pragma unroll
       for (int warp = 0; warp < kConsumerWarps; ++warp, head += pitch) {
-        parts[warp] = {{head[dimension], head[dimension + 32]}, head[width], head[width + 1]};
+        parts[warp] = {.top = -INFINITY};
+        if (warp < block_partials(width))
+          parts[warp] = {{head[dimension], head[dimension + 32]}, head[width], head[width + 1]};
       }
       const Partial merged = Partial::merged(parts);
       const float2 output{merged.output(0), merged.output(1)};
@@ -227,8 +234,8 @@ class AttentionTask {
     const int head = task_.gqa.first_head + piece.head;
     const int dimension = piece.dimension();
     float values[] = {output.x, output.y};
-    if (attention_.gated) {
-      const int gate = attention_.column(HeadRole::kQuery, head) + size + dimension;
+    if (attention_.gated()) {
+      const int gate = attention_.gate_column(head) + dimension;
       uint4 gates[2];
       block_.exchange.receive(step_.input.link, gates, [&](int i) {
         return PendingLoad{block_.exchange.packet_of_float(step_.input, task_.row, gate + 32 * i),

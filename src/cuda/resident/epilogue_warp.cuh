@@ -17,9 +17,10 @@ class EpilogueWarp {
 
   __device__ __forceinline__ void run(const ResidentTask& task) {
     float factors[kRows];
-    find_norm_factors(factors);
-    if (kRows == 1 && matmul_.routing.weighs)
-      own_weight_ = await_routing(block_.exchange, matmul_.routing).weight;
+    block_.exchange.template receive_norm_factors<kRows == 1 ? 6 : 5>(
+        matmul_.squares, matmul_.input_packets / kBlockPackets * kBlockColumns, matmul_.epsilon, 0,
+        block_.rows(), factors);
+    if constexpr (kRows == 1) find_own_expert();
     const SplitKTask split_k = task.split_k;
     int index = task.index;
     int left = task.count;
@@ -50,30 +51,12 @@ class EpilogueWarp {
  private:
   [[nodiscard]] __device__ bool has_row(int row) const { return row == 0 || row < block_.rows(); }
 
-  __device__ __forceinline__ void find_norm_factors(float (&factors)[kRows]) const {
-    constexpr int kLoads = 5;
-#pragma unroll
-    for (float& factor : factors) factor = 1;
-    if (!matmul_.squares.exists()) return;
-    const int blocks = matmul_.input_packets / kBlockPackets;
-    float squares[kRows] = {};
-#pragma unroll 1
-    for (int first = 0; first < blocks; first += kLoads * kWarpLanes) {
-      uint4 packets[kLoads * kRows];
-      block_.exchange.receive(matmul_.squares.link, packets, [&](int i) {
-        const int ahead = i / kRows * kWarpLanes;
-        return PendingLoad{
-            block_.exchange.packet(matmul_.squares, i % kRows, first + lane_) + ahead,
-            ahead < blocks - first - lane_ && has_row(i % kRows)};
-      });
-#pragma unroll
-      for (int i = 0; i < kLoads * kRows; ++i)
-        squares[i % kRows] += Exchange::float_in(packets[i], 0);
-    }
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      factors[row] = inverse_rms(lane_sum(squares[row]), blocks * kBlockColumns, matmul_.epsilon);
-    }
+  __device__ __forceinline__ void find_own_expert() {
+    const ResidentRouting& routing = matmul_.routing;
+    if (!routing.weighs && !(matmul_.is_routed() && matmul_.bias != nullptr)) return;
+    own_ = await_routing(block_.exchange, routing);
+    if (routing.scales != nullptr && lane_ < routing.rule.used)
+      own_.weight *= routing.scales[own_.expert];
   }
 
   /// All that a task's outputs need beside the sums.
@@ -90,12 +73,11 @@ class EpilogueWarp {
     const int output = task * kStripRows + lane_;
     Outputs outputs{matmul_.first_output + output, output < matmul_.outputs};
     outputs.norm_weight = Exchange::norm_weight_at(output_, outputs.column, outputs.exist);
-    if (matmul_.bias != nullptr) {
-      const int strip = task * matmul_.task_strips;
-      const auto bias = [&](int any) {
-        return matmul_.bias[min(any, matmul_.strips - 1) * kStripRows + lane_];
-      };
-      outputs.biases = {bias(strip), bias(strip + 1)};
+    if (kRows == 1 && matmul_.is_routed()) {
+      matmul_.routing.adds_up ? prepare_experts_down(task, outputs)
+                              : prepare_experts_up(task, outputs);
+    } else if (matmul_.bias != nullptr) {
+      outputs.biases = biases_of(task * matmul_.task_strips, matmul_.strips);
     }
     if (matmul_.prior.exists()) {
       block_.exchange.receive(matmul_.prior.link, outputs.priors, [&](int row) {
@@ -103,20 +85,51 @@ class EpilogueWarp {
                            outputs.exist && has_row(row)};
       });
     }
-    if constexpr (kRows == 1) prepare_experts(task, outputs);
     return outputs;
   }
 
-  __device__ __forceinline__ void prepare_experts(int task, Outputs& outputs) const {
+  /// This lane's biases in `strip`, and in the next unless that is `end`.
+  [[nodiscard]] __device__ float2 biases_of(int strip, int end) const {
+    return {matmul_.bias[strip * kStripRows + lane_],
+            matmul_.bias[min(strip + 1, end - 1) * kStripRows + lane_]};
+  }
+
+  /// The task belongs to one of the chosen experts, whose padding its last task sends.
+  __device__ __forceinline__ void prepare_experts_up(int task, Outputs& outputs) const {
     const ResidentRouting& routing = matmul_.routing;
-    if (routing.weighs) {
-      const int choice = task * matmul_.task_strips / routing.expert_strips;
-      outputs.expert_weight = __shfl_sync(kAllLanes, own_weight_, choice);
+    const int choice = task * matmul_.task_strips / routing.expert_strips;
+    const int strip = task * matmul_.task_strips - choice * routing.expert_strips;
+    outputs.column += choice * routing.padding * kBlockColumns;
+    if (matmul_.bias != nullptr) {
+      const int first = __shfl_sync(kAllLanes, own_.expert, choice) * routing.expert_strips;
+      outputs.biases = biases_of(first + strip, first + routing.expert_strips);
+    }
+    if (!routing.weighs) return;
+    outputs.expert_weight = __shfl_sync(kAllLanes, own_.weight, choice);
+    const ExchangeSlot codes =
+        output_.codes_by_32.exists() ? output_.codes_by_32 : output_.codes_by_16;
+    const int next_packet = (outputs.column / kBlockColumns + 1) * kBlockPackets;
+    block_.exchange.send_if(strip + matmul_.task_strips == routing.expert_strips &&
+                                lane_ < routing.padding * kBlockPackets,
+                            codes.link, block_.exchange.packet(codes, 0, next_packet + lane_), {});
+  }
+
+  /// The chosen experts' biases, weighted, and any shared expert's output all become one bias.
+  __device__ __forceinline__ void prepare_experts_down(int task, Outputs& outputs) const {
+    const ResidentRouting& routing = matmul_.routing;
+    if (matmul_.bias != nullptr) {
+#pragma unroll 4
+      for (int choice = 0; choice < routing.rule.used; ++choice) {
+        const int strip =
+            __shfl_sync(kAllLanes, own_.expert, choice) * routing.expert_strips + task;
+        outputs.biases.x +=
+            __shfl_sync(kAllLanes, own_.weight, choice) * matmul_.bias[strip * kStripRows + lane_];
+      }
     }
     if (!routing.shared.exists()) return;
     const Exchange& exchange = block_.exchange;
     const float gate = exchange.receive_float(routing.logits, 0, routing.rule.experts, true);
-    outputs.biases.x =
+    outputs.biases.x +=
         sigmoid(gate) * exchange.receive_float(routing.shared, 0, outputs.column, outputs.exist);
   }
 
@@ -228,7 +241,7 @@ class EpilogueWarp {
   ResidentMatmul matmul_;
   StepOutput output_;
   int lane_;
-  float own_weight_ = 1;  // in lane j, that of the j-th chosen expert
+  ChosenExpert own_{};  // in lane j, the j-th
 };
 
 }  // namespace thinbit::cuda

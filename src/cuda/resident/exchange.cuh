@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/device/float_math.cuh"
 #include "cuda/device/quantize.cuh"
 #include "cuda/resident/params.h"
 
@@ -74,6 +75,34 @@ class Exchange {
     receive(slot.link, packet,
             [&](int /*index*/) { return PendingLoad{packet_of_float(slot, row, column), exists}; });
     return float_in(packet[0], column);
+  }
+
+  /// Waits for the sums of squares of `rows` vectors of `size`, from `first_row` on, and gives each
+  /// its 1 / rms; or 1 if there is no such slot. A lane has kLoads packets of a row on their way.
+  template <int kLoads, int kRows>
+  __device__ __forceinline__ void receive_norm_factors(ExchangeSlot slot, int size, float epsilon,
+                                                       int first_row, int rows,
+                                                       float (&factors)[kRows]) const {
+#pragma unroll
+    for (float& factor : factors) factor = 1;
+    if (!slot.exists()) return;
+    const int lane = lane_index();
+    const int blocks = size / kBlockColumns;
+    float squares[kRows] = {};
+#pragma unroll 1
+    for (int first = 0; first < blocks; first += kLoads * kWarpLanes) {
+      uint4 packets[kLoads * kRows];
+      receive(slot.link, packets, [&](int i) {
+        const int ahead = i / kRows * kWarpLanes;
+        return PendingLoad{packet(slot, first_row + i % kRows, first + lane) + ahead,
+                           ahead < blocks - first - lane && (i % kRows == 0 || i % kRows < rows)};
+      });
+#pragma unroll
+      for (int i = 0; i < kLoads * kRows; ++i) squares[i % kRows] += float_in(packets[i], 0);
+    }
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      factors[row] = inverse_rms(lane_sum(squares[row]), size, epsilon);
   }
 
   /// The next norm's weight, which all rows share and which can load before the values exist.

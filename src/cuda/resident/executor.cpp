@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/cuda_backend.h"
+#include "cuda/resident/support.h"
 
 namespace thinbit::cuda {
 namespace {
@@ -11,7 +12,9 @@ namespace {
 /// Epochs start afresh after so many batches, before any could come round again.
 constexpr std::size_t kBatchesUntilReset = std::numeric_limits<unsigned>::max() / kMaxLinks;
 
-std::vector<BoundStep> bound_steps(const Operations& operations) {
+using OperationSpan = std::span<const std::unique_ptr<Operation>>;
+
+std::vector<BoundStep> bound_steps(OperationSpan operations) {
   std::vector<BoundStep> steps;
   for (const auto& operation : operations) {
     if (std::optional<BoundStep> step = operation->bound_step()) steps.push_back(*std::move(step));
@@ -19,14 +22,12 @@ std::vector<BoundStep> bound_steps(const Operations& operations) {
   return steps;
 }
 
-ResidentPlan plan_model(const Model& model, const Operations& body, const Operations& head,
-                        int blocks, const DeviceTraits& device) {
+ResidentPlan plan_model(const Model& model, OperationSpan body, OperationSpan head, int blocks,
+                        const DeviceTraits& device) {
   if (const std::string reason = why_not_resident(model.body); !reason.empty()) {
     throw Declined(reason);
   }
-  const bool with_head = why_not_resident(model.head).empty();
-  return plan_resident(bound_steps(body), with_head ? bound_steps(head) : std::vector<BoundStep>(),
-                       blocks, device);
+  return plan_resident(bound_steps(body), bound_steps(head), blocks, device);
 }
 
 }  // namespace
@@ -35,8 +36,11 @@ ResidentExecutor::ResidentExecutor(const Workspace& workspace, const Model& mode
                                    const Operations& body, const Operations& head, int blocks)
     : workspace_(workspace),
       blocks_(blocks == 0 ? workspace.gpu.context.traits().multiprocessors : blocks),
-      plan_(plan_model(model, body, head, blocks_, workspace.gpu.context.traits())),
-      first_operation_(std::holds_alternative<Embedding>(model.body.front()) ? 1 : 0),
+      first_operation_(prologue_steps(model.body)),
+      head_operations_(resident_head_steps(model)),
+      plan_(plan_model(model, std::span(body).subspan(first_operation_),
+                       std::span(head).first(head_operations_), blocks_,
+                       workspace.gpu.context.traits())),
       kernel_(workspace.gpu.modules.kernel<ResidentParams>("resident")),
       steps_(workspace.gpu.copy_of<ResidentStep>(plan_.program.steps, "the resident program")),
       packets_(workspace.gpu.device.take<Packet>(

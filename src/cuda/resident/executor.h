@@ -19,9 +19,12 @@ class ResidentExecutor {
   static bool takes(const Pass& pass) {
     return pass.size() <= kResidentRows && (pass.one_row_per_sequence || pass.verifies_drafts);
   }
-  /// The first operation that it runs. The embedding before that keeps its own kernels.
+  /// The first operation that it runs. The embeddings before that keep their own kernels.
   [[nodiscard]] std::size_t first_operation() const { return first_operation_; }
-  [[nodiscard]] bool has_head() const { return plan_.has_head(); }
+  /// The leading operations of the head that it can run too.
+  [[nodiscard]] std::size_t head_operations() const {
+    return plan_.has_head() ? head_operations_ : 0;
+  }
 
   /// Launches the kernel with no work, `in_graph` too if asked. Throws Declined if the driver
   /// refuses, as it can under MPS. Called before any batch, since it overwrites the rows.
@@ -29,14 +32,15 @@ class ResidentExecutor {
 
   /// Called for every batch that it takes, and never while a graph is recording.
   void begin_batch();
-  /// Launches the rest of the body, and if asked the head for every row.
+  /// Launches the rest of the body, and if asked its part of the head for every row.
   void enqueue(const Pass& pass, bool with_head) const;
 
  private:
   const Workspace& workspace_;
   int blocks_;
-  ResidentPlan plan_;
   std::size_t first_operation_;
+  std::size_t head_operations_;
+  ResidentPlan plan_;
   Kernel<ResidentParams> kernel_;
   Buffer<ResidentStep> steps_;
   Buffer<Packet> packets_;

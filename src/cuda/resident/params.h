@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/steps/attention/attention_params.h"
+#include "cuda/steps/combine/combine_params.h"
 #include "cuda/steps/delta_net/delta_net_params.h"
 #include "cuda/steps/projection/input/tiled_input_params.h"
 
@@ -58,18 +59,22 @@ THINBIT_HOST_DEVICE constexpr int stage_pairs(Layout layout) {
 /// Makes one row's chosen experts into one matrix. Their gate and up matrices are stacked, and each
 /// output takes its expert's weight. Their down matrices stand side by side, which adds them up.
 struct ResidentRouting {
+  const float* scales;  ///< multiply the experts' weights, or null
   ExchangeSlot logits;  ///< does not exist for a plain matrix
   ExchangeSlot shared;  ///< a shared expert's output, which the down matmul gates and adds
   RoutingRule rule;
   int expert_strips;
   int expert_pairs;  ///< in a strip
-  bool weighs;       ///< whether the outputs take the weights
+  /// Blocks of 32 zeros after each expert's outputs, which fill the down matrix's last tile.
+  std::uint8_t padding;
+  bool weighs;   ///< whether the outputs take the weights
+  bool adds_up;  ///< whether it is the down matmul
 };
 
 /// A matrix of an integer layout. A task is a strip, or with SwiGLU two: 32 outputs either way.
 struct ResidentMatmul {
   const std::byte* tiles;
-  const float* bias;
+  const float* bias;     ///< as ProjectionOutput has it
   ExchangeSlot prior;    ///< the floats that the epilogue adds to, or gates with
   ExchangeSlot squares;  ///< the input's sums of squares, if it is normed
   ExchangeSlot parts;    ///< [split-K task][part][lane]
@@ -125,6 +130,14 @@ struct RotationMemory {
   float weighted[kRotationColumns];
 };
 
+/// A task is kRequantizeColumns of one row.
+struct ResidentCombine {
+  CombineRule rule;
+  ExchangeSlot squares;  ///< the input's sums of squares, if it is normed
+  ExchangeSlot added;
+  ExchangeSlot gate;
+};
+
 /// A way to cut attention into tasks.
 struct GqaGrouping {
   int heads;
@@ -133,7 +146,9 @@ struct GqaGrouping {
 };
 
 struct ResidentAttention {
+  /// If it shares a cache, the keys and values have the columns and norms of that cache's owner.
   AttentionStep step;
+  ExchangeSlot kv_input;  ///< the step's input, or that of the owner
   ExchangeSlot partials;  ///< [head][64 dimensions][split][lane], where a context is split
   GqaGrouping whole;      ///< large groups, which read the cache the fewest times
   GqaGrouping narrow;     ///< small groups, quicker while there are blocks enough
@@ -159,6 +174,7 @@ enum class StepKind : std::uint8_t {
   kSkinnyGemv,
   kRequantize,
   kRotation,
+  kCombine,
   kAttention,
   kDeltaNet,
   kEnd
@@ -176,6 +192,7 @@ struct alignas(16) ResidentStep {
     ResidentMatmul matmul{};
     ResidentSkinnyGemv skinny;
     ResidentRequantize requantize;
+    ResidentCombine combine;
     ResidentAttention attention;
     ResidentDeltaNet net;
   };
@@ -218,7 +235,7 @@ struct alignas(16) ConsumerSums {
 };
 
 inline constexpr int kRingStages = 32;  ///< a lane of the producer keeps track of each
-inline constexpr int kQueuedAssignments = 8;
+inline constexpr int kQueuedAssignments = 7;
 inline constexpr int kQueuedSums = 2;
 
 /// A block's shared memory begins with this. A matmul's input follows, the ring, and any codebook.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 namespace thinbit::cuda {
@@ -13,6 +14,9 @@ constexpr int kFloatBytes = sizeof(float);
 constexpr int kMinSplitKPairs = 64;
 /// A block multiplies so much in the time that another saves by being ready for its heads.
 constexpr int kBytesWorthSparing = 20 * 1024;
+
+constexpr const char* kNotChained = "a step does not read the output of the one before it";
+constexpr const char* kPartOfAVector = "a step reads part of a vector";
 
 /// The start of one of the model's buffers.
 struct Vector {
@@ -70,7 +74,9 @@ class SlotAllocator {
 
 class ProgramWriter {
  public:
-  ProgramWriter(int blocks, int scratch_bytes) : blocks_(blocks), scratch_bytes_(scratch_bytes) {}
+  /// `shared_caches` are the pages of the caches that more than one step reads.
+  ProgramWriter(int blocks, int scratch_bytes, std::set<const std::byte*> shared_caches)
+      : blocks_(blocks), scratch_bytes_(scratch_bytes), shared_caches_(std::move(shared_caches)) {}
 
   /// Afterwards the model's buffers hold what they would after separate kernels.
   void add_all(std::span<const BoundStep> steps) {
@@ -102,9 +108,18 @@ class ProgramWriter {
     int pitch = 0;
   };
 
-  int begin_link(int width) {
-    links_.push_back({.width = width, .depth = expert_input_ != nullptr ? depth_ : ++depth_});
+  /// A step that stores keys and values for others, which need its input for the batch's own.
+  struct CacheOwner {
+    AttentionStep step;
+    int input = 0;
+  };
+
+  int begin_link(int width, int depth) {
+    links_.push_back({.width = width, .depth = depth});
     return static_cast<int>(links_.size()) - 1;
+  }
+  int begin_link(int width) {
+    return begin_link(width, expert_input_ != nullptr ? depth_ : ++depth_);
   }
 
   /// The next step starts with the block after this one's last task, which spreads the remainders.
@@ -127,7 +142,9 @@ class ProgramWriter {
   ExchangeSlot new_slot(int link, int packets) {
     return allocator_.take(packets, link, links_[link].depth, [&](int other) {
       return std::ranges::any_of(contents_,
-                                 [&](const auto& entry) { return entry.second.link == other; });
+                                 [&](const auto& entry) { return entry.second.link == other; }) ||
+             std::ranges::any_of(cache_owners_,
+                                 [&](const auto& entry) { return entry.second.input == other; });
     });
   }
   ExchangeSlot open(ExchangeSlot& slot, int link, int packets, int reader) {
@@ -141,8 +158,6 @@ class ProgramWriter {
   }
   ExchangeSlot codes_of(int source, InputKind kind, const float* norm_weight, int reader) {
     StepOutput& out = links_[source].output;
-    if ((out.codes_by_16.exists() || out.codes_by_32.exists()) && out.norm_weight != norm_weight)
-      throw Declined("two steps norm one vector differently");
     out.norm_weight = norm_weight;
     return open(kind == InputKind::kInt8By16 ? out.codes_by_16 : out.codes_by_32, source,
                 links_[source].width / kBlockColumns * kBlockPackets, reader);
@@ -154,7 +169,8 @@ class ProgramWriter {
   }
 
   int add_requantize(const ResidentRequantize& params, std::optional<int> source) {
-    const int link = begin_link(params.columns);
+    // A step that reads a model's buffer waits for nothing, so it may reuse no slot.
+    const int link = source ? begin_link(params.columns) : begin_link(params.columns, 0);
     const bool rotates = params.signs != nullptr;
     ResidentStep step{.kind = rotates ? StepKind::kRotation : StepKind::kRequantize,
                       .scratch_bytes = sizeof(RotationMemory)};
@@ -162,6 +178,14 @@ class ProgramWriter {
     if (source) step.input = floats_of(*source, link);
     append(link, step, ceil_div(params.columns, rotates ? kRotationColumns : kRequantizeColumns));
     return link;
+  }
+
+  /// The link that supplies `source` as codes after that norm: itself, if its writers can.
+  int coder_of(int source, const float* norm_weight) {
+    const StepOutput& out = links_[source].output;
+    const bool coded = out.codes_by_16.exists() || out.codes_by_32.exists();
+    if (links_[source].in_whole_blocks && (!coded || out.norm_weight == norm_weight)) return source;
+    return add_requantize({.columns = links_[source].width}, source);
   }
 
   /// The link that holds just that vector.
@@ -172,12 +196,12 @@ class ProgramWriter {
       contents_[vector.values] = {link};
     }
     const int link = contents_[vector.values].link;
-    if (links_[link].width != vector.width) throw Declined("a step reads part of a vector");
+    if (links_[link].width != vector.width) throw Declined(kPartOfAVector);
     return link;
   }
   int link_of_input(const Vector& input) {
     if (last_output_ != nullptr && input.values != last_output_ && input.values != expert_input_) {
-      throw Declined("a step does not read the output of the one before it");
+      throw Declined(kNotChained);
     }
     return link_of(input);
   }
@@ -209,10 +233,10 @@ class ProgramWriter {
     std::map<bool, int> coders;
     for (const BoundMatrix& part : parts) {
       if (!part.matrix.layout.is_integer() || coders.contains(part.rotated)) continue;
-      ResidentRequantize requantize{.columns = input.columns};
-      if (part.rotated) requantize = {nullptr, input.signs, input.rotation_block, 0, input.columns};
-      const bool direct = !part.rotated && links_[source].in_whole_blocks;
-      coders[part.rotated] = direct ? source : add_requantize(requantize, source);
+      const ResidentRequantize rotation{nullptr, input.signs, input.rotation_block, 0,
+                                        input.columns};
+      coders[part.rotated] =
+          part.rotated ? add_requantize(rotation, source) : coder_of(source, input.norm_weight);
     }
 
     int link = begin_link(width);
@@ -229,17 +253,46 @@ class ProgramWriter {
     follows_matmul_ = true;
   }
 
+  void add(const BoundCombine& combine) {
+    const auto& [input, added, gate, output, offset, rule] = combine;
+    const auto is_last = [&](const BoundBuffer& operand) { return operand.values == last_output_; };
+    if (last_output_ != nullptr && !is_last(input) && !is_last(added) && !is_last(gate))
+      throw Declined(kNotChained);
+    const auto link_from = [&](const BoundBuffer& operand, int first) -> std::optional<int> {
+      if (operand.values == nullptr) return std::nullopt;
+      const auto content = contents_.find(operand.values);
+      if (first != 0 && content != contents_.end() && content->second.written != nullptr)
+        throw Declined(kPartOfAVector);
+      return link_of({operand.values + first, operand.pitch, rule.size});
+    };
+    int source = link_from(input, offset).value_or(0);
+    const std::optional<int> addend = link_from(added, offset);
+    const std::optional<int> gates = link_from(gate, 0);
+    const bool normed = rule.norm_weight != nullptr;
+    if (normed && !links_[source].in_whole_blocks)
+      source = add_requantize({.columns = rule.size}, source);
+
+    const int link = begin_link(rule.size, depth_);
+    ResidentStep step{.kind = StepKind::kCombine, .input = floats_of(source, link)};
+    step.combine = {.rule = rule,
+                    .squares = normed ? squares_of(source, link) : ExchangeSlot{},
+                    .added = addend ? floats_of(*addend, link) : ExchangeSlot{},
+                    .gate = gates ? floats_of(*gates, link) : ExchangeSlot{}};
+    append(link, step, ceil_div(rule.size, kRequantizeColumns));
+    end_link(link, output.values, output.pitch);
+  }
+
   void add(const BoundExperts& experts) {
-    const auto& [input, rule, router, shared, output, parts] = experts;
+    const auto& [input, rule, router, shared, output, parts, scales, adds_input] = experts;
     const int source = begin_expert_layer(input);
     const bool shares = shared.values != nullptr;
     const int logits = link_of({router.values, router.pitch, rule.experts + (shares ? 1 : 0)});
     const int shared_output = shares ? link_of({shared.values, shared.pitch, input.columns}) : 0;
-    const int coder = links_[source].in_whole_blocks
-                          ? source
-                          : add_requantize({.columns = input.columns}, source);
+    const int coder = coder_of(source, input.norm_weight);
+    const int padded_size = parts.back().matrix.strip_pairs() * kTileColumns;
     const auto routing_of = [&](const BoundMatrix& part, int link) {
-      return ResidentRouting{.logits = floats_of(logits, link),
+      return ResidentRouting{.scales = experts.scales,
+                             .logits = floats_of(logits, link),
                              .rule = rule,
                              .expert_strips = part.matrix.strips(),
                              .expert_pairs = part.matrix.strip_pairs()};
@@ -247,8 +300,9 @@ class ProgramWriter {
 
     std::optional<int> gated;
     for (BoundMatrix part : std::span(parts).first(parts.size() - 1)) {
-      const int link = begin_link(rule.used * part.outputs);
+      const int link = begin_link(rule.used * padded_size);
       ResidentRouting routing = routing_of(part, link);
+      routing.padding = static_cast<std::uint8_t>((padded_size - part.outputs) / kBlockColumns);
       routing.weighs = part.epilogue != FusedEpilogue::kStore;
       part.matrix.rows *= rule.used;
       part.outputs *= rule.used;
@@ -259,8 +313,10 @@ class ProgramWriter {
     const int link = begin_link(down.outputs);
     ResidentRouting routing = routing_of(down, link);
     if (shares) routing.shared = floats_of(shared_output, link);
-    down.matrix.columns *= rule.used;
-    add_matmul(down, {}, link - 1, source, link, routing);
+    routing.adds_up = true;
+    down.matrix.columns = rule.used * padded_size;
+    add_matmul(down, {}, link - 1, adds_input ? std::optional(source) : std::nullopt, link,
+               routing);
     end_link(link, output.values, output.pitch);
     expert_input_ = nullptr;
     follows_matmul_ = true;
@@ -357,7 +413,11 @@ class ProgramWriter {
   }
 
   void add(const AttentionStep& attention) {
-    const int input_width = attention.column(HeadRole::kValue, attention.kv_heads);
+    const int kv_end = attention.shares_cache
+                           ? attention.columns.first_key
+                           : attention.column(HeadRole::kValue, attention.kv_heads);
+    const int input_width =
+        std::max(kv_end, attention.gate_column(attention.heads - 1) + attention.head_size);
     ResidentStep step{.kind = StepKind::kAttention};
     const int link = begin_mixer(step, {attention.input, attention.input_pitch, input_width},
                                  attention.heads * attention.head_size);
@@ -371,9 +431,15 @@ class ProgramWriter {
     // A warp finishes 64 dimensions at a time.
     const auto narrow = grouping_of(attention, std::min(whole.heads, kConsumerWarps * 64 / width));
     step.attention = {.step = attention,
+                      .kv_input = step.input,
                       .whole = whole,
                       .narrow = narrow,
                       .partials_at = partials_at(whole.heads, width)};
+    if (attention.shares_cache) {
+      take_keys_from(cache_owners_.at(attention.cache.pages), step.attention, link);
+    } else if (shared_caches_.contains(attention.cache.pages)) {
+      cache_owners_[attention.cache.pages] = {attention, step.input.link};
+    }
     step.scratch_bytes = scratch_bytes_of(whole.heads, width);
     const int partials = attention.heads * whole.most_splits[0];
     step.attention.partials = new_slot(link, partials * width / kPacketFloats);
@@ -383,11 +449,23 @@ class ProgramWriter {
     end_link(link, attention.output, attention.output_pitch);
   }
 
+  /// No fence orders the owner's stores to the cache, so a reader makes the batch's keys again.
+  void take_keys_from(const CacheOwner& owner, ResidentAttention& reader, int link) {
+    reader.kv_input = floats_of(owner.input, link);
+    reader.step.columns.first_key = owner.step.columns.first_key;
+    reader.step.columns.first_value = owner.step.columns.first_value;
+    for (const HeadRole role : {HeadRole::kKey, HeadRole::kValue}) {
+      const auto index = static_cast<std::size_t>(role);
+      reader.step.norm_weights[index] = owner.step.norm_weights[index];
+      reader.step.norm_epsilons[index] = owner.step.norm_epsilons[index];
+    }
+  }
+
   [[nodiscard]] GqaGrouping grouping_of(const AttentionStep& step, int most_heads) const {
     const int group = step.heads / step.kv_heads;
     const int of_group = ceil_div(group, most_heads);
     GqaGrouping grouping{.heads = ceil_div(group, of_group), .count = step.kv_heads * of_group};
-    const int useful = std::min(kMaxSplits, ceil_div(step.sequences.context, kMinSplitPositions));
+    const int useful = useful_splits(step);
     for (int rows = 1; rows <= kResidentRows; ++rows) {
       grouping.most_splits[rows - 1] =
           static_cast<std::int16_t>(std::clamp(blocks_ / (grouping.count * rows), 1, useful));
@@ -399,8 +477,10 @@ class ProgramWriter {
     return 2 * ((2 * kResidentRows * width) + (gqa_heads * query_pitch(width)));
   }
   static int scratch_bytes_of(int gqa_heads, int width) {
-    return partials_at(gqa_heads, width) +
-           (kConsumerWarps * gqa_heads * partial_floats(width) * kFloatBytes);
+    // Before the partials exist, each warp stages a head in their place.
+    const int floats =
+        std::max(block_partials(width) * gqa_heads * partial_floats(width), kConsumerWarps * width);
+    return partials_at(gqa_heads, width) + (floats * kFloatBytes);
   }
 
   void add(const ResidentDeltaNet& net) {
@@ -418,6 +498,8 @@ class ProgramWriter {
 
   int blocks_;
   int scratch_bytes_;
+  std::set<const std::byte*> shared_caches_;
+  std::map<const std::byte*, CacheOwner> cache_owners_;  // by the pages of a shared cache
   std::vector<ResidentStep> steps_;
   std::vector<int> tasks_;  // each step's task count, for one row
   std::vector<Link> links_;
@@ -434,7 +516,15 @@ class ProgramWriter {
 
 ResidentProgram write_program(std::span<const BoundStep> body, std::span<const BoundStep> head,
                               int blocks, int scratch_bytes) {
-  ProgramWriter writer(blocks, scratch_bytes);
+  std::set<const std::byte*> shared_caches;
+  for (const std::span steps : {body, head}) {
+    for (const BoundStep& step : steps) {
+      const auto* attention = std::get_if<AttentionStep>(&step);
+      if (attention != nullptr && attention->shares_cache)
+        shared_caches.insert(attention->cache.pages);
+    }
+  }
+  ProgramWriter writer(blocks, scratch_bytes, std::move(shared_caches));
   if (body.empty()) throw Declined("the model has no layers");
   writer.add_all(body);
   const int body_steps = writer.step_count();

@@ -10,10 +10,11 @@
 namespace thinbit::cuda {
 
 /// What the memory plan allows for a program's exchange buffer.
-inline constexpr std::size_t kMaxExchangeBytes = std::size_t{12} << 20;
+inline constexpr std::size_t kMaxExchangeBytes = std::size_t{24} << 20;
 /// A link's slot is free so many links after its last reader. Any four links hold a matmul,
 /// which sends nothing until it has all of its input, so by then that reader has finished.
 /// The links of an expert layer, from its router on, count as one: not all wait for each other.
+/// A Combine counts with the link before it.
 inline constexpr int kLinksUntilReuse = 4;
 inline constexpr int kMaxLinks = 4000;
 

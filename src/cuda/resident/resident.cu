@@ -12,6 +12,7 @@
 #define THINBIT_REREAD_THREAD_INDEX  // against register spills: see thread_index()
 
 #include "cuda/resident/attention.cuh"
+#include "cuda/resident/combine.cuh"
 #include "cuda/resident/delta_net.cuh"
 #include "cuda/resident/epilogue_warp.cuh"
 #include "cuda/resident/matmul.cuh"
@@ -64,6 +65,9 @@ __device__ __forceinline__ void run_consumer(ResidentBlock& block) {
         break;
       case StepKind::kRotation:
         rotate(block, step, task, scratch.memory);
+        break;
+      case StepKind::kCombine:
+        combine(block, step, task);
         break;
       default:
         skinny_gemv(block, step, task, scratch.memory);

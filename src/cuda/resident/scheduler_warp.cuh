@@ -135,7 +135,9 @@ class SchedulerWarp {
     int last = 0;
 #pragma unroll
     for (const Row& row : block_.memory.rows) last = max(last, row.position);
-    const int tasks = attention.narrow.count * block_.rows() * (last / kMinSplitPositions + 1);
+    const int splits = ceil_div(attention.step.visible(last),
+                                min_split_positions(head_width(attention.step.head_size)));
+    const int tasks = attention.narrow.count * block_.rows() * splits;
     return tasks <= ResidentBlock::count() ? attention.narrow : attention.whole;
   }
   [[nodiscard]] __device__ int most_splits() const {
@@ -150,6 +152,8 @@ class SchedulerWarp {
         return step_.net.step.value_heads;
       case StepKind::kRequantize:
         return ceil_div(step_.requantize.columns, kRequantizeColumns);
+      case StepKind::kCombine:
+        return ceil_div(step_.combine.rule.size, kRequantizeColumns);
       case StepKind::kRotation:
         return ceil_div(step_.requantize.columns, kRotationColumns);
       default:
@@ -162,7 +166,8 @@ class SchedulerWarp {
     const GqaGrouping& grouping = this->grouping();
     const Row* rows = block_.memory.rows;
     const Row row = rows[task.row];
-    task.split = split_of(row.position + 1, most_splits(), task.index / grouping.count);
+    task.split =
+        split_of(step_.attention.step, row.position, most_splits(), task.index / grouping.count);
     if (!task.split.exists()) return false;
     task.gqa = gqa_group_of(step_.attention.step, task.index % grouping.count, grouping.heads);
     int earlier = 0;

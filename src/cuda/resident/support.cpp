@@ -1,4 +1,6 @@
 // The steps that the resident kernel can do, which is known without a card.
+#include "cuda/resident/support.h"
+
 #include <fmt/core.h>
 
 #include "cuda/cuda_backend.h"
@@ -30,25 +32,53 @@ std::string why_no_experts(const Experts& experts) {
     if (matrix.type->layout.is_integer()) continue;
     return fmt::format("the experts have {} weights, which are not quantised", matrix.type->name);
   }
-  if (experts.intermediate_size() % kTileColumns == 0) return {};
-  return fmt::format("the experts' intermediate size of {} is not a multiple of {}",
-                     experts.intermediate_size(), kTileColumns);
+  return {};
+}
+
+std::string why_no_combine(const Combine& combine) {
+  if (!combine.norm || combine.size % kBlockColumns == 0) return {};
+  return fmt::format("step '{}' norms {} values, which is no multiple of {}", combine.label,
+                     combine.size, kBlockColumns);
+}
+
+/// Whether a projection's output is for later steps than the next.
+bool is_side_input(const Projection& projection, const Step& next) {
+  const Overloaded skips{[](const Embedding&) { return true; },
+                         [&](const Projection& other) {
+                           return !projection.precise && other.input == projection.input;
+                         },
+                         [](const auto&) { return false; }};
+  return std::visit(skips, next);
 }
 
 }  // namespace
 
+std::size_t prologue_steps(std::span<const Step> body) {
+  std::size_t count = 0;
+  for (; count < body.size(); ++count) {
+    if (std::holds_alternative<Embedding>(body[count])) continue;
+    const auto* projection = std::get_if<Projection>(&body[count]);
+    if (count == 0 || projection == nullptr || count + 1 == body.size() ||
+        !is_side_input(*projection, body[count + 1]))
+      break;
+  }
+  return count;
+}
+
+std::size_t resident_head_steps(const Model& model) {
+  std::span head(model.head);
+  while (!head.empty() && std::holds_alternative<Combine>(head.back()))
+    head = head.first(head.size() - 1);
+  return why_not_resident(head).empty() ? head.size() : 0;
+}
+
 std::string why_not_resident(std::span<const Step> steps) {
-  for (const Step& step : steps) {
+  for (const Step& step : steps.subspan(prologue_steps(steps))) {
     const Overloaded why{
-        [&](const Embedding&) {
-          return std::string(&step == steps.data() ? "" : "an embedding follows another step");
-        },
+        [](const Embedding&) { return std::string("an embedding follows another step"); },
         [](const Projection& projection) { return why_no_matmul(projection); },
         [](const Experts& experts) { return why_no_experts(experts); },
-        [](const Combine& combine) {
-          return fmt::format("step '{}' is a norm, scale or cap outside a projection",
-                             combine.label);
-        },
+        [](const Combine& combine) { return why_no_combine(combine); },
         [](const Attention&) { return std::string(); },
         [](const GatedDeltaNet&) { return std::string(); }};
     if (std::string reason = std::visit(why, step); !reason.empty()) return reason;

@@ -31,6 +31,15 @@ struct BoundBuffer {
   int pitch = 0;
 };
 
+struct BoundCombine {
+  BoundBuffer input;
+  BoundBuffer added;  ///< null for none
+  BoundBuffer gate;   ///< null for none
+  BoundBuffer output;
+  int offset = 0;  ///< as Combine::offset
+  CombineRule rule{};
+};
+
 struct BoundExperts {
   ProjectionInput input{};
   RoutingRule rule{};
@@ -38,8 +47,11 @@ struct BoundExperts {
   BoundBuffer shared;  ///< null without a shared expert
   BoundBuffer output;
   std::vector<BoundMatrix> matrices;  ///< the first expert's: gate and up, and last down
+  const float* scales = nullptr;
+  bool adds_input = true;
 };
 
-using BoundStep = std::variant<BoundProjection, AttentionStep, ResidentDeltaNet, BoundExperts>;
+using BoundStep =
+    std::variant<BoundProjection, BoundCombine, AttentionStep, ResidentDeltaNet, BoundExperts>;
 
 }  // namespace thinbit::cuda

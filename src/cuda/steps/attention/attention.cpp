@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "cuda/steps/attention/decode_attention_plan.h"
+#include "cuda/steps/attention/flash_plan.h"
 #include "cuda/steps/operation.h"
 #include "cuda/steps/row_runs.h"
 #include "cuda/workspace.h"
@@ -26,14 +27,26 @@ std::vector<double> turns_of(std::vector<double> turns) {
   return turns;
 }
 
+std::vector<float> in_base_2(std::vector<float> scores) {
+  for (float& score : scores) score *= std::numbers::log2e_v<float>;
+  return scores;
+}
+
+HeadColumns columns_of(const Attention& attention) {
+  const bool gated = attention.gates != Attention::Gates::kNone;
+  return {static_cast<int>(attention.query_stride()), static_cast<int>(attention.first_key()),
+          static_cast<int>(attention.first_value()),
+          gated ? static_cast<int>(attention.first_gate()) : 0};
+}
+
 class AttentionOperation final : public Operation {
  public:
   AttentionOperation(Workspace& workspace, const Attention& attention)
       : workspace_(workspace),
         width_(width_of(attention)),
         group_(static_cast<int>(attention.heads / attention.kv_heads)) {
-    const auto& [input, heads, kv_heads, head_size, query_norm, key_norm, rope, scale, gated, cache,
-                 output] = attention;
+    const auto& [input, heads, kv_heads, head_size, query_norm, key_norm, value_norm, rope, scale,
+                 temperature, window, sinks, gates, kv_source, cache, output] = attention;
     const auto& [pairing, frequencies, mscale] = rope;
     Gpu& gpu = workspace.gpu;
     const KvTypes types = workspace.capacity.kv_types;
@@ -44,29 +57,35 @@ class AttentionOperation final : public Operation {
     flash_ = gpu.modules.kernel<FlashAttentionParams>("flash_attention_" + variant);
 
     turns_ = gpu.copy_of<double>(turns_of(frequencies), "RoPE frequencies");
-    const auto head_norm = [&](const std::optional<RmsNorm>& norm, Buffer<float>& norm_weight) {
-      if (!norm) return HeadNorm{};
-      norm_weight = gpu.copy_of<float>(norm->weight, "a norm");
-      return HeadNorm{norm_weight.get(), norm->epsilon};
-    };
+    sinks_ = gpu.copy_of<float>(in_base_2(sinks), "attention sinks");
+    const KvMemory& memory = workspace.kv_caches.at(cache);
 
-    step_ = {.sequences = workspace.sequences,
-             .cache = {workspace.kv_caches.at(cache).page(0), types},
+    step_ = {.sequences = memory.in_window_pool ? workspace.window_sequences : workspace.sequences,
+             .cache = {memory.page(0), types},
              .input = workspace.buffers[input].row(0),
              .output = workspace.buffers[output].row(0),
              .turns = turns_.get(),
-             .query_norm = head_norm(query_norm, query_norm_weight_),
-             .key_norm = head_norm(key_norm, key_norm_weight_),
+             .sinks = sinks_.get(),
+             .columns = columns_of(attention),
              .input_pitch = workspace.buffers[input].pitch,
              .output_pitch = workspace.buffers[output].pitch,
              .heads = static_cast<int>(heads),
              .kv_heads = static_cast<int>(kv_heads),
              .head_size = static_cast<int>(head_size),
              .rotated_pairs = static_cast<int>(frequencies.size()),
+             .window = static_cast<int>(window),
              .mscale = mscale,
              .scale = scale.value_or(0),
+             .temperature = temperature,
              .adjacent_pairs = pairing == Rope::Pairing::kAdjacent,
-             .gated = gated};
+             .shares_cache = !attention.owns_cache()};
+    for (std::size_t role = 0; const auto* norm : {&query_norm, &key_norm, &value_norm}) {
+      if (*norm) {
+        step_.norm_weights[role] = workspace.weight_of(**norm);
+        step_.norm_epsilons[role] = (*norm)->epsilon;
+      }
+      ++role;
+    }
   }
 
   void enqueue(const Pass& pass) const override {
@@ -76,7 +95,7 @@ class AttentionOperation final : public Operation {
     split_into_runs(
         pass.rows, kShortestFlashRun, [&](RowRun /*run*/) { has_runs = true; },
         [](RowRun /*rows*/) {});
-    scatter(pass, has_runs);
+    if (has_runs || !step_.shares_cache) scatter(pass, has_runs);
     // Flash attention goes first, since decoding overwrites its queries in scratch memory.
     launch_by_runs(
         pass.rows, kShortestFlashRun, [&](std::span<const RowRun> runs) { flash(pass, runs); },
@@ -96,7 +115,8 @@ class AttentionOperation final : public Operation {
 
   /// Bytes of the cache that `row` attends to.
   [[nodiscard]] std::size_t context_bytes(Row row) const {
-    return (row.position + std::size_t{1}) * step_.kv_heads * step_.cache.position_bytes(width_);
+    return static_cast<std::size_t>(step_.visible(row.position)) * step_.kv_heads *
+           step_.cache.position_bytes(width_);
   }
 
   void scatter(const Pass& pass, bool with_queries) const {
@@ -108,18 +128,21 @@ class AttentionOperation final : public Operation {
                     {.label = "kv_scatter",
                      .blocks = {pass.size(), row_blocks},
                      .threads = kScatterWarps * kWarpLanes},
-                    {.step = step_, .queries = with_queries ? queries() : nullptr});
+                    {.step = step_,
+                     .queries = with_queries ? queries() : nullptr,
+                     .first_row = pass.first_row});
   }
 
   void flash(const Pass& pass, std::span<const RowRun> runs) const {
     FlashAttentionParams params{.step = step_, .queries = queries()};
-    std::ranges::copy(runs, std::begin(params.runs));
+    const FlashPlan plan = plan_flash_attention(step_, stream().device().has_wgmma());
     Launch launch{.label = "attention (flash)",
                   .blocks = {step_.kv_heads, 0},
-                  .threads = kFlashWarps * kWarpLanes,
-                  .shared_bytes = flash_shared_bytes(width_)};
-    for (const RowRun& run : runs) {
-      launch.blocks.y += ceil_div(run.count * group_, flash_queries(width_));
+                  .threads = plan.threads,
+                  .shared_bytes = plan.shared_bytes};
+    for (RowRun* in_batch = params.runs; const RowRun& run : runs) {
+      *in_batch++ = {pass.first_row + run.first, run.count};
+      launch.blocks.y += ceil_div(run.count * group_, plan.queries);
       launch.bytes_read += context_bytes(pass.rows[run.first + run.count - 1]);
     }
     stream().launch(flash_, launch, params);
@@ -133,8 +156,8 @@ class AttentionOperation final : public Operation {
                     {.step = step_,
                      .partials = reinterpret_cast<float*>(workspace_.scratch.get()),
                      .arrivals = workspace_.arrivals.get(),
-                     .first_row = rows.first,
-                     .stores_kv = pass.one_row_per_sequence});
+                     .first_row = pass.first_row + rows.first,
+                     .stores_kv = pass.one_row_per_sequence && !step_.shares_cache});
   }
 
   const Workspace& workspace_;
@@ -144,8 +167,7 @@ class AttentionOperation final : public Operation {
   Kernel<DecodeAttentionParams> decode_;
   Kernel<FlashAttentionParams> flash_;
   Buffer<double> turns_;
-  Buffer<float> query_norm_weight_;
-  Buffer<float> key_norm_weight_;
+  Buffer<float> sinks_;
   AttentionStep step_{};
 };
 
@@ -162,7 +184,7 @@ std::size_t scratch_bytes(const Attention& attention, std::size_t rows) {
 }
 
 std::size_t kv_page_bytes(const KvCache& cache, KvTypes types) {
-  const auto [kv_heads, head_size] = cache;
+  const auto [kv_heads, head_size, window] = cache;
   return kPageTokens * kv_heads *
          KvPages{.types = types}.position_bytes(head_width(static_cast<int>(head_size)));
 }

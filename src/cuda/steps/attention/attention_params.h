@@ -6,18 +6,23 @@
 #include "backend/kv_type.h"
 #include "cuda/device/sequence_tables.h"
 #include "cuda/weights/tile_format.h"
+#include "model/formulas.h"
 
 namespace thinbit::cuda {
 
 inline constexpr int kPagePositions = kPageTokens;
 
-inline constexpr int kMaxHeadWidth = 256;
+/// The most dimensions of a head for which one warp has registers.
+inline constexpr int kMaxWarpWidth = 256;
 
-/// Kernels exist for head widths 64, 128 and 256. A smaller head is padded with zeros.
+/// Kernels exist for head widths 64, 128, 256 and 512. A smaller head is padded with zeros.
 THINBIT_HOST_DEVICE constexpr int head_width(int head_size) {
-  if (head_size <= 64) return 64;
-  return head_size <= 128 ? 128 : kMaxHeadWidth;
+  if (head_size <= 128) return head_size <= 64 ? 64 : 128;
+  return head_size <= 256 ? 256 : 512;
 }
+
+/// Two warps share a wide head by its dimensions, and add up their parts of each score.
+THINBIT_HOST_DEVICE constexpr int head_warps(int width) { return width > kMaxWarpWidth ? 2 : 1; }
 
 /// One layer's cache, [page][KV head][keys, values]. Keys or values are the codes of all the page's
 /// positions, [position][width], followed by any fp16 scales, [position][block]. Q8 codes are
@@ -40,36 +45,55 @@ enum class HeadRole : std::uint8_t { kQuery, kKey, kValue };
 /// 0 for keys and 1 for values.
 THINBIT_HOST_DEVICE constexpr int kv_index(HeadRole role) { return role == HeadRole::kKey ? 0 : 1; }
 
-struct HeadNorm {
-  const float* norm_weight;  ///< null for no norm
-  float epsilon;
+/// Where the heads of each role start in a row of the input.
+struct HeadColumns {
+  int query_stride;  ///< from one query head to the next, and from one gate to the next
+  int first_key;
+  int first_value;
+  int first_gate;  ///< 0 without gates
+
+  /// Query, key and value heads, in that order.
+  static constexpr HeadColumns plain(int heads, int kv_heads, int head_size) {
+    return {head_size, heads * head_size, (heads + kv_heads) * head_size, 0};
+  }
 };
 
 /// What all the kernels of an attention step know.
 struct AttentionStep {
-  SequenceTables sequences;
+  SequenceTables sequences;  ///< with the page table of this cache's pool
   KvPages cache;
   const float* input;
   float* output;
-  const double* turns;  ///< RoPE frequencies, in turns per position
-  HeadNorm query_norm;
-  HeadNorm key_norm;
+  const double* turns;           ///< RoPE frequencies, in turns per position
+  const float* sinks;            ///< each head's, in base 2; null for none
+  const float* norm_weights[3];  ///< by HeadRole; null for no norm
+  float norm_epsilons[3];
+  HeadColumns columns;
   int input_pitch;
   int output_pitch;
   int heads;
   int kv_heads;
   int head_size;
   int rotated_pairs;
+  int window;  ///< 0 for none
   float mscale;
   float scale;  ///< multiplies the scores; 0 for 1 / sqrt(head_size)
+  QueryTemperature temperature;
   bool adjacent_pairs;
-  bool gated;
+  bool shares_cache;  ///< whether an earlier step stores the keys and values
 
-  /// Where a head starts in a row of the input. A query's gate follows it.
+  /// Where a head starts in a row of the input.
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int column(HeadRole role, int head) const {
-    const int query_stride = gated ? 2 : 1;
-    if (role == HeadRole::kQuery) return query_stride * head * head_size;
-    return (query_stride * heads + (role == HeadRole::kKey ? 0 : kv_heads) + head) * head_size;
+    if (role == HeadRole::kQuery) return head * columns.query_stride;
+    return (role == HeadRole::kKey ? columns.first_key : columns.first_value) + head * head_size;
+  }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr bool gated() const { return columns.first_gate != 0; }
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int gate_column(int head) const {
+    return columns.first_gate + head * columns.query_stride;
+  }
+  /// How many positions a row at `position` attends to.
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int visible(int position) const {
+    return position + 1 - window_start(position, window);
   }
   [[nodiscard]] THINBIT_HOST_DEVICE const float* input_head(int row, HeadRole role,
                                                             int head) const {
@@ -77,7 +101,7 @@ struct AttentionStep {
   }
   /// A head's output gate, or null if there is none.
   [[nodiscard]] THINBIT_HOST_DEVICE const float* gate(int row, int head) const {
-    return gated ? input_head(row, HeadRole::kQuery, head) + head_size : nullptr;
+    return gated() ? input_head(row, HeadRole::kQuery, head) + columns.first_gate : nullptr;
   }
   [[nodiscard]] THINBIT_HOST_DEVICE float* output_head(int row, int head) const {
     return output + static_cast<std::ptrdiff_t>(row) * output_pitch +
@@ -93,15 +117,35 @@ struct ScatterParams {
 
   AttentionStep step;
   std::uint16_t* queries;  ///< fp16 [row][head][width], for flash attention; null if not wanted
+  int first_row;
 };
 
 inline constexpr int kDecodeWarps = 8;
 inline constexpr int kWarpPositions = 16;  ///< the rows of an mma
 inline constexpr int kGqaHeads = 8;        ///< an mma's columns: query heads served together
-inline constexpr int kSweepPositions = kDecodeWarps * kWarpPositions;
 inline constexpr int kMaxSplits = 32;
+
+/// The warps of a block, or pairs of them, that each make a partial result over positions of their
+/// own.
+THINBIT_HOST_DEVICE constexpr int block_partials(int width) {
+  return kDecodeWarps / head_warps(width);
+}
+THINBIT_HOST_DEVICE constexpr int sweep_positions(int width) {
+  return block_partials(width) * kWarpPositions;
+}
 /// Up to here, one more sweep is quicker than merging splits.
-inline constexpr int kMinSplitPositions = 2 * kSweepPositions;
+THINBIT_HOST_DEVICE constexpr int min_split_positions(int width) {
+  return 2 * sweep_positions(width);
+}
+
+/// The most splits that any position of the context is cut into. The first begins at a multiple of
+/// kWarpPositions, which may be before the window does.
+constexpr int useful_splits(const AttentionStep& step) {
+  const int positions =
+      step.visible(step.sequences.context - 1) + (step.window != 0 ? kWarpPositions - 1 : 0);
+  const int splits = ceil_div(positions, min_split_positions(head_width(step.head_size)));
+  return splits < kMaxSplits ? splits : kMaxSplits;
+}
 
 /// The query heads of one KV head that a block serves: a GQA group, or part of a large one.
 struct GqaGroup {
@@ -141,16 +185,6 @@ struct DecodeAttentionParams {
   /// Whether it stores each row's key and value itself, which needs rows of different sequences.
   bool stores_kv;
 };
-
-inline constexpr int kFlashWarps = 4;
-
-/// The (row, query head) pairs of one KV head that a block serves. Registers set the limit.
-THINBIT_HOST_DEVICE constexpr int flash_queries(int width) {
-  return kFlashWarps * (width <= 128 ? 32 : 16);
-}
-THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
-  return 2 * width * (flash_queries(width) + 2 * kPagePositions);
-}
 
 /// The grid is (KV heads, tiles of queries in all the runs).
 struct FlashAttentionParams {

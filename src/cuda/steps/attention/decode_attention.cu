@@ -59,13 +59,13 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const Row row = step.sequences.rows[row_index];
   if (!step.sequences.admit(row)) return pdl_wait();
   const Split split =
-      split_of(row.position + 1, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
+      split_of(step, row.position, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
   if (!split.exists()) return;
   const GqaGroup gqa = gqa_group_of(step, static_cast<int>(blockIdx.x), kGqaHeads);
   const int heads = gqa.heads;
 
-  // Unless the scatter kernel has just run, earlier steps wrote the cache, and it loads during the
-  // wait.
+  // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
+  // loads during the wait.
   if (!p.stores_kv) pdl_wait();
   SplitSweep<kWidth, kQuantized> sweep(step, row, gqa, split, row.position + (p.stores_kv ? 0 : 1),
                                        warp);
@@ -93,10 +93,9 @@ __device__ void attend(const DecodeAttentionParams& p) {
   pdl_launch_dependents();
   __syncthreads();
 
-  sweep.run(queries, heads, warp_partials + warp * heads * kPartial,
-            [&](auto& chunk, int position, HeadRole role) {
-              if (stores_kv) chunk.replace(row.position - position, 1, own_kv[kv_index(role)]);
-            });
+  sweep.run(queries, heads, warp_partials, [&](auto& chunk, int position, HeadRole role) {
+    if (stores_kv) chunk.replace(row.position - position, 1, own_kv[kv_index(role)]);
+  });
   __syncthreads();
 
   // From here a warp finishes one head.
@@ -107,8 +106,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
   };
   float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
   if (warp < heads) {
-    const auto merged =
-        merge_head<kWidth>(warp_partials + warp * kPartial, kDecodeWarps, heads * kPartial);
+    const auto merged = merge_head<kWidth>(warp_partials + warp * kPartial, block_partials(kWidth),
+                                           heads * kPartial);
     if (split.count == 1) return finish(merged);
     float* partial = split_partials + split.index * kPartial;
 #pragma unroll
@@ -135,8 +134,10 @@ __device__ void attend(const DecodeAttentionParams& p) {
 THINBIT_DECODE_KERNEL(decode_attention_64, 64, false, 136)
 THINBIT_DECODE_KERNEL(decode_attention_128, 128, false, 136)
 THINBIT_DECODE_KERNEL(decode_attention_256, 256, false, 255)
+THINBIT_DECODE_KERNEL(decode_attention_512, 512, false, 255)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_64, 64, true, 136)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_128, 128, true, 168)
 THINBIT_DECODE_KERNEL(decode_attention_quantized_256, 256, true, 255)
+THINBIT_DECODE_KERNEL(decode_attention_quantized_512, 512, true, 255)
 
 }  // namespace thinbit::cuda

@@ -21,10 +21,10 @@ inline Launch plan_decode_attention(const AttentionStep& step, int rows,
   const int group = step.heads / step.kv_heads;
   const int gqa_groups = step.kv_heads * ceil_div(group, kGqaHeads);
   const int blocks = std::min(device.multiprocessors, kMaxSplitBlocks);
-  const int sweeps = ceil_div(step.sequences.context, kSweepPositions);
-  const int splits = std::clamp(std::min(blocks / (gqa_groups * rows), sweeps), 1, kMaxSplits);
+  const int splits = std::max(1, std::min(blocks / (gqa_groups * rows), useful_splits(step)));
+  const int width = head_width(step.head_size);
   const int warp_partials =
-      kDecodeWarps * std::min(group, kGqaHeads) * partial_floats(head_width(step.head_size));
+      block_partials(width) * std::min(group, kGqaHeads) * partial_floats(width);
   return {.label = "attention",
           .blocks = {gqa_groups, splits, rows},
           .threads = kDecodeWarps * kWarpLanes,

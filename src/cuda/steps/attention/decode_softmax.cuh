@@ -9,21 +9,24 @@ namespace thinbit::cuda {
 /// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g +
 /// q holds positions g and g + 8, and of every 32 dimensions the eight from 8q. The order of
 /// dimensions means nothing to a dot product, so loads are 16 bytes wide and nothing passes through
-/// shared memory.
+/// shared memory. Of a wide head it has the warp's own half.
 template <int kWidth, bool kQuantized>
 class KvChunk {
   using Rows = KvRows<kWidth, kQuantized>;
 
  public:
+  static constexpr int kPieces = kWidth / head_warps(kWidth) / 32;
+
   /// The first `count` positions; the others, whose memory may hold anything, become zero.
-  __device__ void load(const Rows& rows, int count) {
+  __device__ void load(const Rows& whole, int count) {
+    const Rows rows = whole.from_dimension(first_own_dimension<kWidth>());
     const int lane = lane_index();
     type_ = rows.type();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int position = lane / 4 + 8 * half;
 #pragma unroll
-      for (int i = 0; i < kWidth / 32; ++i) {
+      for (int i = 0; i < kPieces; ++i) {
         pieces_[half][i] = position < count ? rows.load(position, 4 * i + lane % 4) : uint4{};
       }
     }
@@ -37,9 +40,10 @@ class KvChunk {
     for (int half = 0; half < 2; ++half) {
       const int index = lane / 4 + 8 * half - first;
       if (index < 0 || index >= count) continue;
-      const Rows rows(type_, memory + index * kWidth);
+      const Rows rows =
+          Rows(type_, memory + index * kWidth).from_dimension(first_own_dimension<kWidth>());
 #pragma unroll
-      for (int i = 0; i < kWidth / 32; ++i) pieces_[half][i] = rows.load(0, 4 * i + lane % 4);
+      for (int i = 0; i < kPieces; ++i) pieces_[half][i] = rows.load(0, 4 * i + lane % 4);
     }
   }
 
@@ -49,7 +53,7 @@ class KvChunk {
   }
 
  private:
-  uint4 pieces_[2][kWidth / 32];
+  uint4 pieces_[2][kPieces];
   KvType type_;
 };
 
@@ -58,29 +62,46 @@ class KvChunk {
 template <int kWidth, bool kQuantized>
 class WarpAttention {
   using Chunk = KvChunk<kWidth, kQuantized>;
-  static constexpr int kPieces = kWidth / 32;
+  static constexpr int kPieces = Chunk::kPieces;
 
  public:
-  /// Scores `count` (at least one) keys against this lane's `query`, that of head lane / 4. Returns
-  /// their weights as the B operand for add_values.
-  __device__ uint2 weigh(const Chunk& keys, const __half* query, int count) {
+  /// `partials` are where it ends up: see spill(). The two warps of a wide head share them.
+  __device__ explicit WarpAttention(float* partials) : partials_(partials) {}
+
+  /// Counts the sinks of `heads` heads, as one position with no value.
+  __device__ void start_from(const float* sinks, int heads) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      top_[i] = sinks[min(2 * (lane_index() % 4) + i, heads - 1)];
+      total_[i] = lane_index() < 4 ? 1 : 0;
+    }
+  }
+
+  /// Scores the keys from `begin` to `end`, at least one of the 16, against this lane's `query`,
+  /// that of head lane / 4. Returns their weights as the B operand for add_values.
+  __device__ uint2 weigh(const Chunk& keys, const __half* query, int begin, int end) {
     const int lane = lane_index();
     float even[4] = {};  // two accumulators halve the chain of dependent mma
     float odd[4] = {};
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      const auto q = load_as<uint4>(query + 32 * piece + 8 * (lane % 4));
+      const auto q =
+          load_as<uint4>(query + first_own_dimension<kWidth>() + 32 * piece + 8 * (lane % 4));
       const uint4 upper = keys.piece(0, piece);
       const uint4 lower = keys.piece(1, piece);
       mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
       mma_f16(odd, {upper.z, lower.z, upper.w, lower.w}, {q.z, q.w});
     }
-    const int position = lane / 4;
+    float scores[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[i] = even[i] + odd[i];
+    if constexpr (head_warps(kWidth) > 1) add_other_half(scores);
+    const auto sees = [&](int position) { return position >= begin && position < end; };
     float weights[4];
 #pragma unroll
     for (int head = 0; head < 2; ++head) {
-      const float upper = position < count ? even[head] + odd[head] : -INFINITY;
-      const float lower = position + 8 < count ? even[2 + head] + odd[2 + head] : -INFINITY;
+      const float upper = sees(lane / 4) ? scores[head] : -INFINITY;
+      const float lower = sees(lane / 4 + 8) ? scores[2 + head] : -INFINITY;
       const float top = fmaxf(top_[head], lane_max<4>(fmaxf(upper, lower)));
       const float decay = fast_exp2(top_[head] - top);
       top_[head] = top;
@@ -111,7 +132,10 @@ class WarpAttention {
   }
 
   /// Writes the first `heads` heads as consecutive partials (see partial_floats).
-  __device__ void spill(float* partials, int heads) const {
+  __device__ void spill(int heads) const {
+    if constexpr (head_warps(kWidth) > 1)
+      sync_pair();  // the other warp may still be reading scores
+    const int first = first_own_dimension<kWidth>();
     const int lane = lane_index();
     const int g = lane / 4;
 #pragma unroll
@@ -119,15 +143,15 @@ class WarpAttention {
       const int head = 2 * (lane % 4) + i;
       const float total = lane_sum<4>(total_[i]);
       if (head >= heads) continue;
-      float* partial = partials + head * partial_floats(kWidth);
+      float* partial = partials_ + head * partial_floats(kWidth);
 #pragma unroll
       for (int part = 0; part < 2 * kPieces; ++part) {
         // Undoes the order in which KvChunk and the transposition left the dimensions.
-        const int dimension = 32 * (part / 2) + 8 * (g / 2) + 4 * (part % 2) + g % 2;
+        const int dimension = first + 32 * (part / 2) + 8 * (g / 2) + 4 * (part % 2) + g % 2;
         partial[dimension] = output_[part][i];
         partial[dimension + 2] = output_[part][2 + i];
       }
-      if (g == 0) {
+      if (g == 0 && first == 0) {
         partial[kWidth] = top_[i];
         partial[kWidth + 1] = total;
       }
@@ -135,6 +159,23 @@ class WarpAttention {
   }
 
  private:
+  /// Adds the scores over the other warp's dimensions. They pass through the partials' memory, in
+  /// two slots by turns, so that one barrier is enough.
+  __device__ void add_other_half(float (&scores)[4]) {
+    constexpr int kWarpFloats = 4 * kWarpLanes;
+    static_assert(4 * kWarpFloats <= partial_floats(kWidth));
+    const int own =
+        (slot_ + first_own_dimension<kWidth>() / kMaxWarpWidth) * kWarpFloats + lane_index();
+    slot_ ^= 2;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) partials_[own + kWarpLanes * i] = scores[i];
+    sync_pair();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scores[i] += partials_[(own ^ kWarpFloats) + kWarpLanes * i];
+  }
+
+  float* partials_;
+  int slot_ = 0;
   float output_[2 * kPieces][4] = {};
   float top_[2] = {-INFINITY, -INFINITY};
   float total_[2] = {};  // the softmax denominator over this lane's positions

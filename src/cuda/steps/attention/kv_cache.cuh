@@ -7,6 +7,12 @@
 
 namespace thinbit::cuda {
 
+/// The first of a head's dimensions that this warp works on.
+template <int kWidth>
+__device__ __forceinline__ int first_own_dimension() {
+  return static_cast<int>(thread_index() / kWarpLanes % head_warps(kWidth)) * kMaxWarpWidth;
+}
+
 /// The keys or the values of one head, from some position to the end of its page, in pieces of
 /// eight dimensions. Without kQuantized the type is known to be fp16.
 template <int kWidth, bool kQuantized>
@@ -33,6 +39,14 @@ class KvRows {
         scales_(reinterpret_cast<__half*>(codes_ + kWidth)),
         type_(type) {}
   [[nodiscard]] __device__ KvRows single_at(void* memory) const { return {type(), memory}; }
+
+  /// The same rows from a `dimension` on that begins a block of scales.
+  [[nodiscard]] __device__ KvRows from_dimension(int dimension) const {
+    KvRows rest = *this;
+    rest.codes_ = codes(0, dimension / 8);
+    rest.scales_ += dimension / kKvBlockValues;
+    return rest;
+  }
 
   [[nodiscard]] __device__ KvType type() const { return kQuantized ? type_ : KvType::kF16; }
 
@@ -73,9 +87,33 @@ class KvRows {
 
   /// Encodes a head from shared memory as the first position. Called by a whole warp.
   __device__ void store(const float* head) const {
-    const int piece =
-        lane_index() % (kWidth / 8);  // spare lanes repeat the work, and store nothing
-    const bool stores = lane_index() < kWidth / 8;
+#pragma unroll
+    for (int first = 0; first < kWidth / 8; first += kWarpLanes)
+      store_piece(head, first + lane_index());
+  }
+
+  /// Stores as the first position the single one that this warp has encoded in `memory`.
+  __device__ void copy_single(void* memory) const {
+    const KvRows single = single_at(memory);
+    __syncwarp();
+#pragma unroll
+    for (int first = 0; first < kWidth / 8; first += kWarpLanes) {
+      if (const int at = 16 * (first + lane_index()); at < code_bytes())
+        *reinterpret_cast<uint4*>(codes_ + at) = load_as<uint4>(single.codes_ + at);
+    }
+    if (type() != KvType::kF16 && lane_index() < kBlocks)
+      scales_[lane_index()] = single.scales_[lane_index()];
+  }
+
+ private:
+  static constexpr int kBlocks = kWidth / kKvBlockValues;
+
+  [[nodiscard]] __device__ int code_bytes() const { return kWidth / 8 * code_bits(type()); }
+
+  /// Lanes past the last piece repeat the work, and store nothing.
+  __device__ void store_piece(const float* head, int index) const {
+    const int piece = index % (kWidth / 8);
+    const bool stores = index < kWidth / 8;
     const auto low = load_as<float4>(head + 8 * piece);
     const auto high = load_as<float4>(head + 8 * piece + 4);
     const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
@@ -104,22 +142,6 @@ class KvRows {
     if (type() == KvType::kQ8) out[1] = words[1];
     if (piece % 4 == 0) scales_[piece / 4] = __float2half_rn(scale);
   }
-
-  /// Stores as the first position the single one that this warp has encoded in `memory`.
-  __device__ void copy_single(void* memory) const {
-    const KvRows single = single_at(memory);
-    __syncwarp();
-    if (const int at = 16 * lane_index(); at < code_bytes()) {
-      *reinterpret_cast<uint4*>(codes_ + at) = load_as<uint4>(single.codes_ + at);
-    }
-    if (type() != KvType::kF16 && lane_index() < kBlocks)
-      scales_[lane_index()] = single.scales_[lane_index()];
-  }
-
- private:
-  static constexpr int kBlocks = kWidth / kKvBlockValues;
-
-  [[nodiscard]] __device__ int code_bytes() const { return kWidth / 8 * code_bits(type()); }
 
   /// The first value of the largest magnitude, or a NaN, in the block that four lanes hold.
   __device__ static float block_peak(const float (&values)[8]) {

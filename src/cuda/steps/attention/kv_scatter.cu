@@ -9,7 +9,7 @@ template <int kWidth>
 __device__ void scatter(const ScatterParams& p) {
   __shared__ __align__(16) float staged[kScatterWarps][kWidth];
   const AttentionStep& step = p.step;
-  const int row_index = static_cast<int>(blockIdx.x);
+  const int row_index = p.first_row + static_cast<int>(blockIdx.x);
   const Row row = step.sequences.rows[row_index];
   pdl_launch_dependents();
   if (!step.sequences.admit(row)) return pdl_wait();
@@ -25,7 +25,7 @@ __device__ void scatter(const ScatterParams& p) {
     }
   };
   for (const HeadRole role : {HeadRole::kKey, HeadRole::kValue}) {
-    for_each_head(role, step.kv_heads,
+    for_each_head(role, step.shares_cache ? 0 : step.kv_heads,
                   [&](int head) { KvRows<kWidth, true>(step, row, head, role).store(own); });
   }
   if (p.queries == nullptr) return;
@@ -49,5 +49,6 @@ __device__ void scatter(const ScatterParams& p) {
 THINBIT_SCATTER_KERNEL(64)
 THINBIT_SCATTER_KERNEL(128)
 THINBIT_SCATTER_KERNEL(256)
+THINBIT_SCATTER_KERNEL(512)
 
 }  // namespace thinbit::cuda

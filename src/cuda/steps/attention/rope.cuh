@@ -15,13 +15,13 @@ class HeadTransform {
   __device__ HeadTransform(const AttentionStep& p, HeadRole role, int position)
       : head_size_(p.head_size) {
     const bool rotates = role != HeadRole::kValue;
-    const HeadNorm norm = role == HeadRole::kQuery ? p.query_norm : p.key_norm;
-    normed_ = rotates && norm.norm_weight != nullptr;
-    epsilon_ = norm.epsilon;
+    const float* norm_weight = p.norm_weights[static_cast<int>(role)];
+    normed_ = norm_weight != nullptr;
+    epsilon_ = p.norm_epsilons[static_cast<int>(role)];
     turned_pairs_ = rotates ? p.rotated_pairs : 0;
     // Queries take the softmax's scale, and the change to base 2.
     const float scale = p.scale != 0 ? p.scale : rsqrtf(static_cast<float>(head_size_));
-    scale_ = role == HeadRole::kQuery ? kLog2E * scale : 1;
+    scale_ = role == HeadRole::kQuery ? kLog2E * scale * p.temperature.factor(position) : 1;
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       const int index = pair(i);
@@ -29,9 +29,8 @@ class HeadTransform {
       const int2 at =
           adjacent ? int2{2 * index, 2 * index + 1} : int2{index, index + p.rotated_pairs};
       dimensions_[i] = at;
-      norm_weights_[i] = normed_ && at.y < head_size_
-                             ? float2{norm.norm_weight[at.x], norm.norm_weight[at.y]}
-                             : float2{1, 1};
+      norm_weights_[i] = normed_ && at.y < head_size_ ? float2{norm_weight[at.x], norm_weight[at.y]}
+                                                      : float2{1, 1};
     }
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {

@@ -16,11 +16,16 @@ __device__ __forceinline__ GqaGroup gqa_group_of(const AttentionStep& step, int 
   return {kv_head, kv_head * group + first_of_group, min(most_heads, group - first_of_group)};
 }
 
-/// How many splits there are follows from the context's length.
-__device__ __forceinline__ Split split_of(int length, int most, int index) {
-  const int positions = max(kMinSplitPositions, round_up(ceil_div(length, most), kWarpPositions));
-  return {index, ceil_div(length, positions), index * positions,
-          min(length, (index + 1) * positions)};
+/// How many splits there are follows from how much a row at `position` sees. They begin at
+/// multiples of kWarpPositions, so that no warp's positions cross a page.
+__device__ __forceinline__ Split split_of(const AttentionStep& step, int position, int most,
+                                          int index) {
+  const int first = window_start(position, step.window) & -kWarpPositions;
+  const int length = position + 1 - first;
+  const int positions = max(min_split_positions(head_width(step.head_size)),
+                            round_up(ceil_div(length, most), kWarpPositions));
+  return {index, ceil_div(length, positions), first + index * positions,
+          first + min(length, (index + 1) * positions)};
 }
 
 /// A lane's dimensions, 32 apart, of one head's attention over part of the context.
@@ -61,8 +66,9 @@ class SplitSweep {
       : step_(step),
         row_(row),
         kv_head_(gqa.kv_head),
-        position_(split.begin + warp * kWarpPositions),
+        position_(split.begin + warp / head_warps(kWidth) * kWarpPositions),
         end_(split.end),
+        first_head_(split.index == 0 && position_ == split.begin ? gqa.first_head : -1),
         cached_end_(min(split.end, cached_end)),
         first_keys_(rows_at(position_, HeadRole::kKey)),
         first_values_(rows_at(position_, HeadRole::kValue)) {}
@@ -77,17 +83,21 @@ class SplitSweep {
     return Rows(step_, {row_.sequence, min(position, row_.position)}, kv_head_, role);
   }
 
-  /// Leaves the warp's partials of `heads` heads. patch(chunk, its first position, role) puts in
-  /// the keys or values that are not yet in the cache.
+  /// Leaves the warp's partials of `heads` heads among the block's. patch(chunk, its first
+  /// position, role) puts in the keys or values that are not yet in the cache.
   template <class Patch>
   __device__ __forceinline__ void run(const __half (*queries)[query_pitch(kWidth)], int heads,
                                       float* partials, Patch patch) {
-    WarpAttention<kWidth, kQuantized> attention;
+    const int own = static_cast<int>(thread_index()) / (kWarpLanes * head_warps(kWidth));
+    WarpAttention<kWidth, kQuantized> attention(partials + own * heads * partial_floats(kWidth));
+    if (step_.sinks != nullptr && first_head_ >= 0)
+      attention.start_from(step_.sinks + first_head_, heads);
+    const int begin = window_start(row_.position, step_.window);
     const __half* query = queries[min(lane_index() / 4, heads - 1)];
-    for (; position_ < end_; position_ += kSweepPositions) {
-      const int next = position_ + kSweepPositions;
+    for (; position_ < end_; position_ += sweep_positions(kWidth)) {
+      const int next = position_ + sweep_positions(kWidth);
       patch(keys_, position_, HeadRole::kKey);
-      const uint2 weights = attention.weigh(keys_, query, end_ - position_);
+      const uint2 weights = attention.weigh(keys_, query, begin - position_, end_ - position_);
       if constexpr (!kValuesAhead) load(values_, position_, HeadRole::kValue);
       if (kValuesAhead && next < end_) load(keys_, next, HeadRole::kKey);
       patch(values_, position_, HeadRole::kValue);
@@ -95,7 +105,7 @@ class SplitSweep {
       if constexpr (!kValuesAhead) load(keys_, next, HeadRole::kKey);
       if (kValuesAhead && next < end_) load(values_, next, HeadRole::kValue);
     }
-    attention.spill(partials, heads);
+    attention.spill(heads);
   }
 
  private:
@@ -110,6 +120,7 @@ class SplitSweep {
   int kv_head_;
   int position_;
   int end_;
+  int first_head_;  // negative unless this warp counts the sinks
   int cached_end_;
   Rows first_keys_;
   Rows first_values_;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <string>
+
 #include "cuda/steps/combine/combine_params.h"
 #include "cuda/workspace.h"
 
@@ -7,35 +10,57 @@ namespace {
 class CombineOperation final : public Operation {
  public:
   CombineOperation(Workspace& workspace, const Combine& step)
-      : workspace_(workspace),
-        step_(step),
-        kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")) {
-    if (step.norm) norm_weight_ = workspace.gpu.copy_of<float>(step.norm->weight, "a norm");
+      : workspace_(workspace), kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")) {
+    const auto& [label, input, size, norm, soft_cap, times, add, scale, offset, gate, activation,
+                 output] = step;
+    label_ = label;
+    offset_ = static_cast<int>(offset);
+    input_ = &workspace.buffers[input];
+    added_ = add ? &workspace.buffers[*add] : &absent_;
+    gate_ = gate ? &workspace.buffers[*gate] : &absent_;
+    output_ = &workspace.buffers[output];
+    rule_ = {.norm_weight = norm ? workspace.weight_of(*norm) : nullptr,
+             .size = static_cast<int>(size),
+             .epsilon = norm ? norm->epsilon : 0,
+             .formula = {soft_cap, times, scale},
+             .activation = activation};
   }
 
   void enqueue(const Pass& pass) const override {
-    const auto& [label, input, size, norm, soft_cap, times, add, scale, output] = step_;
-    const std::vector<Activations>& buffers = workspace_.buffers;
-    const int blocks = norm ? 1 : ceil_div(static_cast<int>(size), 4 * kCombineThreads);
+    const int threads = round_up(ceil_div(rule_.size, kCombineKept), kWarpLanes);
+    const int blocks = rule_.norm_weight != nullptr ? 1 : ceil_div(threads, kCombineThreads);
     workspace_.gpu.stream.launch(
-        kernel_, {.label = label, .blocks = {blocks, pass.size()}, .threads = kCombineThreads},
-        {.input = buffers[input].start_of(pass),
-         .added = add ? buffers[*add].start_of(pass) : nullptr,
-         .output = buffers[output].start_of(pass),
-         .norm_weight = norm_weight_.get(),
-         .input_pitch = buffers[input].pitch,
-         .added_pitch = add ? buffers[*add].pitch : 0,
-         .output_pitch = buffers[output].pitch,
-         .size = static_cast<int>(size),
-         .epsilon = norm ? norm->epsilon : 0,
-         .formula = {soft_cap, times, scale}});
+        kernel_,
+        {.label = label_,
+         .blocks = {blocks, pass.size()},
+         .threads = std::min(threads, kCombineThreads)},
+        {.input = input_->start_of(pass) + offset_,
+         .added = added_ != &absent_ ? added_->start_of(pass) + offset_ : nullptr,
+         .gate = gate_->start_of(pass),
+         .output = output_->start_of(pass),
+         .input_pitch = input_->pitch,
+         .added_pitch = added_->pitch,
+         .gate_pitch = gate_->pitch,
+         .output_pitch = output_->pitch,
+         .rule = rule_});
+  }
+
+  [[nodiscard]] std::optional<BoundStep> bound_step() const override {
+    return BoundCombine{input_->bound(),  added_->bound(), gate_->bound(),
+                        output_->bound(), offset_,         rule_};
   }
 
  private:
   const Workspace& workspace_;
-  Combine step_;
   Kernel<CombineParams> kernel_;
-  Buffer<float> norm_weight_;
+  std::string label_;
+  const Activations absent_{};  // its rows are null
+  const Activations* input_;
+  const Activations* added_;
+  const Activations* gate_;
+  const Activations* output_;
+  int offset_;
+  CombineRule rule_{};
 };
 
 }  // namespace

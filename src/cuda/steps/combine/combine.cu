@@ -6,23 +6,50 @@ namespace thinbit::cuda {
 
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     combine(const __grid_constant__ CombineParams p) {
+  const CombineRule& rule = p.rule;
   const std::ptrdiff_t row = blockIdx.y;
-  const float* input = p.input + row * p.input_pitch;
-  const int first = static_cast<int>(blockIdx.x * kCombineThreads + threadIdx.x);
+  const int first = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+  const int stride = static_cast<int>(gridDim.x * blockDim.x);
+  const int rest = first + kCombineKept * stride;
+  const auto weight_at = [&](int i) {
+    return rule.norm_weight != nullptr && i < rule.size ? rule.norm_weight[i] : 1;
+  };
+  const auto input_at = [&](int i) { return i < rule.size ? p.input[row * p.input_pitch + i] : 0; };
+  const auto added_at = [&](int i) {
+    return p.added != nullptr && i < rule.size ? p.added[row * p.added_pitch + i] : 0;
+  };
+
   pdl_launch_dependents();
+  float weights[kCombineKept];
+#pragma unroll
+  for (int i = 0; i < kCombineKept; ++i) weights[i] = weight_at(first + i * stride);
   pdl_wait();
+  float inputs[kCombineKept];
+  float added[kCombineKept];
+#pragma unroll
+  for (int i = 0; i < kCombineKept; ++i) {
+    inputs[i] = input_at(first + i * stride);
+    added[i] = added_at(first + i * stride);
+  }
   float factor = 1;
-  if (p.norm_weight != nullptr) {
+  if (rule.norm_weight != nullptr) {
     float squares = 0;
-    for (int i = first; i < p.size; i += kCombineThreads) squares += input[i] * input[i];
+#pragma unroll
+    for (const float x : inputs) squares += x * x;
+    for (int i = rest; i < rule.size; i += stride) squares += input_at(i) * input_at(i);
     squares = across_block(squares, 0.0F, [](float a, float b) { return a + b; });
-    factor = inverse_rms(squares, p.size, p.epsilon);
+    factor = inverse_rms(squares, rule.size, rule.epsilon);
   }
-  for (int i = first; i < p.size; i += static_cast<int>(gridDim.x) * kCombineThreads) {
-    const float x = p.norm_weight != nullptr ? input[i] * factor * p.norm_weight[i] : input[i];
-    const float added = p.added != nullptr ? p.added[row * p.added_pitch + i] : 0;
-    p.output[row * p.output_pitch + i] = p.formula(x, added);
-  }
+
+  const auto store = [&](int i, float x, float weight, float other) {
+    if (i >= rule.size) return;
+    const float y = rule.formula(x * factor * weight, other);
+    p.output[row * p.output_pitch + i] =
+        p.gate != nullptr ? gated(rule.activation, p.gate[row * p.gate_pitch + i], y) : y;
+  };
+#pragma unroll
+  for (int i = 0; i < kCombineKept; ++i) store(first + i * stride, inputs[i], weights[i], added[i]);
+  for (int i = rest; i < rule.size; i += stride) store(i, input_at(i), weight_at(i), added_at(i));
 }
 
 }  // namespace thinbit::cuda

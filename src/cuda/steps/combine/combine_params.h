@@ -6,6 +6,18 @@ namespace thinbit::cuda {
 
 inline constexpr int kCombineThreads = 1024;
 
+/// The values that a thread keeps in registers while its block finds the norm.
+inline constexpr int kCombineKept = 6;
+
+/// A Combine step's arithmetic, which the resident kernel shares.
+struct CombineRule {
+  const float* norm_weight;  ///< null for no norm
+  int size;
+  float epsilon;
+  CombineFormula formula;
+  Activation activation;
+};
+
 /// The grid is (blocks of a row, rows). A row with a norm has one block, so that its output may
 /// overwrite its input.
 struct CombineParams {
@@ -13,14 +25,13 @@ struct CombineParams {
 
   const float* input;
   const float* added;  ///< null for none
+  const float* gate;   ///< null for none
   float* output;
-  const float* norm_weight;  ///< null for no norm
   int input_pitch;
   int added_pitch;
+  int gate_pitch;
   int output_pitch;
-  int size;
-  float epsilon;
-  CombineFormula formula;
+  CombineRule rule;
 };
 
 }  // namespace thinbit::cuda

@@ -89,6 +89,9 @@ __device__ void store_strip(const ExpertGemvParams& p, const ExpertTile& tokens,
                             const std::byte* sums, const float* squares) {
   const ProjectionOutput& output = p.output;
   const int lane = lane_index();
+  const float bias = output.bias != nullptr
+                         ? output.bias[(tokens.expert * p.strips + strip) * kStripRows + lane]
+                         : 0;
   float4 total{};
   for (int part = 0; part < p.schedule.splits; ++part)
     total = total + load_as<float4>(sums + part * p.schedule.ring_bytes + sizeof(float4) * lane);
@@ -106,6 +109,7 @@ __device__ void store_strip(const ExpertGemvParams& p, const ExpertTile& tokens,
       const float part = squares[token * kExpertWarps + lane % kExpertWarps];
       y *= inverse_rms(p.input, lane_sum<1, kExpertWarps>(part));
     }
+    y += bias;
     const float up = __shfl_down_sync(kAllLanes, y, kTileRows);
     const std::ptrdiff_t position = tokens.first + token;
     if (row < output.count)

@@ -13,7 +13,18 @@ std::vector<ProjectionPart> expert_parts(const Experts& experts, std::size_t exp
       {.matrices = {experts.gate[expert], experts.up[expert]}, .epilogue = Epilogue::kGated},
       base3);
   parts.push_back({Stack::of(experts.down[expert], base3), FusedEpilogue::kStore});
+  parts.back().first_bias = 2 * experts.intermediate_size();
   return parts;
+}
+
+std::vector<float> expert_bias(const Experts& experts, std::size_t expert) {
+  std::vector<float> bias;
+  for (const std::span<const float> all :
+       {std::span(experts.gate_bias), std::span(experts.up_bias), std::span(experts.down_bias)}) {
+    const std::size_t size = all.size() / experts.count();
+    std::ranges::copy(all.subspan(expert * size, size), std::back_inserter(bias));
+  }
+  return bias;
 }
 
 int ExpertLoad::max_tiles(int tile_tokens) const {

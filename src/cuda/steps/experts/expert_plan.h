@@ -13,6 +13,9 @@ namespace thinbit::cuda {
 /// One expert's matmuls in order: gate and up, together if they have one layout, and then down.
 std::vector<ProjectionPart> expert_parts(const Experts& experts, std::size_t expert, bool base3);
 
+/// One expert's gate, up and down biases, as its parts number them; empty if there are none.
+std::vector<float> expert_bias(const Experts& experts, std::size_t expert);
+
 /// A batch of an expert layer, before anyone knows its routing.
 struct ExpertLoad {
   RoutingRule rule;

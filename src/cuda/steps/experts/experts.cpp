@@ -56,8 +56,8 @@ class ExpertsOperation final : public Operation {
         expert_bytes_(step.expert_bytes()),
         route_(workspace.gpu.modules.kernel<RouteParams>("route")),
         mix_(workspace.gpu.modules.kernel<MixParams>("mix")) {
-    const auto& [input, norm, router, used, normalized, gate, up, down, activation, shared,
-                 output] = step;
+    const auto& [input, norm, router, used, normalized, gate, up, down, gate_bias, up_bias,
+                 down_bias, scales, activation, shared, adds_input, output] = step;
     input_ = &workspace.buffers[input];
     router_ = &workspace.buffers[router];
     shared_ = shared ? &workspace.buffers[*shared] : nullptr;
@@ -65,18 +65,26 @@ class ExpertsOperation final : public Operation {
     norm_weight_ = workspace.weight_of(norm);
     epsilon_ = norm.epsilon;
     activation_ = activation;
+    adds_input_ = adds_input;
+    scales_ = workspace.gpu.copy_of<float>(scales, "the experts' scales");
 
     const std::vector<ProjectionPart> parts = expert_parts(step, 0, workspace.capacity.base3);
     std::vector<std::vector<Stack>> stacks(parts.size());
+    std::vector<std::vector<float>> biases(parts.size());
     for (std::size_t expert = 0; expert < step.count(); ++expert) {
-      auto list = stacks.begin();
-      for (ProjectionPart& part : expert_parts(step, expert, workspace.capacity.base3))
-        (list++)->push_back(std::move(part.stack));
+      const std::vector<float> bias = expert_bias(step, expert);
+      for (std::size_t index = 0;
+           ProjectionPart& part : expert_parts(step, expert, workspace.capacity.base3)) {
+        std::ranges::copy(part.packed_bias(bias), std::back_inserter(biases[index]));
+        stacks[index++].push_back(std::move(part.stack));
+      }
     }
-    for (auto list = stacks.begin(); const ProjectionPart& part : parts) {
+    for (const ProjectionPart& part : parts) {
       const Layout layout = part.stack.shape().layout;
-      parts_.push_back({workspace.weights.add_experts(std::move(*list++)), part.epilogue,
-                        part.outputs(), Gemm(workspace.gpu, layout)});
+      const std::size_t index = parts_.size();
+      parts_.push_back({workspace.weights.add_experts(std::move(stacks[index])),
+                        workspace.gpu.copy_of<float>(biases[index], "the experts' biases"),
+                        part.epilogue, part.outputs(), Gemm(workspace.gpu, layout)});
       if (layout.is_integer()) {
         parts_.back().gemv =
             layout_kernel<ExpertGemvParams>(workspace.gpu.modules, "expert_gemv", layout);
@@ -114,11 +122,14 @@ class ExpertsOperation final : public Operation {
   [[nodiscard]] std::optional<BoundStep> bound_step() const override {
     BoundExperts bound{.input = input_of({}),
                        .rule = rule_,
-                       .router = {router_->row(0), router_->pitch},
-                       .output = {output_->row(0), output_->pitch}};
-    if (shared_ != nullptr) bound.shared = {shared_->row(0), shared_->pitch};
+                       .router = router_->bound(),
+                       .output = output_->bound(),
+                       .scales = scales_.get(),
+                       .adds_input = adds_input_};
+    if (shared_ != nullptr) bound.shared = shared_->bound();
     for (const Part& part : parts_) {
       bound.matrices.push_back({.matrix = workspace_.weights[part.weights],
+                                .bias = part.bias.get(),
                                 .epilogue = part.epilogue,
                                 .outputs = part.outputs,
                                 .activation = activation_});
@@ -130,6 +141,7 @@ class ExpertsOperation final : public Operation {
   /// One matmul, for all the experts.
   struct Part {
     WeightHandle weights;  // the first expert's
+    Buffer<float> bias;
     FusedEpilogue epilogue;
     int outputs;
     Gemm gemm;
@@ -160,14 +172,15 @@ class ExpertsOperation final : public Operation {
       return {"experts_gate_up",
               matrix,
               input_of(pass),
-              {gated, nullptr, at.gated_pitch, part.outputs, part.epilogue, activation_},
+              {gated, part.bias.get(), at.gated_pitch, part.outputs, part.epilogue, activation_},
               load.pairs()};
     }
-    return {"experts_down",
-            matrix,
-            {.values = gated, .pitch = at.gated_pitch, .columns = matrix.columns},
-            {scratch<float>(at.results), nullptr, at.result_pitch, part.outputs, part.epilogue},
-            load.pairs()};
+    return {
+        "experts_down",
+        matrix,
+        {.values = gated, .pitch = at.gated_pitch, .columns = matrix.columns},
+        {scratch<float>(at.results), part.bias.get(), at.result_pitch, part.outputs, part.epilogue},
+        load.pairs()};
   }
 
   /// For profiles, which cannot wait for the routing.
@@ -201,6 +214,7 @@ class ExpertsOperation final : public Operation {
          .blocks = {ceil_div(pass.size(), kRouteThreads / kWarpLanes) + prefetch.blocks},
          .threads = kRouteThreads},
         {.logits = router_->start_of(pass),
+         .scales = scales_.get(),
          .rows = workspace_.rows.get() + pass.first_row,
          .routed = scratch<RoutedPair>(at.routed),
          .sorted = scratch<SortedPair>(at.sorted),
@@ -221,7 +235,7 @@ class ExpertsOperation final : public Operation {
                     {.label = "mix",
                      .blocks = {ceil_div(hidden_size(), kMixThreads), pass.size()},
                      .threads = kMixThreads},
-                    {.input = input_->start_of(pass),
+                    {.input = adds_input_ ? input_->start_of(pass) : nullptr,
                      .results = scratch<float>(at.results),
                      .routed = scratch<RoutedPair>(at.routed),
                      .shared = shared_ != nullptr ? shared_->start_of(pass) : nullptr,
@@ -248,6 +262,8 @@ class ExpertsOperation final : public Operation {
   const float* norm_weight_;
   float epsilon_;
   Activation activation_;
+  bool adds_input_;
+  Buffer<float> scales_;
   std::vector<Part> parts_;
 };
 

@@ -114,7 +114,10 @@ extern "C" __global__ void __launch_bounds__(kRouteThreads)
       token < p.tokens) {
     // Until the sort, a pair's position is its expert.
     const auto [expert, weight] = choose_for(p, token);
-    if (lane_index() < p.rule.used) p.routed[token * p.rule.used + lane_index()] = {expert, weight};
+    if (lane_index() < p.rule.used) {
+      const float scale = p.scales != nullptr && expert >= 0 ? p.scales[expert] : 1;
+      p.routed[token * p.rule.used + lane_index()] = {expert, weight * scale};
+    }
   }
   if (blocks == 1 || last_block_to_arrive(p.arrivals, blocks)) sort_pairs(p);
 }
@@ -126,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(kMixThreads) mix(const __grid_const
   pdl_launch_dependents();
   pdl_wait();
   const RoutedPair own = p.routed[token * p.used + min(lane_index(), p.used - 1)];
-  const float input = p.input[token * p.input_pitch + at];
+  const float input = p.input != nullptr ? p.input[token * p.input_pitch + at] : 0;
   float sum = 0;
   if (p.shared != nullptr)
     sum = sigmoid(p.shared_gate[token * p.gate_pitch]) * p.shared[token * p.shared_pitch + at];

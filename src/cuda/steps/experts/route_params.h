@@ -25,6 +25,7 @@ struct RouteParams {
   static constexpr const char* kModule = "route";
 
   const float* logits;
+  const float* scales;  ///< for each expert, or null
   const Row* rows;
   RoutedPair* routed;  ///< [token][used]
   SortedPair* sorted;  ///< as many
@@ -44,7 +45,7 @@ struct RouteParams {
 struct MixParams {
   static constexpr const char* kModule = "route";
 
-  const float* input;
+  const float* input;    ///< null to leave it out
   const float* results;  ///< a row for each position
   const RoutedPair* routed;
   const float* shared;       ///< null without a shared expert

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "cuda/steps/attention/attention_params.h"
+
+// The shapes of the flash attention kernels.
+namespace thinbit::cuda {
+
+THINBIT_HOST_DEVICE constexpr int flash_threads(int width) {
+  return 4 * head_warps(width) * kWarpLanes;
+}
+
+/// The (row, query head) pairs of one KV head that a block serves. Registers set the limit.
+THINBIT_HOST_DEVICE constexpr int flash_queries(int width) { return width <= 128 ? 128 : 64; }
+/// The positions whose keys and values are in shared memory at once.
+THINBIT_HOST_DEVICE constexpr int flash_positions(int width) {
+  return kPagePositions / head_warps(width);
+}
+/// Keys and values, and then the queries. Those of a wide head stay in registers, and in their
+/// place its two warps exchange partial scores.
+THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
+  const int query_bytes = head_warps(width) == 1 ? 2 * width : 2 * 4 * flash_positions(width);
+  return 2 * 2 * width * flash_positions(width) + flash_queries(width) * query_bytes;
+}
+
+inline constexpr int kWgmmaFlashQueries = 128;
+inline constexpr int kWgmmaFlashThreads = 3 * 4 * kWarpLanes;
+inline constexpr int kWgmmaFlashStages = 4;  ///< each the keys or the values of a tile
+
+THINBIT_HOST_DEVICE constexpr int wgmma_flash_positions(int width) {
+  return width <= 128 ? 2 * kPagePositions : kPagePositions;
+}
+
+struct FlashPlan {
+  int queries;  ///< of a block
+  int threads;
+  int shared_bytes;
+};
+
+/// Hopper's kernel takes fp16 heads of up to 256. For a wider one, 128 queries leave no room for
+/// keys.
+constexpr FlashPlan plan_flash_attention(const AttentionStep& step, bool wgmma) {
+  const int width = head_width(step.head_size);
+  if (!wgmma || step.cache.quantized() || width > kMaxWarpWidth)
+    return {flash_queries(width), flash_threads(width), flash_shared_bytes(width)};
+  const int rows = kWgmmaFlashQueries + kWgmmaFlashStages * wgmma_flash_positions(width);
+  return {kWgmmaFlashQueries, kWgmmaFlashThreads, 2 * width * rows + 16 * kWgmmaFlashStages};
+}
+
+}  // namespace thinbit::cuda

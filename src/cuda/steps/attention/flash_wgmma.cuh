@@ -1,0 +1,187 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/device/slot_queue.cuh"
+#include "cuda/device/wgmma.cuh"
+#include "cuda/steps/attention/flash_tile.cuh"
+
+// Flash attention for Hopper, over an fp16 cache. Two consumer warpgroups have 64 queries each, and
+// a producer warpgroup fills a ring with keys and values. It uses cp.async, which unlike TMA can
+// zero the stale end of a page. A consumer's softmax runs while its last weights meet their values.
+namespace thinbit::cuda {
+
+/// kRows rows of halves in shared memory as wgmma reads them: slabs of 64 columns, each with the
+/// 128-byte swizzle.
+template <int kRows>
+struct SlabRows {
+  static constexpr int kSlabBytes = 128 * kRows;
+
+  [[nodiscard]] __device__ uint4* piece(int row, int index) const {
+    return pieces + 8 * (index / 8 * kRows + row) + (index ^ row) % 8;
+  }
+  [[nodiscard]] __device__ SlabRows from_row(int row) const { return {pieces + 8 * row}; }
+
+  /// Describes 16 columns of the rows, as the operand of a product over those columns.
+  [[nodiscard]] __device__ std::uint64_t columns(int step) const {
+    return wgmma_descriptor(pieces) + (step / 4 * kSlabBytes + step % 4 * 32) / 16;
+  }
+  /// Describes 16 rows from `column` on, as the transposed operand of a product over those rows.
+  [[nodiscard]] __device__ std::uint64_t rows(int step, int column) const {
+    return wgmma_descriptor(pieces, kSlabBytes) + (column / 64 * kSlabBytes + 16 * 128 * step) / 16;
+  }
+
+  uint4* pieces;
+};
+
+template <int kWidth>
+class WgmmaAttention {
+  static constexpr int kPositions = wgmma_flash_positions(kWidth);
+  static constexpr int kProductWidth = kWidth < 128 ? kWidth : 128;
+  static constexpr int kConsumerWarps = kWgmmaFlashQueries / 16;
+  using KvTile = SlabRows<kPositions>;
+
+ public:
+  __device__ WgmmaAttention(const FlashAttentionParams& p, uint4* shared)
+      : p_(p),
+        queries_(p, kWgmmaFlashQueries, warp_index() % kConsumerWarps * 16),
+        query_rows_{shared + kWgmmaFlashStages * kPositions * kWidth / 8},
+        ring_(query_rows_.pieces + kWgmmaFlashQueries * kWidth / 8, shared) {}
+
+  __device__ __forceinline__ void run() {
+    pdl_launch_dependents();
+    ring_.initialize(/*producer_warps=*/4, kConsumerWarps);
+    __syncthreads();
+    pdl_wait();
+    if (!p_.step.sequences.admit(queries_.last)) return;
+    if (warp_index() >= kConsumerWarps) {
+      shrink_registers<40>();
+      produce();
+    } else {
+      grow_registers<232>();
+      consume();
+    }
+  }
+
+ private:
+  [[nodiscard]] __device__ int first_position() const { return queries_.start & -kPagePositions; }
+
+  /// A tile's keys are wanted together with the values of the tile before.
+  __device__ __forceinline__ void produce() {
+    const auto fill = [&](int position, HeadRole role) THINBIT_INLINE {
+      const Stage stage = ring_.reserve();
+#pragma unroll 1
+      for (int row = 0; row < kPositions; row += kPagePositions) {
+        queries_.template load<kWidth, false, kPagePositions, 4 * kWarpLanes>(
+            tile_in(stage).from_row(row), position + row, role);
+      }
+      stage.commit_own_copies();
+    };
+#pragma unroll 1
+    for (int position = first_position(); position - kPositions <= queries_.last.position;
+         position += kPositions) {
+      if (position <= queries_.last.position) fill(position, HeadRole::kKey);
+      if (position > first_position()) fill(position - kPositions, HeadRole::kValue);
+    }
+    wait_for_copies();
+  }
+
+  __device__ __forceinline__ void consume() {
+    queries_.template copy_to<kWidth>(query_rows_.from_row(16 * warp_index()));
+    queries_.count_sinks(softmax_);
+    wait_for_copies();
+    order_before_copies();
+    sync_first(kConsumerWarps * kWarpLanes);
+
+    int position = first_position();
+    const Stage first_keys = ring_.acquire();
+    fence();
+    start_scores(first_keys);
+    wgmma_wait<0>();
+    first_keys.release();
+    weigh(position);
+    keep_weights();
+    Stage next = ring_.acquire();
+#pragma unroll 1
+    for (position += kPositions; position <= queries_.last.position; position += kPositions) {
+      const Stage keys = next;
+      const Stage values = ring_.acquire();
+      fence();
+      start_scores(keys);
+      start_output(values);
+      wgmma_wait<1>();
+      weigh(position);
+      next = ring_.acquire();  // its loop keeps ptxas from moving the next wait above the softmax
+      wgmma_wait<0>();
+      keep_here(softmax_.output[0]);
+      keys.release();
+      values.release();
+      softmax_.rescale();
+      keep_weights();
+    }
+    fence();
+    start_output(next);
+    wgmma_wait<0>();
+    keep_here(softmax_.output[0]);
+    queries_.store(softmax_, 0);
+  }
+
+  __device__ static KvTile tile_in(const Stage& stage) {
+    return {reinterpret_cast<uint4*>(stage.memory)};
+  }
+
+  /// The products that follow see what cp.async has written, and the registers.
+  __device__ static void fence() {
+    order_before_copies();
+    wgmma_fence();
+  }
+
+  __device__ __forceinline__ void start_scores(const Stage& keys) {
+    const auto own = query_rows_.from_row(64 * warp_group_);
+    wgmma_f16</*kAdds=*/false>(softmax_.scores[0], own.columns(0), tile_in(keys).columns(0));
+#pragma unroll
+    for (int step = 1; step < kWidth / 16; ++step)
+      wgmma_f16</*kAdds=*/true>(softmax_.scores[0], own.columns(step), tile_in(keys).columns(step));
+    wgmma_commit();
+  }
+
+  __device__ __forceinline__ void start_output(const Stage& values) {
+    auto* parts = reinterpret_cast<float (*)[kProductWidth / 8][4]>(softmax_.output[0]);
+#pragma unroll
+    for (int step = 0; step < kPositions / 16; ++step) {
+#pragma unroll
+      for (int part = 0; part < kWidth / kProductWidth; ++part) {
+        wgmma_f16</*kTransposed=*/true>(parts[part], weights_[step],
+                                        tile_in(values).rows(step, part * kProductWidth));
+      }
+    }
+    wgmma_commit();
+  }
+
+  __device__ __forceinline__ void weigh(int position) {
+    keep_here(softmax_.scores[0]);
+    queries_.mask(softmax_, position);
+    softmax_.weigh();
+    keep_here(softmax_.scores[0]);
+  }
+
+  __device__ __forceinline__ void keep_weights() {
+#pragma unroll
+    for (int step = 0; step < kPositions / 16; ++step) {
+      weights_[step] = softmax_.weights(0, step);
+      keep_here(weights_[step]);
+    }
+    keep_here(softmax_.output[0]);
+  }
+
+  const FlashAttentionParams& p_;
+  WarpQueries<1> queries_;
+  SlabRows<kWgmmaFlashQueries> query_rows_;
+  SlotQueue<kWgmmaFlashStages, 2 * kPositions * kWidth> ring_;
+  int warp_group_ = warp_index() / 4;
+  FlashSoftmax<1, kPositions, kWidth> softmax_;
+  uint4 weights_[kPositions / 16];
+};
+
+}  // namespace thinbit::cuda
