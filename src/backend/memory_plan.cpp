@@ -4,11 +4,27 @@
 #include <string>
 
 #include "backend/kv_names.h"
+#include "backend/window_pool.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 
 namespace thinbit {
 namespace {
+
+constexpr std::size_t kCheapWindowBytes = std::size_t{128} << 20;
+
+/// Calls visit(window, bytes for each position) for each KV cache.
+template <class Visit>
+void for_each_kv_cache(const Model& model, KvTypes types, Visit visit) {
+  const Overloaded measure{
+      [&](const KvCache& cache) {
+        const int values = round_up(static_cast<int>(cache.head_size), kKvBlockValues);
+        const int head = kv_bytes(types.keys, values) + kv_bytes(types.values, values);
+        visit(cache.window, cache.kv_heads * static_cast<std::size_t>(head));
+      },
+      [](const RecurrentCache&) {}};
+  for (const Cache& cache : model.caches) std::visit(measure, cache);
+}
 
 /// The largest count that fits, given one that does and one that does not.
 template <class Fits>
@@ -104,15 +120,35 @@ WeightBytes weight_bytes(const Model& model) {
 
 std::size_t kv_bytes_per_token(const Model& model, KvTypes types) {
   std::size_t bytes = 0;
-  const Overloaded count{
-      [&](const KvCache& cache) {
-        const int values = round_up(static_cast<int>(cache.head_size), kKvBlockValues);
-        const int head = kv_bytes(types.keys, values) + kv_bytes(types.values, values);
-        bytes += cache.kv_heads * static_cast<std::size_t>(head);
-      },
-      [](const RecurrentCache&) {}};
-  for (const Cache& cache : model.caches) std::visit(count, cache);
+  for_each_kv_cache(model, types, [&](std::size_t /*window*/, std::size_t each) { bytes += each; });
   return bytes;
+}
+
+std::size_t cached_window_bytes(const Model& model, KvTypes types) {
+  std::size_t bytes = 0;
+  for_each_kv_cache(model, types,
+                    [&](std::size_t window, std::size_t each) { bytes += window > 0 ? each : 0; });
+  return bytes * kPageTokens * cached_window_pages(model.window());
+}
+
+double attended_kv_bytes(const Model& model, KvTypes types, std::size_t position,
+                         std::size_t count) {
+  count = std::max<std::size_t>(count, 1);
+  double bytes = 0;
+  for_each_kv_cache(model, types, [&](std::size_t window, std::size_t each) {
+    // These tokens see all before them, and the rest a whole window.
+    const std::size_t early =
+        window == 0 ? count : std::min(count, window - std::min(window, position));
+    const std::size_t seen =
+        (early * position) + (early * (early + 1) / 2) + ((count - early) * window);
+    bytes += static_cast<double>(seen) * static_cast<double>(each);
+  });
+  return bytes / static_cast<double>(count);
+}
+
+std::size_t default_cached_windows(const Model& model, KvTypes types, std::size_t sequences) {
+  const std::size_t each = cached_window_bytes(model, types);
+  return std::max(sequences + 1, each == 0 ? 0 : kCheapWindowBytes / each);
 }
 
 void release_weights(Model& model) {
@@ -128,7 +164,12 @@ Capacity with_context(Capacity capacity, std::size_t context) {
   capacity.rows =
       std::min({capacity.rows, capacity.sequences * context, capacity.pages * kPageTokens});
   capacity.outputs = std::min(capacity.outputs, capacity.rows);
-  return capacity;
+  return with_window_pool(capacity);
+}
+
+Capacity with_pages(Capacity capacity, std::size_t pages) {
+  capacity.pages = pages;
+  return with_window_pool(capacity);
 }
 
 Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
@@ -137,18 +178,30 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
   const std::size_t comfortable = std::min(least_context + kComfortableRoom, wanted.context);
   const std::size_t least_rows = std::max(kLeastPlannedRows, wanted.outputs);
   Capacity capacity = wanted;
-  capacity.snapshots = largest(std::min(wanted.snapshots, wanted.sequences + 1),
-                               wanted.snapshots + 1, [&](std::size_t snapshots) {
-                                 Capacity tried = with_context(wanted, comfortable);
-                                 tried.snapshots = snapshots;
-                                 return planner.fits(tried);
-                               });
-  if (!planner.fits(with_context(capacity, comfortable))) {
+  const auto is_comfortable = [&] { return planner.fits(with_context(capacity, comfortable)); };
+  const auto shrink = [&](std::size_t& count, std::size_t least) {
+    const std::size_t most = count;
+    count = largest(std::min(most, least), most + 1, [&](std::size_t tried) {
+      count = tried;
+      return is_comfortable();
+    });
+  };
+  const auto shrink_batch = [&] {
+    capacity.rows = wanted.rows;
+    while (capacity.rows > least_rows && !is_comfortable()) {
+      capacity.rows = std::max(capacity.rows / 2, least_rows);
+    }
+  };
+  shrink(capacity.snapshots, wanted.sequences + 1);
+  shrink(capacity.cached_windows, 1);
+  if (!is_comfortable()) {
     capacity.base3 = true;
     if (cost(capacity).weights >= cost(wanted).weights) capacity.base3 = false;
   }
-  while (capacity.rows > least_rows && !planner.fits(with_context(capacity, comfortable))) {
-    capacity.rows = std::max(capacity.rows / 2, least_rows);
+  shrink_batch();
+  if (!is_comfortable()) {
+    capacity.cached_windows = 0;
+    shrink_batch();
   }
   const Capacity least = with_context(capacity, least_context);
   if (!planner.fits(least)) planner.refuse(least);
@@ -157,10 +210,6 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
 
 Capacity plan_shared_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
                             const MemoryCost& cost) {
-  const auto with_pages = [](Capacity capacity, std::size_t pages) {
-    capacity.pages = pages;
-    return capacity;
-  };
   const Capacity planned = plan_memory(wanted, least_context, budget, [&](const Capacity& tried) {
     return cost(with_pages(tried, ceil_div(tried.context, kPageTokens)));
   });

@@ -21,16 +21,28 @@ struct WeightBytes {
 
 WeightBytes weight_bytes(const Model& model);
 
-/// Bytes that each position adds to the KV cache, over all layers.
+/// Bytes that a position takes in the KV cache, over all layers.
 std::size_t kv_bytes_per_token(const Model& model, KvTypes types = {});
+/// Bytes that one sliding window takes in the prefix cache; 0 if the model has none.
+std::size_t cached_window_bytes(const Model& model, KvTypes types);
+/// The mean bytes of KV cache that each of `count` tokens from `position` on attends to.
+double attended_kv_bytes(const Model& model, KvTypes types, std::size_t position,
+                         std::size_t count);
+
+/// How many windows the prefix cache keeps unless told otherwise: one for each sequence and one
+/// more, since a conversation resumes from its last reply or its last prompt; or as many as fit in
+/// 128 MiB.
+std::size_t default_cached_windows(const Model& model, KvTypes types, std::size_t sequences);
 
 /// Drops a model's steps once a back end has been made from it, since weights quantised while
 /// loading would be held twice. It keeps its sizes, its caches and whether it has a draft layer.
 void release_weights(Model& model);
 
 /// `capacity` with that context, and with no more pages, rows or outputs than its sequences can
-/// then use.
+/// then use. Its window pool is sized to suit.
 Capacity with_context(Capacity capacity, std::size_t context);
+/// `capacity` with so many pages, and its window pool sized to suit.
+Capacity with_pages(Capacity capacity, std::size_t pages);
 
 /// The memory that a back end takes. It does not fall as a capacity grows.
 using MemoryCost = std::function<MemoryUse(const Capacity&)>;
@@ -42,8 +54,9 @@ inline constexpr std::size_t kLeastPlannedRows = 256;
 
 /// The most of `wanted` that costs no more than `budget` bytes. First the context gives way, down
 /// to kComfortableRoom above `least_context`; then the snapshots, down to one more than the
-/// sequences; then ternary weights stay in base 3; then the batch gives way; then the rest of that
-/// room. If that is not enough, it fails, saying what would fit.
+/// sequences; then the cached windows, down to one; then ternary weights stay in base 3; then the
+/// batch gives way; then the last cached window; then the rest of that room. If that is not enough,
+/// it fails, saying what would fit.
 Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::size_t budget,
                      const MemoryCost& cost);
 

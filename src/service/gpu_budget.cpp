@@ -34,10 +34,9 @@ std::string_view name_of(SharedWith other) {
 
 /// The capacity up to which the plan would give up other things for the cache.
 Capacity with_comfortable_cache(const Capacity& wanted, const CacheRequest& cache) {
-  Capacity capacity =
+  const Capacity capacity =
       with_context(wanted, std::min(cache.least_context + kComfortableRoom, wanted.context));
-  if (cache.shared) capacity.pages = ceil_div(capacity.context, kPageTokens);
-  return capacity;
+  return cache.shared ? with_pages(capacity, ceil_div(capacity.context, kPageTokens)) : capacity;
 }
 
 }  // namespace

@@ -50,6 +50,31 @@ Capacity one_stream(std::size_t context, std::size_t rows = 2048, KvType type = 
   return capacity;
 }
 
+/// Five layers in six have a window of 1,024. The 26B has 30 layers, and the 31B 60 with twice the
+/// KV heads.
+Model gemma4(std::size_t scale = 1) {
+  Model model{.caches = std::vector<Cache>(25 * scale, KvCache{8 * scale, 256, 1024})};
+  model.caches.resize(30 * scale, KvCache{2 * scale, 512});
+  return model;
+}
+
+MemoryCost cost_of_caches(const Model& model) {
+  return [=](const Capacity& capacity) {
+    MemoryUse use{.scratch = capacity.rows * 100'000};
+    for (const Cache& cache : model.caches) {
+      use.kv_cache += capacity.pages_of(std::get<KvCache>(cache)) * kPageTokens *
+                      kv_bytes_per_token({.caches = {cache}}, capacity.kv_types);
+    }
+    return use;
+  };
+}
+
+Capacity with_default_windows(Capacity capacity, const Model& model) {
+  capacity.window = model.window();
+  capacity.cached_windows = default_cached_windows(model, {}, capacity.sequences);
+  return with_context(capacity, capacity.context);
+}
+
 TEST(MemoryPlan, CountsTheCacheAtItsStoredSize) {
   const Model model{.caches = {KvCache{.kv_heads = 3, .head_size = 80}}};  // padded to 96
   EXPECT_EQ(kv_bytes_per_token(model, {KvType::kQ8, KvType::kQ4}), 3U * 3 * (34 + 18));
@@ -149,6 +174,61 @@ TEST(MemoryPlan, AServerGivesUpPagesThenContextThenSnapshots) {
   EXPECT_LT(plan(10).snapshots, 16U);
   EXPECT_EQ(plan(10).rows, 2048U);
   EXPECT_EQ(plan(9).snapshots, 5U);
+}
+
+TEST(MemoryPlan, Gemma4At131072TokensTakesUnder3500Megabytes) {
+  const MemoryCost cost = cost_of_caches(gemma4());
+  const Capacity wanted = with_default_windows(one_stream(131'072), gemma4());
+  for (const auto plan : {plan_memory, plan_shared_memory}) {
+    const Capacity planned = plan(wanted, 131'072, 80 * kGiB, cost);
+    EXPECT_EQ(planned.context, 131'072U);
+    EXPECT_EQ(planned.rows, 2048U);
+    EXPECT_EQ(planned.cached_windows, 2U);
+    EXPECT_LT(cost(planned).kv_cache, 3'500'000'000U);
+  }
+  EXPECT_GT(cost(one_stream(131'072)).kv_cache, 29'000'000'000U) << "with no window pool";
+}
+
+TEST(MemoryPlan, AShortContextHasNoWindowPool) {
+  for (const std::size_t context : {512U, 1024U, 3000U}) {
+    EXPECT_EQ(with_default_windows(one_stream(context), gemma4()).window_pages, 0U);
+  }
+  EXPECT_EQ(with_default_windows(one_stream(4096), gemma4()).window_pages, 55U);
+}
+
+TEST(MemoryPlan, TheWindowPoolShrinksBeforeAContextIsRefused) {
+  const MemoryCost cost = cost_of_caches(gemma4(2));
+  const Capacity wanted = with_default_windows(one_stream(16'384), gemma4(2));
+  const auto plan = [&](std::size_t megabytes) {
+    const Capacity planned = plan_memory(wanted, 16'384, megabytes * 1'000'000, cost);
+    EXPECT_LE(cost(planned).total(), megabytes * 1'000'000);
+    return std::pair(planned.cached_windows, planned.rows);
+  };
+  using Choice = std::pair<std::size_t, std::size_t>;
+  EXPECT_EQ(plan(4500), Choice(2, 2048));
+  EXPECT_EQ(plan(4300), Choice(1, 2048));
+  EXPECT_EQ(plan(3400), Choice(1, 1024));
+  EXPECT_EQ(plan(3290), Choice(0, 1024));
+  EXPECT_EQ(plan(2600), Choice(0, 256));
+  EXPECT_ERROR(plan(2000), "2.55 GB of KV", "there is room for 9344 tokens");
+}
+
+TEST(MemoryPlan, AServersWindowPoolFollowsItsPages) {
+  const MemoryCost cost = cost_of_caches(gemma4());
+  const Capacity wanted = with_default_windows(full_capacity(4, 131'072, 2048), gemma4());
+  for (const std::size_t gibibytes : {1U, 2U, 3U, 6U}) {
+    const Capacity plan = plan_shared_memory(wanted, 256, gibibytes * kGiB, cost);
+    EXPECT_LE(cost(plan).total(), gibibytes * kGiB);
+    EXPECT_GT(cost(with_pages(plan, plan.pages + 1)).total(), gibibytes * kGiB);
+    EXPECT_EQ(plan.window_pages > 0, gibibytes > 2) << gibibytes;
+  }
+}
+
+TEST(MemoryPlan, ATokenAttendsToNoMoreThanItsWindow) {
+  const Model model{.caches = {KvCache{1, 32, 10}, KvCache{1, 32}}};  // of 128 bytes a position
+  EXPECT_EQ(attended_kv_bytes(model, {}, 2, 3), 128 * (4 + 4));
+  EXPECT_EQ(attended_kv_bytes(model, {}, 8, 4), 128 * (9.75 + 10.5));
+  EXPECT_EQ(attended_kv_bytes(model, {}, 99, 1), 128 * (10 + 100));
 }
 
 TEST(MemoryPlan, ABatchIsNoLargerThanTheContextsCanUse) {
