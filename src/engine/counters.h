@@ -12,6 +12,10 @@ struct Counters {
   std::size_t pages_cached = 0;  ///< held only by the prefix cache
   std::size_t pages_in_use = 0;
   std::size_t snapshots = 0;  ///< recurrent states in the prefix cache
+  // The same three for the window pool, if there is one.
+  std::size_t window_pages_free = 0;
+  std::size_t window_pages_cached = 0;
+  std::size_t window_pages_in_use = 0;
 
   std::size_t running = 0;
   std::size_t waiting = 0;  ///< pre-empted requests included

@@ -200,6 +200,7 @@ bool Engine::submit_batch() {
   for_each_job(scheduler_.running(), [this](Job& job) { apply_constraint(job); });
   const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight);
   if (!batch) return false;
+  scheduler_.extend_windows();
   launch(*batch);
   if (speculator_) speculator_->after_batch(batch->rows, scheduler_.running());
   scheduler_.take_snapshots();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/portable.h"
+#include "engine/cache/window_cache.h"
 #include "engine/request.h"
 
 namespace thinbit {
@@ -13,10 +14,12 @@ namespace thinbit {
 void evaluate(Backend& backend, const Capacity& capacity, const Model& model,
               std::span<const TokenId> tokens, std::size_t first_output,
               const LogitsVisitor& visit) {
-  std::vector<std::int32_t> pages(ceil_div(tokens.size(), kPageTokens));
+  PageTable pages(ceil_div(tokens.size(), kPageTokens));
   std::iota(pages.begin(), pages.end(), 0);
   backend.set_tokens(0, 0, tokens);
   backend.set_pages(0, 0, pages);
+  WindowCache windows(backend, capacity);
+  windows.start(0, pages, 0);
 
   std::vector<Row> rows;
   std::vector<float> logits(model.vocabulary);
@@ -28,6 +31,8 @@ void evaluate(Backend& backend, const Capacity& capacity, const Model& model,
     for (std::size_t position = begin; position < end; ++position) {
       rows.push_back({.sequence = 0, .position = static_cast<std::int32_t>(position)});
     }
+    windows.slide(0, pages, begin);
+    windows.extend(0, pages, end);
     backend.submit({.rows = rows, .outputs = end - first_wanted});
     backend.collect();
     for (std::size_t position = first_wanted; position < end; ++position) {

@@ -15,6 +15,9 @@
 
 namespace thinbit {
 
+/// Snapshots are taken, and windows kept, at a request's first boundary and so many of its last.
+inline constexpr std::size_t kLastBoundaries = 2;
+
 /// A request on its way through the engine.
 struct Job {
   /// The job's part of one batch that is in flight.
@@ -69,6 +72,19 @@ struct Job {
   }
   [[nodiscard]] Row row_at(std::size_t position) const {
     return {static_cast<std::int32_t>(sequence), static_cast<std::int32_t>(position)};
+  }
+
+  /// Asks for the windows that later prompts are likely to resume from, the likeliest last: where
+  /// it parted from a cached prompt, its boundaries, and the end of its prompt for a regeneration.
+  void keep_windows(WindowCache& windows) const {
+    const std::size_t last = request.prompt.size() - 1;
+    windows.keep(sequence, std::min(matched, last));
+    const std::vector<std::size_t>& boundaries = request.boundaries;
+    for (std::size_t index = 0; index < boundaries.size(); ++index) {
+      if (index > 0 && index + kLastBoundaries < boundaries.size()) continue;
+      windows.keep(sequence, std::min(boundaries[index], last));
+    }
+    windows.keep(sequence, last);
   }
 };
 

@@ -35,9 +35,10 @@ struct Request {
   std::size_t max_reuse = kUnlimited;
   /// Lengths of the prompt's prefixes that later prompts may start with, such as the ends of
   /// messages. A recurrent state cannot be rewound, so snapshots of it are taken at the first and
-  /// the last few of those that are computed. Each costs a batch. Other models ignore them.
+  /// the last few of those that are computed. Each costs a batch. Sliding windows are kept at the
+  /// first and the last few too, at no such cost. Other models ignore them.
   std::vector<std::size_t> boundaries;
-  bool snapshot_at_end = true;  ///< whether one is also taken where the request ends
+  bool snapshot_at_end = true;  ///< whether the same goes for where the request ends
   /// Up to kMaxLogitBiases different tokens, each within kMaxBias of 0.
   std::vector<LogitBias> logit_bias;
   std::shared_ptr<TokenConstraint> constraint;  ///< optional; no two requests share one

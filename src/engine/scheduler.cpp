@@ -5,6 +5,8 @@
 #include <iterator>
 #include <utility>
 
+#include "backend/window_pool.h"
+
 namespace thinbit {
 namespace {
 
@@ -35,7 +37,7 @@ Scheduler::Scheduler(Backend& backend, const Capacity& capacity, bool recurrent)
       snapshots_(recurrent && capacity.snapshots > 0),
       recurrent_(recurrent),
       drafts_(capacity.drafts),
-      cache_(capacity.pages, capacity.snapshots, recurrent),
+      cache_(capacity.pages, capacity.snapshots, recurrent, WindowCache(backend, capacity)),
       sequences_(capacity.sequences) {}
 
 void Scheduler::admit() {
@@ -67,6 +69,7 @@ bool Scheduler::follows_older_job(Job& job, const PrefixCache::Match& match) {
     if (job.leader != older.id && !is_worth_sharing(shared, match)) continue;
     job.leader = older.id;
     if (snapshots_) add_stop(older, shared);
+    cache_.windows().keep(older.sequence, shared);
     return true;
   }
   return false;
@@ -99,10 +102,15 @@ void Scheduler::start(Job& job, const PrefixCache::Match& match) {
     job.tokens.reserve(job.positions + 1);
     job.pages.reserve(job.most_pages());
   }
+  // Before adopt, which may evict the page that is continued.
+  const std::optional<Page> window_source =
+      match.reusable % kPageTokens == 0 ? std::nullopt : cache_.windows().page_of(match.page);
   if (const auto source = cache_.adopt(match, job.pages)) {
     backend_->copy_page(static_cast<std::size_t>(*source),
                         static_cast<std::size_t>(job.pages.back()));
   }
+  cache_.windows().start(job.sequence, job.pages, job.computed, window_source);
+  job.keep_windows(cache_.windows());
   if (match.snapshot) backend_->load_snapshot(job.sequence, *match.snapshot);
   grow(job, 0, job.pages_needed());
   upload_request(job);
@@ -151,6 +159,19 @@ void Scheduler::plan_snapshots(Job& job, const PrefixCache::Match& match) const 
 }
 
 bool Scheduler::provide_pages(bool may_preempt) {
+  if (!grow_jobs(may_preempt)) return false;
+  for (const Job& job : running_) cache_.windows().slide(job.sequence, job.pages, job.computed);
+  extend_windows();
+  return true;
+}
+
+void Scheduler::extend_windows() {
+  for (const Job& job : running_) {
+    cache_.windows().extend(job.sequence, job.pages, job.computed + kWindowLookahead);
+  }
+}
+
+bool Scheduler::grow_jobs(bool may_preempt) {
   for (Job& job : running_) {
     if (job.pages.size() >= job.pages_needed()) {
       page_drafts(job);
@@ -185,15 +206,17 @@ void Scheduler::grow(Job& job, std::size_t first_unsent, std::size_t least) {
 }
 
 void Scheduler::reclaim_spare_pages() {
-  for (Job& job : running_)
+  for (Job& job : running_) {
+    cache_.windows().truncate(job.sequence, job.pages_needed());
     cache_.resize(job.pages, std::min(job.pages.size(), job.pages_needed()));
+  }
 }
 
 // It takes no snapshot, which would go with the job's last page, the first to be evicted.
 void Scheduler::preempt_youngest() {
   Job& job = running_.back();
   publish(job);
-  release(job);
+  release(job, true);
   job.computed = 0;
   job.stops.clear();
   job.masked_output.reset();
@@ -231,11 +254,13 @@ void Scheduler::finish(const Job& job, bool suspect) {
     if (job.request.snapshot_at_end) take_snapshot(job);
   }
   const auto place = std::ranges::find(running_, job.id, &Job::id);
-  release(*place);
+  release(*place, !suspect && job.request.snapshot_at_end);
   running_.erase(place);
 }
 
-void Scheduler::release(Job& job) {
+void Scheduler::release(Job& job, bool keeps_window) {
+  cache_.windows().slide(job.sequence, job.pages, std::min(job.computed, job.tokens.size()));
+  cache_.windows().release(job.sequence, keeps_window);
   cache_.resize(job.pages, 0);
   sequences_[job.sequence].taken = false;
 }
@@ -250,6 +275,9 @@ Counters Scheduler::counters() const {
   counters.pages_cached = cache_.pages_cached();
   counters.pages_in_use = cache_.pages_in_use();
   counters.snapshots = cache_.snapshots();
+  counters.window_pages_free = cache_.windows().pages_free();
+  counters.window_pages_cached = cache_.windows().pages_cached();
+  counters.window_pages_in_use = cache_.windows().pages_in_use();
   counters.running = running_.size();
   counters.waiting = waiting_.size();
   return counters;

@@ -19,13 +19,12 @@ namespace thinbit {
 ///
 /// Jobs start in order of arrival, with the pages of their prompts, and take more as they grow.
 /// When there are none, the youngest job goes back to the queue, ahead of all that came after it.
-/// The oldest is never pre-empted, so every job gets its turn.
+/// The oldest is never pre-empted, so every job gets its turn. The window pool has room for all
+/// sequences, so no job waits for it.
 class Scheduler {
  public:
   /// Pages that a job takes ahead of need while they are plentiful, so that it seldom uploads.
   static constexpr std::size_t kSparePages = 8;
-  /// Snapshots are taken at a request's first boundary, and at so many of its last.
-  static constexpr std::size_t kLastBoundaries = 2;
 
   Scheduler(Backend& backend, const Capacity& capacity, bool recurrent);
 
@@ -36,6 +35,8 @@ class Scheduler {
   /// Gives each running job the page of its next row. False if that takes a pre-emption and
   /// `may_preempt` is not set: a job with a batch in flight would lose its token.
   bool provide_pages(bool may_preempt);
+  /// Gives each running job the window pages of the rows that have been planned for it.
+  void extend_windows();
   /// After a batch has been submitted, takes the snapshots that are due.
   void take_snapshots();
   /// An empty mask allows every token.
@@ -65,13 +66,14 @@ class Scheduler {
   void start(Job& job, const PrefixCache::Match& match);
   void upload_request(const Job& job);
   void plan_snapshots(Job& job, const PrefixCache::Match& match) const;
+  bool grow_jobs(bool may_preempt);
   void grow(Job& job, std::size_t first_unsent, std::size_t least);
   void page_drafts(Job& job);
   void reclaim_spare_pages();
   void preempt_youngest();
   void publish(const Job& job);
   void take_snapshot(const Job& job);
-  void release(Job& job);
+  void release(Job& job, bool keeps_window);
 
   Backend* backend_;
   bool snapshots_;  // whether any are taken

@@ -42,12 +42,12 @@ DraftModel::DraftModel(const LocalModel& source, const ModelFile& drafted_for) {
 }
 
 MemoryUse DraftModel::planned_gpu_memory(const Capacity& capacity) const {
-  return cuda::planned_memory(model_, draft_model_capacity(capacity));
+  return cuda::planned_memory(model_, draft_model_capacity(capacity, model_.window()));
 }
 
 void DraftModel::load(const Device& device, const Capacity& capacity,
                       const BackendOptions& options) {
-  capacity_ = draft_model_capacity(capacity);
+  capacity_ = draft_model_capacity(capacity, model_.window());
   backend_ = make_backend(device, model_, capacity_, options);
   release_weights(model_);
 }

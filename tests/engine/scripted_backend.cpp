@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
+
 namespace thinbit::test {
 namespace {
 
@@ -43,12 +45,27 @@ std::uint64_t with_penalties(std::uint64_t digest, const Sampling& sampling,
   return digest;
 }
 
-Model scripted_model(bool recurrent) {
+std::size_t index_of(const std::vector<std::int32_t>& table, std::size_t position) {
+  const auto page = static_cast<std::size_t>(table[position / kPageTokens]);
+  return (page * kPageTokens) + (position % kPageTokens);
+}
+
+void copy_slots(std::vector<std::uint64_t>& slots, std::size_t from, std::size_t to) {
+  std::copy_n(&slots[from * kPageTokens], kPageTokens, &slots[to * kPageTokens]);
+}
+
+Model scripted_model(bool recurrent, std::size_t window) {
   Model model{.vocabulary = ScriptedBackend::kVocabulary, .draft_layer = DraftLayer{}};
   if (recurrent) {  // whose state is two floats
     model.body.emplace_back(
         GatedDeltaNet{.input = 1, .value_heads = 2, .head_size = 1, .kernel_size = 1, .output = 2});
     model.add_cache(RecurrentCache{2});
+  }
+  if (window > 0) {
+    Attention attention{
+        .input = 1, .heads = 1, .kv_heads = 1, .head_size = 2, .window = window, .output = 2};
+    attention.cache = model.add_cache(attention.needed_cache());
+    model.body.emplace_back(attention);
   }
   return model;
 }
@@ -56,13 +73,17 @@ Model scripted_model(bool recurrent) {
 }  // namespace
 
 ScriptedBackend::ScriptedBackend(const Capacity& capacity, bool asynchronous, bool recurrent)
-    : checks_(scripted_model(recurrent), capacity),
+    : checks_(scripted_model(recurrent, capacity.window), capacity),
       asynchronous_(asynchronous),
       recurrent_(recurrent),
-      sequences_(capacity.sequences,
-                 {.tokens = std::vector<TokenId>(capacity.context + 1),
-                  .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
-      cache_(capacity.pages * kPageTokens),
+      window_(capacity.window_pages > 0 ? static_cast<int>(capacity.window) : 0),
+      sequences_(
+          capacity.sequences,
+          {.tokens = std::vector<TokenId>(capacity.context + 1),
+           .pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens)),
+           .window_pages = std::vector<std::int32_t>(ceil_div(capacity.context, kPageTokens))}),
+      cache_{.full = std::vector<std::uint64_t>(capacity.pages * kPageTokens),
+             .windowed = std::vector<std::uint64_t>(capacity.window_pages * kPageTokens)},
       layer_cache_(cache_),
       snapshots_(capacity.snapshots) {
   for (std::vector<TokenId>& tokens : results_) tokens.reserve(capacity.outputs);
@@ -102,6 +123,13 @@ void ScriptedBackend::set_pages(std::size_t sequence, std::size_t first,
   ++counts_.page_uploads;
 }
 
+void ScriptedBackend::set_window_pages(std::size_t sequence, std::size_t first,
+                                       std::span<const std::int32_t> pages) {
+  checks_.set_window_pages(sequence, first, pages);
+  std::ranges::copy(pages, &sequences_[sequence].window_pages[first]);
+  ++counts_.page_uploads;
+}
+
 void ScriptedBackend::set_sampling(std::size_t sequence, const Sampling& sampling) {
   checks_.set_sampling(sequence);
   sequences_[sequence].sampling = sampling;
@@ -122,10 +150,14 @@ void ScriptedBackend::set_mask(std::size_t sequence, std::span<const std::uint32
 
 void ScriptedBackend::copy_page(std::size_t from, std::size_t to) {
   checks_.copy_page(from, to);
-  for (Cache* cache : {&cache_, &layer_cache_}) {
-    std::copy_n(&(*cache)[from * kPageTokens], kPageTokens, &(*cache)[to * kPageTokens]);
-  }
+  for (Cache* cache : {&cache_, &layer_cache_}) copy_slots(cache->full, from, to);
   ++counts_.page_copies;
+}
+
+void ScriptedBackend::copy_window_page(std::size_t from, std::size_t to) {
+  checks_.copy_window_page(from, to);
+  for (Cache* cache : {&cache_, &layer_cache_}) copy_slots(cache->windowed, from, to);
+  ++counts_.window_page_copies;
 }
 
 void ScriptedBackend::save_snapshot(std::size_t sequence, std::size_t slot) {
@@ -152,8 +184,7 @@ void ScriptedBackend::restore_state(std::size_t sequence, std::size_t position,
 }
 
 std::uint64_t& ScriptedBackend::slot(Cache& cache, const Sequence& sequence, std::size_t position) {
-  const auto page = static_cast<std::size_t>(sequence.pages[position / kPageTokens]);
-  return cache[(page * kPageTokens) + (position % kPageTokens)];
+  return cache.full[index_of(sequence.pages, position)];
 }
 
 std::uint64_t ScriptedBackend::take_in(Cache& cache, Row row, std::uint64_t prefix) {
@@ -161,8 +192,25 @@ std::uint64_t ScriptedBackend::take_in(Cache& cache, Row row, std::uint64_t pref
   const auto position = static_cast<std::size_t>(row.position);
   const TokenId token = sequence.tokens[position];
   const bool spoilt = prefix == kSpoilt || token == kPoison;
-  return slot(cache, sequence, position) =
-             spoilt ? kSpoilt : mix(prefix, static_cast<std::uint64_t>(token));
+  const std::uint64_t digest = spoilt ? kSpoilt : mix(prefix, static_cast<std::uint64_t>(token));
+  if (window_ > 0) cache.windowed[index_of(sequence.window_pages, position)] = digest;
+  return slot(cache, sequence, position) = digest;
+}
+
+/// As on a device, the whole batch has been stored before any row reads.
+void ScriptedBackend::check_windows(Cache& cache, std::span<const Row> rows) {
+  if (window_ == 0) return;
+  for_each_sequence_run(rows, [&](std::size_t first, std::size_t count) {
+    const Sequence& sequence = sequence_of(rows[first]);
+    const auto last = static_cast<std::size_t>(rows[first + count - 1].position);
+    for (auto position = static_cast<std::size_t>(window_start(rows[first].position, window_));
+         position <= last; ++position) {
+      if (cache.windowed[index_of(sequence.window_pages, position)] !=
+          slot(cache, sequence, position)) {
+        fail("the window of position {} has lost position {}", rows[first].position, position);
+      }
+    }
+  });
 }
 
 void ScriptedBackend::submit(const Batch& batch) {
@@ -179,6 +227,7 @@ void ScriptedBackend::submit(const Batch& batch) {
     sequence.state = take_in(cache_, row, prefix);
     hidden_.push_back(sequence.state);
   }
+  check_windows(cache_, batch.rows);
   if (batch.verifies_drafts) {
     for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t count) {
       Sequence& sequence = sequence_of(batch.rows[first]);
@@ -232,6 +281,7 @@ void ScriptedBackend::feed(const DraftBatch& batch) {
     }
     layer_hidden_.push_back(take_in(layer_cache_, row, prefix));
   }
+  check_windows(layer_cache_, batch.rows);
 }
 
 void ScriptedBackend::feed_draft_layer(const DraftBatch& batch) {

@@ -14,7 +14,8 @@ namespace thinbit::test {
 
 /// A back end whose "model" is a hash. Its cache holds a digest of each prefix, reached through the
 /// page table, so a stale entry, a lost page or a wrong token changes what it samples. A
-/// recurrent one also keeps a digest for each sequence of the tokens that it has taken in.
+/// recurrent one also keeps a digest for each sequence of the tokens that it has taken in. With a
+/// window pool the digests are stored there too, and a row fails if its window holds any other.
 ///
 /// It samples the first allowed token from the digest on, so a constraint can dictate any reply. A
 /// positive bias forces its token, a negative one bans it, and top-k narrows the reply to so many
@@ -33,6 +34,7 @@ class ScriptedBackend final : public Backend {
     std::size_t sampling_uploads = 0;
     std::size_t mask_uploads = 0;
     std::size_t page_copies = 0;
+    std::size_t window_page_copies = 0;
     std::size_t saves = 0;
     std::size_t restores = 0;
     std::size_t rows = 0;
@@ -65,10 +67,13 @@ class ScriptedBackend final : public Backend {
                   std::span<const TokenId> tokens) override;
   void set_pages(std::size_t sequence, std::size_t first,
                  std::span<const std::int32_t> pages) override;
+  void set_window_pages(std::size_t sequence, std::size_t first,
+                        std::span<const std::int32_t> pages) override;
   void set_sampling(std::size_t sequence, const Sampling& sampling) override;
   void set_biases(std::size_t sequence, std::span<const LogitBias> biases) override;
   void set_mask(std::size_t sequence, std::span<const std::uint32_t> mask) override;
   void copy_page(std::size_t from, std::size_t to) override;
+  void copy_window_page(std::size_t from, std::size_t to) override;
   void submit(const Batch& batch) override;
   std::span<const TokenId> collect() override;
   /// Token t alone, with the log probability -t.
@@ -95,23 +100,29 @@ class ScriptedBackend final : public Backend {
   struct Sequence {
     std::vector<TokenId> tokens;
     std::vector<std::int32_t> pages;
+    std::vector<std::int32_t> window_pages;
     Sampling sampling;
     std::vector<LogitBias> biases;
     std::vector<std::uint32_t> mask;
     std::uint64_t state = 0;
     std::array<std::uint64_t, kMaxDrafts + 1> checked{};  ///< the state after each row of a check
   };
-  using Cache = std::vector<std::uint64_t>;
+  struct Cache {
+    std::vector<std::uint64_t> full;
+    std::vector<std::uint64_t> windowed;
+  };
 
   Sequence& sequence_of(Row row) { return sequences_[static_cast<std::size_t>(row.sequence)]; }
   static std::uint64_t& slot(Cache& cache, const Sequence& sequence, std::size_t position);
   std::uint64_t take_in(Cache& cache, Row row, std::uint64_t prefix);
+  void check_windows(Cache& cache, std::span<const Row> rows);
   void feed(const DraftBatch& batch);
   void sample(Cache& cache, std::span<const Row> rows, std::uint64_t percent_wrong);
 
   BackendChecks checks_;
   bool asynchronous_;
   bool recurrent_;
+  int window_;  // 0 with no window pool
   std::vector<Sequence> sequences_;
   Cache cache_;
   Cache layer_cache_;

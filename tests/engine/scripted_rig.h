@@ -21,9 +21,10 @@ inline std::vector<TokenId> expected(const Request& request, std::size_t count) 
 struct ScriptedRig {
   explicit ScriptedRig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
                        bool recurrent = false, Drafts drafts = Drafts::kNone,
-                       Speculation speculation = {.adaptive = false})
+                       Speculation speculation = {.adaptive = false}, std::size_t draft_window = 0)
       : backend(capacity, asynchronous, recurrent),
-        draft_model(draft_model_capacity(capacity), asynchronous, recurrent),
+        draft_capacity(draft_model_capacity(capacity, draft_window)),
+        draft_model(draft_capacity, asynchronous, recurrent),
         engine(backend, capacity, ScriptedBackend::kVocabulary,
                recurrent ? ScriptedBackend::kStateBytes : 0,
                with_source(std::move(speculation), drafts, capacity, recurrent)) {}
@@ -33,9 +34,9 @@ struct ScriptedRig {
     if (drafts == Drafts::kLookup) speculation.lookup = true;
     if (drafts == Drafts::kLayer) speculation.drafter = make_layer_drafter(backend, capacity);
     if (drafts == Drafts::kModel) {
-      speculation.drafter = make_model_drafter(draft_model, draft_model_capacity(capacity),
-                                               ScriptedBackend::kVocabulary,
-                                               recurrent ? ScriptedBackend::kStateBytes : 0);
+      speculation.drafter =
+          make_model_drafter(draft_model, draft_capacity, ScriptedBackend::kVocabulary,
+                             recurrent ? ScriptedBackend::kStateBytes : 0);
     }
     return speculation;
   }
@@ -51,6 +52,7 @@ struct ScriptedRig {
   }
 
   ScriptedBackend backend;
+  Capacity draft_capacity;
   ScriptedBackend draft_model;
   Engine engine;
   Transcript transcript{engine};

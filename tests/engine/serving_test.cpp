@@ -8,6 +8,7 @@
 #include <semaphore>
 #include <stdexcept>
 
+#include "backend/window_pool.h"
 #include "engine/engine_thread.h"
 #include "engine/scripted_rig.h"
 #include "support/expect_error.h"
@@ -19,15 +20,18 @@ using Rig = ScriptedRig;
 using Tokens = std::vector<TokenId>;
 
 /// More requests than sequences, rows, pages or snapshots, with every feature, arriving and being
-/// cancelled at random.
+/// cancelled at random. With windows the texts are longer, so that the window pool runs out too.
 class Crowd {
  public:
-  Crowd(std::uint32_t seed, bool recurrent, Drafts drafts = Drafts::kNone)
+  Crowd(std::uint32_t seed, bool recurrent, Drafts drafts = Drafts::kNone, bool windowed = false)
       : random_(seed),
         speculates_(drafts != Drafts::kNone),
-        capacity_(random_capacity()),
-        rig_(capacity_, seed % 5 != 0, recurrent, drafts, random_speculation()) {
+        scale_(windowed ? 3 : 1),
+        capacity_(windowed ? with_random_window(random_capacity()) : random_capacity()),
+        rig_(capacity_, seed % 5 != 0, recurrent, drafts, random_speculation(),
+             windowed ? kWindows[seed / 2 % kWindows.size()] : 0) {
     rig_.draft_model.wrong_percent = rig_.backend.wrong_layer_percent = 20;
+    if (windowed) conversations_ = {counting(700), counting(700, 1), counting(700, 2)};
   }
 
   void run() {
@@ -38,23 +42,32 @@ class Crowd {
     }
     while (rig_.engine.busy()) step();
     EXPECT_EQ(rig_.engine.counters().pages_in_use, 0U);
+    EXPECT_EQ(rig_.engine.counters().window_pages_in_use, 0U);
     for (const auto& [id, request] : requests_) check(request, rig_.transcript[id]);
   }
 
   [[nodiscard]] const Rig& rig() const { return rig_; }
 
  private:
+  static constexpr std::array<std::size_t, 7> kWindows{1, 16, 63, 64, 65, 128, 150};
+
   std::size_t below(std::size_t limit) { return random_() % limit; }
 
   Capacity random_capacity() {
     const std::size_t rows = 1 + below(1 + below(200));
     const Capacity capacity{.sequences = 1 + below(8),
-                            .context = 256,
-                            .pages = 4 + below(1 + below(24)),
+                            .context = 256 * scale_,
+                            .pages = (4 * scale_) + below(1 + below(24)),
                             .rows = rows,
                             .outputs = 1 + below(std::min<std::size_t>(rows, 8)),
                             .snapshots = below(8)};
     return speculates_ ? with_drafts(capacity, 1 + below(kMaxDrafts)) : capacity;
+  }
+
+  Capacity with_random_window(Capacity capacity) {
+    capacity.window = kWindows[below(kWindows.size())];
+    capacity.window_pages = least_window_pages(capacity) + below(1 + below(6));
+    return capacity;
   }
 
   /// An erratic clock makes the engine keep changing its mind.
@@ -68,16 +81,16 @@ class Crowd {
 
   RequestId submit() {
     Tokens prompt = conversations_[below(conversations_.size())];
-    prompt.resize(std::min(prompt.size(), below(230)));
+    prompt.resize(std::min(prompt.size(), below(230 * scale_)));
     if (prompt.empty() || below(4) != 0) {
-      prompt = joined(prompt, counting(1 + below(26), static_cast<TokenId>(below(2))));
+      prompt = joined(prompt, counting(1 + below(26 * scale_), static_cast<TokenId>(below(2))));
     }
     if (below(40) == 0) prompt[below(prompt.size())] = ScriptedBackend::kPoison;
     Request request{.prompt = prompt,
-                    .max_tokens = 1 + below(120),
+                    .max_tokens = 1 + below(120 * scale_),
                     .sampling = {.repeat_penalty = below(4) == 0 ? 2.0F : 1.0F, .seed = below(3)},
                     .end_tokens = counting(8),
-                    .boundaries = {below(80), below(256)}};
+                    .boundaries = {below(80 * scale_), below(256 * scale_)}};
     request.sampling.logprobs = below(3) == 0;
     if (speculates_) request.sampling.top_k = static_cast<std::int32_t>(below(3));
     if (below(8) == 0) request.logit_bias = {{expected(request, 1).front(), -1}};
@@ -95,6 +108,8 @@ class Crowd {
     rig_.transcript.step();
     const Counters now = rig_.engine.counters();
     ASSERT_EQ(now.pages_free + now.pages_cached + now.pages_in_use, capacity_.pages);
+    ASSERT_EQ(now.window_pages_free + now.window_pages_cached + now.window_pages_in_use,
+              capacity_.window_pages);
   }
 
   static void check(const Request& request, const Reply& reply) {
@@ -116,6 +131,7 @@ class Crowd {
 
   std::mt19937 random_;
   bool speculates_;
+  std::size_t scale_;
   Capacity capacity_;
   Rig rig_;
   std::array<Tokens, 3> conversations_;
@@ -159,6 +175,27 @@ TEST(Stress, DraftsChangeNoAnswerInACrowd) {
       EXPECT_GT(sum.accepted_tokens, 2000U);
       EXPECT_GT(sum.drafted_tokens - sum.accepted_tokens, 2000U);
     }
+  }
+}
+
+TEST(Stress, SlidingWindowsChangeNoAnswerInACrowd) {
+  for (const Drafts drafts : {Drafts::kNone, Drafts::kLookup, Drafts::kModel, Drafts::kLayer}) {
+    Counters sum;
+    std::size_t copies = 0;
+    for (std::uint32_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(fmt::format("source {}, seed {}", static_cast<int>(drafts), seed));
+      Crowd crowd(seed, seed % 4 == 3, drafts, true);
+      ASSERT_NO_THROW(crowd.run());
+      const Counters counters = crowd.rig().engine.counters();
+      sum.preemptions += counters.preemptions;
+      sum.reused_tokens += counters.reused_tokens;
+      sum.accepted_tokens += counters.accepted_tokens;
+      copies += crowd.rig().backend.counts().window_page_copies;
+    }
+    EXPECT_GT(sum.preemptions, 5U);
+    EXPECT_GT(sum.reused_tokens, 20'000U);
+    EXPECT_EQ(sum.accepted_tokens > 2000, drafts != Drafts::kNone);
+    EXPECT_GT(copies, 100U);
   }
 }
 

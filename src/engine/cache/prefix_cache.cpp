@@ -1,14 +1,19 @@
 #include "engine/cache/prefix_cache.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/portable.h"
 
 namespace thinbit {
 
-PrefixCache::PrefixCache(std::size_t pages, std::size_t snapshots, bool recurrent)
-    : recurrent_(recurrent), nodes_(pages + 1), snapshots_(recurrent ? snapshots : 0) {
+PrefixCache::PrefixCache(std::size_t pages, std::size_t snapshots, bool recurrent,
+                         WindowCache windows)
+    : recurrent_(recurrent),
+      nodes_(pages + 1),
+      snapshots_(recurrent ? snapshots : 0),
+      windows_(std::move(windows)) {
   for (Page page = 0; page < root(); ++page) {
     node(page).in_pool = free_.insert(free_.end(), page);
     node(page).among_siblings = detached_.insert(detached_.end(), page);
@@ -18,11 +23,15 @@ PrefixCache::PrefixCache(std::size_t pages, std::size_t snapshots, bool recurren
 // Siblings may hold the same tokens, if both were computed, so every matching branch is followed.
 PrefixCache::Match PrefixCache::find(const CacheScope& scope, std::span<const TokenId> tokens,
                                      std::size_t limit) const {
+  struct Branch {
+    Page page;
+    std::size_t first_windowed;  // from this entry of its table on, all have window pages
+  };
   Match best;
-  for (std::vector<Page> parents{root()}; !parents.empty();) {
-    const Node& parent = node(parents.back());
+  for (std::vector<Branch> parents{{root(), 0}}; !parents.empty();) {
+    const Branch parent = parents.back();
     parents.pop_back();
-    for (const Page page : parent.children) {
+    for (const Page page : node(parent.page).children) {
       const Node& child = node(page);
       if (child.scope != scope) continue;
       const std::span held(child.tokens.data(), child.length);
@@ -30,16 +39,24 @@ PrefixCache::Match PrefixCache::find(const CacheScope& scope, std::span<const To
           std::ranges::mismatch(held, tokens.subspan(child.start)).in1 - held.begin());
       if (common == 0) continue;
       best.matched = std::max(best.matched, child.start + common);
-      if (child.start < limit) consider(page, std::min(child.start + common, limit), best);
-      if (common == kPageTokens) parents.push_back(page);
+      const std::size_t first_windowed =
+          windows_.has(page) ? parent.first_windowed : (child.start / kPageTokens) + 1;
+      if (child.start < limit) {
+        consider(page, std::min(child.start + common, limit), first_windowed, best);
+      }
+      if (common == kPageTokens) parents.push_back({page, first_windowed});
     }
   }
   return best;
 }
 
-void PrefixCache::consider(Page page, std::size_t most, Match& best) const {
+void PrefixCache::consider(Page page, std::size_t most, std::size_t first_windowed,
+                           Match& best) const {
   const auto proposal = [&](std::size_t length, std::optional<std::size_t> slot) {
-    if (length > best.reusable && length <= most) best = {best.matched, length, page, slot};
+    if (length > best.reusable && length <= most &&
+        windows_.first_entry(length) >= first_windowed) {
+      best = {best.matched, length, page, slot};
+    }
   };
   if (!recurrent_) proposal(most, std::nullopt);
   for (std::size_t slot = 0; slot < snapshots_.size(); ++slot) {
@@ -153,6 +170,7 @@ void PrefixCache::release(Page page) {
 
 void PrefixCache::evict(Page page) {
   forget(page);
+  windows_.forget(page);
   const Node& leaf = node(page);
   detached_.splice(detached_.end(), node(leaf.parent).children, leaf.among_siblings);
   // At the front, so that a CPU's lazily mapped cache touches no more memory than it must.

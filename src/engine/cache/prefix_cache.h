@@ -11,16 +11,16 @@
 #include "backend/batch.h"
 #include "base/cache_scope.h"
 #include "base/token.h"
+#include "engine/cache/page_table.h"
+#include "engine/cache/window_cache.h"
 
 namespace thinbit {
-
-using Page = std::int32_t;
-using PageTable = std::vector<Page>;
 
 /// Allocates KV pages to page tables, and remembers what each holds until it is needed for
 /// something else. The pages form a tree, in which a page's parent is the one before it in its
 /// table, so a prefix is found by comparing tokens from the root, among the pages of one scope. A
-/// snapshot of a recurrent state belongs to the page with the last token that it has taken in.
+/// snapshot of a recurrent state belongs to the page with the last token that it has taken in. With
+/// a window pool, a prefix is reusable only if the pages of its last window have window pages.
 ///
 /// A page may be reallocated while a batch that uses it is in flight, because a back end runs its
 /// work in order. Only find() allocates.
@@ -33,7 +33,7 @@ class PrefixCache {
     std::optional<std::size_t> snapshot;
   };
 
-  PrefixCache(std::size_t pages, std::size_t snapshots, bool recurrent);
+  PrefixCache(std::size_t pages, std::size_t snapshots, bool recurrent, WindowCache windows);
   PrefixCache(PrefixCache&&) = default;  // a copy's iterators would point into the original
 
   /// The longest cached prefix of `tokens`, of which at most `limit` are to be reused.
@@ -55,6 +55,10 @@ class PrefixCache {
   /// The slot to save a state in that has taken in `length` published tokens of the table, in place
   /// of the least recently used (LRU) snapshot. None if there is such a snapshot already.
   std::optional<std::size_t> add_snapshot(const PageTable& table, std::size_t length);
+
+  /// A sequence must let go of a window page before its table returns the page's owner.
+  [[nodiscard]] WindowCache& windows() { return windows_; }
+  [[nodiscard]] const WindowCache& windows() const { return windows_; }
 
   [[nodiscard]] std::size_t pages_free() const { return free_.size(); }
   [[nodiscard]] std::size_t pages_cached() const { return cached_.size(); }
@@ -89,7 +93,7 @@ class PrefixCache {
   [[nodiscard]] Page root() const { return static_cast<Page>(nodes_.size() - 1); }
   [[nodiscard]] Page last_whole_page(const Match& match) const;
 
-  void consider(Page page, std::size_t most, Match& best) const;
+  void consider(Page page, std::size_t most, std::size_t first_windowed, Match& best) const;
   void append_new(PageTable& table);
   void hold(Page page);
   void release(Page page);
@@ -105,6 +109,7 @@ class PrefixCache {
   Pages detached_;
   std::vector<Snapshot> snapshots_;
   std::uint64_t clock_ = 0;
+  WindowCache windows_;
 };
 
 }  // namespace thinbit

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "backend/window_pool.h"
+
 namespace thinbit {
 namespace {
 
@@ -27,6 +29,7 @@ Digest digest_through(std::size_t page, const Job& job, Digest earlier) {
 
 /// The draft model computes a job's tokens only when drafts are wanted. It uses the job's own page
 /// numbers, so it needs no scheduler, and finds what it has cached where the model's prefix is.
+/// Its sliding windows have a pool of their own.
 ///
 /// Each sequence of a recurrent draft model has two snapshots: one to go back to after drafting,
 /// and one from near the end of its prompt, for the conversation's next turn.
@@ -39,7 +42,8 @@ class ModelDrafter final : public Drafter {
         recurrent_(recurrent),
         sequences_(capacity.sequences),
         page_digests_(capacity.pages, kNoDigest),
-        turn_digests_(capacity.sequences, kNoDigest) {
+        turn_digests_(capacity.sequences, kNoDigest),
+        windows_(backend, capacity) {
     rows_.reserve(capacity.rows);
     last_rows_.reserve(capacity.outputs);
     uploaded_.reserve(capacity.context + 1);
@@ -53,7 +57,10 @@ class ModelDrafter final : public Drafter {
     sequence.guesses.clear();
     sequence.known = sequence.sent = sequence.digested_pages = 0;
     sequence.digest = kNoDigest;
+    windows_.release(job.sequence, true);
     resume(job, sequence);
+    windows_.start(job.sequence, job.pages, sequence.known);
+    job.keep_windows(windows_);
     Sampling sampling = job.request.sampling;  // with its seed, both models draw the same noise
     sampling.logprobs = false;
     backend_->set_sampling(job.sequence, sampling);
@@ -75,8 +82,10 @@ class ModelDrafter final : public Drafter {
       sequence.known = known_of(*job);
       sequence.guesses.clear();
       send(*job, job->computed + count);
+      windows_.slide(job->sequence, job->pages, sequence.known);
       if (recurrent_) snapshot_turn(*job);
       if (job->tokens.size() - sequence.known > left_each) compute(*job, job->computed);
+      windows_.extend(job->sequence, job->pages, job->computed + count);
     }
   }
 
@@ -119,13 +128,17 @@ class ModelDrafter final : public Drafter {
     return std::min(sequence.known + static_cast<std::size_t>(right), job.tokens.size() - 1);
   }
 
-  /// Goes on from the last whole page that an earlier job has left with the same scope and tokens.
+  /// Goes on from the last whole page that an earlier job has left with the same scope and tokens,
+  /// and whose window is still there.
   void resume(const Job& job, Sequence& sequence) {
     Digest digest = kNoDigest;
     std::optional<std::size_t> turn;
+    std::size_t first_windowed = 0;
     for (std::size_t page = 0; page < job.computed / kPageTokens; ++page) {
       digest = digest_through(page, job, digest);
       if (digest != digest_of(job, page)) break;
+      if (!windows_.has(job.pages[page])) first_windowed = page + 1;
+      if (windows_.first_entry((page + 1) * kPageTokens) < first_windowed) continue;
       if (recurrent_) {
         const auto found = std::ranges::find(turn_digests_, digest);
         if (found == turn_digests_.end()) continue;
@@ -157,6 +170,8 @@ class ModelDrafter final : public Drafter {
     const auto same = static_cast<std::size_t>(
         std::ranges::mismatch(job.pages, sequence.pages).in1 - job.pages.begin());
     if (same >= pages) return;
+    // Only spare pages are ever replaced, and before the first upload none is.
+    if (same < sequence.pages.size()) windows_.truncate(job.sequence, same);
     sequence.pages = job.pages;
     backend_->set_pages(job.sequence, same, std::span(job.pages).subspan(same));
   }
@@ -173,11 +188,13 @@ class ModelDrafter final : public Drafter {
   }
 
   void compute(const Job& job, std::size_t end) {
-    while (sequences_[job.sequence].known < end) {
+    for (const std::size_t& known = sequences_[job.sequence].known; known < end;) {
       rows_.clear();
-      append_rows(job, std::min(end, sequences_[job.sequence].known + capacity_.rows));
+      append_rows(job, std::min(end, known + capacity_.rows));
+      windows_.extend(job.sequence, job.pages, known);
       backend_->submit({.rows = rows_});
       backend_->collect();
+      windows_.slide(job.sequence, job.pages, known);
     }
   }
 
@@ -223,6 +240,7 @@ class ModelDrafter final : public Drafter {
   std::vector<Sequence> sequences_;
   std::vector<Digest> page_digests_;  // a digest of the prefix that each full page ends
   std::vector<Digest> turn_digests_;  // the digest of each sequence's second snapshot
+  WindowCache windows_;
   std::vector<Row> rows_;
   std::vector<std::size_t> last_rows_;  // each request's last row in the first step
   std::vector<TokenId> uploaded_;
@@ -230,10 +248,11 @@ class ModelDrafter final : public Drafter {
 
 }  // namespace
 
-Capacity draft_model_capacity(const Capacity& capacity) {
+Capacity draft_model_capacity(const Capacity& capacity, std::size_t window) {
   Capacity draft = capacity;
   draft.snapshots = 2 * capacity.sequences;
-  return draft;
+  draft.window = window;
+  return with_window_pool(draft);
 }
 
 std::unique_ptr<Drafter> make_model_drafter(Backend& backend, const Capacity& capacity,

@@ -43,9 +43,10 @@ class SpeculativeGeneration : public ModelTest {
       if (drafts == Drafts::kModel) {
         const Model draft =
             load({.architecture = model.state_bytes() > 0 ? "qwen35" : "qwen3", .vocabulary = 270});
-        draft_backend = make_backend(draft, draft_model_capacity(capacity));
-        made.drafter = make_model_drafter(*draft_backend, draft_model_capacity(capacity),
-                                          draft.vocabulary, draft.state_bytes());
+        const Capacity draft_capacity = draft_model_capacity(capacity, draft.window());
+        draft_backend = make_backend(draft, draft_capacity);
+        made.drafter = make_model_drafter(*draft_backend, draft_capacity, draft.vocabulary,
+                                          draft.state_bytes());
       }
       return made;
     }
