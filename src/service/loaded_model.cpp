@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/memory_plan.h"
+#include "backend/window_pool.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/portable.h"
@@ -40,7 +41,6 @@ LoadedModel::LoadedModel(const std::function<LocalModel()>& locate, Placement pl
       summary_(file_.summary()),
       model_(build_model()),
       weight_bytes_(weight_bytes(model_)),
-      kv_bytes_(kv_bytes_per_token(model_, placement_.kv_types)),
       state_bytes_(model_.state_bytes()) {
   if (placement_.drafts.locate_model) draft_model_.emplace(placement_.drafts.locate_model(), file_);
 }
@@ -103,10 +103,10 @@ std::string LoadedModel::describe_drafts() const {
 
 double LoadedModel::bytes_per_token(std::size_t position, std::size_t count, std::size_t streams,
                                     std::optional<double> expert_bytes) const {
-  const double attended = static_cast<double>(position) + (static_cast<double>(count + 1) / 2);
   return (static_cast<double>(weight_bytes_.dense) / static_cast<double>(streams)) +
          expert_bytes.value_or(static_cast<double>(weight_bytes_.used_experts)) +
-         (attended * static_cast<double>(kv_bytes_)) + static_cast<double>(state_bytes_);
+         attended_kv_bytes(model_, placement_.kv_types, position, count) +
+         static_cast<double>(state_bytes_);
 }
 
 std::optional<std::size_t> LoadedModel::spare_gpu_bytes() const {
@@ -116,13 +116,24 @@ std::optional<std::size_t> LoadedModel::spare_gpu_bytes() const {
                                (draft_model_ ? draft_model_->weight_bytes().total() : 0));
 }
 
-/// Recurrent states and their snapshots get at most a third of the memory beside the weights.
+/// Recurrent states and their snapshots get at most a third of the memory beside the weights, and
+/// sliding windows half: each sequence has one in use and one cached.
 std::size_t LoadedModel::default_sequences() const {
   const std::optional<std::size_t> spare = spare_gpu_bytes();
   const std::size_t most =
       std::min(spare ? kGpuSequences : kCpuSequences, placement_.batch_size.value_or(kUnlimited));
-  const std::size_t each = state_bytes_ * (1 + kSnapshotsPerSequence);
-  return spare && each > 0 ? std::clamp<std::size_t>(*spare / 3 / each, 1, most) : most;
+  const std::size_t states = state_bytes_ * (1 + kSnapshotsPerSequence);
+  const std::size_t windows = 2 * cached_window_bytes(model_, placement_.kv_types);
+  const std::size_t each = (3 * states) + (2 * windows);
+  return spare && each > 0 ? std::clamp<std::size_t>(*spare / each, 1, most) : most;
+}
+
+std::size_t LoadedModel::cached_windows(const Needs& needs, std::size_t rows) const {
+  const std::size_t windows = needs.cached_windows.value_or(
+      default_cached_windows(model_, placement_.kv_types, needs.sequences));
+  // The first chunk of a prompt holds the window that it resumes from, and later ones do not.
+  if (needs.prompt_after_window <= rows) return windows;
+  return std::max(windows, 1 + ceil_div(rows, cached_window_pages(model_.window()) * kPageTokens));
 }
 
 Needs LoadedModel::serving_needs(const ServingOptions& serving) const {
@@ -138,6 +149,7 @@ Needs LoadedModel::serving_needs(const ServingOptions& serving) const {
   }
   needs.sequences = needs.outputs =
       serving.sequences.value_or(std::min(default_sequences(), serving.most_sequences));
+  needs.cached_windows = serving.snapshots;
   if (state_bytes_ > 0) {
     needs.snapshots = serving.snapshots.value_or((kSnapshotsPerSequence * needs.sequences) + 2);
   }
@@ -160,6 +172,8 @@ Capacity LoadedModel::plan(const Needs& needs, const Device& device) const {
   wanted.pages = std::min(wanted.pages, needs.pages);
   wanted.outputs = needs.outputs;
   wanted.snapshots = needs.snapshots;
+  wanted.window = model_.window();
+  wanted.cached_windows = cached_windows(needs, rows);
   wanted.kv_types = placement_.kv_types;
   const bool speculates = looks_up() || model_.draft_layer || draft_model_;
   const std::size_t drafts = speculates ? placement_.drafts.most_drafts : needs.drafts;
@@ -202,7 +216,6 @@ void LoadedModel::load(const Needs& needs) {
   } catch (const Error&) {
     if (!model_.draft_layer || placement_.drafts.layer != Use::kAuto) throw;
     model_ = file_.model();
-    kv_bytes_ = kv_bytes_per_token(model_, placement_.kv_types);
     capacity_ = plan(needs, device);
     placement_.notice("GPU memory is short, so the draft layer is not used");
   }

@@ -65,8 +65,12 @@ struct Needs {
   std::size_t pages = kUnlimited;  ///< if the sequences never all fill their contexts
   std::size_t outputs = 1;         ///< rows of one batch whose logits are of use
   std::size_t snapshots = 0;       ///< recurrent states for the prefix cache
-  std::size_t drafts = 0;          ///< drafts of a sequence in a batch, even with no DraftSources
-  bool shared = false;             ///< if memory is short, pages give way before the context does
+  /// Sliding windows for the prefix cache; by default, default_cached_windows.
+  std::optional<std::size_t> cached_windows;
+  /// The longest prompt whose pages may not evict the window that it resumes from.
+  std::size_t prompt_after_window = 0;
+  std::size_t drafts = 0;  ///< drafts of a sequence in a batch, even with no DraftSources
+  bool shared = false;     ///< if memory is short, pages give way before the context does
 };
 
 /// The capacity for requests that come and go, and share one KV cache. What is absent is chosen to
@@ -74,7 +78,7 @@ struct Needs {
 struct ServingOptions {
   std::optional<std::size_t> cache;  ///< positions, of all requests together
   std::optional<std::size_t> sequences;
-  std::optional<std::size_t> snapshots;
+  std::optional<std::size_t> snapshots;  ///< recurrent states, or sliding windows
   // Bounds on what is chosen for those that are absent.
   std::size_t most_sequences = kUnlimited;
   std::size_t most_context = kMaxContext;  ///< on a GPU, of one request and of the cache
@@ -131,6 +135,7 @@ class LoadedModel {
   /// Roughly what the GPU has left beside the weights; nothing if the CPU is used.
   [[nodiscard]] std::optional<std::size_t> spare_gpu_bytes() const;
   [[nodiscard]] Capacity plan(const Needs& needs, const Device& device) const;
+  [[nodiscard]] std::size_t cached_windows(const Needs& needs, std::size_t rows) const;
   [[nodiscard]] std::size_t default_sequences() const;
 
   Placement placement_;
@@ -142,7 +147,6 @@ class LoadedModel {
   Model model_;
   std::optional<DraftModel> draft_model_;
   WeightBytes weight_bytes_;
-  std::size_t kv_bytes_;
   std::size_t state_bytes_;
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;

@@ -172,7 +172,11 @@ class BenchCommand final : public Command {
       needs.pages = std::max(needs.pages, test.streams * ceil_div(positions, kPageTokens));
       needs.sequences = needs.outputs = std::max(needs.sequences, test.streams);
       if (test.checked > 0) needs.drafts = std::max(needs.drafts, test.checked - 1);
-      if (test.depth > 0) needs.snapshots = std::max(needs.snapshots, test.streams);
+      if (test.depth == 0) continue;
+      needs.snapshots = std::max(needs.snapshots, test.streams);
+      if (!test.generates) {
+        needs.prompt_after_window = std::max(needs.prompt_after_window, test.count);
+      }
     }
     if (context_ != 0 && context_ < needs.context) {
       fail("the tests need a context of {}, but -c is {}", needs.context, context_);

@@ -148,8 +148,9 @@ class ServeCommand final : public Command {
                                "Requests computed at once (default -1: up to 32; 8 on the CPU)"));
     flags.push_back(count_flag("--max-queue", api_.max_waiting, {0, kMaxCount},
                                "Requests that may wait beyond those (default 256)"));
-    flags.push_back(count_flag("--snapshots", snapshots_, {0, 4 * kMaxSequences},
-                               "Recurrent states to cache (default 3 for each of -np, and 2)"));
+    flags.push_back(
+        count_flag("--snapshots", snapshots_, {0, 4 * kMaxSequences},
+                   "Recurrent states (default 3 x -np + 2) or sliding windows to cache"));
   }
 
   static void declare_chat(Flags& flags, ChatSettings& chat) {

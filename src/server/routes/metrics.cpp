@@ -39,6 +39,10 @@ std::string Metrics::report(const Counters& engine) const {
   add("pages_in_use", engine.pages_in_use, "KV pages that requests hold");
   add("pages_cached", engine.pages_cached, "KV pages that only the prefix cache holds");
   add("pages_free", engine.pages_free, "KV pages that hold nothing");
+  add("window_pages_in_use", engine.window_pages_in_use, "Sliding-window pages that requests hold");
+  add("window_pages_cached", engine.window_pages_cached,
+      "Sliding-window pages that only the prefix cache holds");
+  add("window_pages_free", engine.window_pages_free, "Sliding-window pages that hold nothing");
   add("snapshots", engine.snapshots, "Recurrent states in the prefix cache");
   add("prompt_tokens_total", engine.prompt_tokens, "Tokens of prompts, cached or not");
   add("cached_tokens_total", engine.reused_tokens, "Tokens of prompts taken from the cache");
