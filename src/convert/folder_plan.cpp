@@ -1,5 +1,6 @@
 // Converts a Hugging Face folder: its tensors get the names and the order that GGUF has for them.
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -60,6 +61,9 @@ void add_rope(const Checkpoint& checkpoint, Plan& plan) {
       divisors.push_back(static_cast<float>(plain.frequencies[divisors.size()] / scaled));
     }
     add_floats(kRopeDivisors, std::move(divisors), plan);
+  } else if (!rope.divisors.empty()) {
+    obeyed = architecture.has_rope_divisors;
+    add_floats(kRopeDivisors, rope.divisors, plan);
   }
   const std::size_t head_size = ModelKeys{*checkpoint.metadata, architecture.name}.count(
       "attention.key_length", kMaxHeadSize);
@@ -70,18 +74,27 @@ void add_rope(const Checkpoint& checkpoint, Plan& plan) {
 }
 
 /// A stack's matrices come one after another, in order.
-void add_expert(const std::string& stack, const TensorInfo& matrix, Plan& plan) {
+void add_expert(const Checkpoint& checkpoint, const std::string& stack, const TensorInfo& matrix,
+                Plan& plan) {
   if (plan.tensors.empty() || plan.tensors.back().name != stack) {
     plan.tensors.push_back(
-        {stack, plan.type, {stack, matrix.type, {0, matrix.rows(), matrix.columns()}}});
+        {stack,
+         matrix_type(matrix, checkpoint.hyperparameters.architecture, *plan.type),
+         {stack, matrix.type, {0, matrix.rows(), matrix.columns()}}});
+  }
+  RowReader read_row = checkpoint.row_reader(matrix);
+  if (!read_row) {
+    read_row = [bytes = matrix.bytes](std::size_t row, std::span<std::byte> output) {
+      std::ranges::copy(bytes.subspan(row * output.size(), output.size()), output.begin());
+    };
   }
   ++plan.tensors.back().source.shape[0];
-  plan.tensors.back().experts.push_back(matrix.bytes);
+  plan.tensors.back().matrices.push_back(std::move(read_row));
 }
 
 void add_tensor(const Checkpoint& checkpoint, const TensorInfo& tensor, Plan& plan) {
-  const auto& [source_name, rule, stack] = checkpoint.origins.at(tensor.name);
-  if (!stack.empty()) return add_expert(stack, tensor, plan);
+  const auto& [source_name, rule, stack, read_row] = checkpoint.origins.at(tensor.name);
+  if (!stack.empty()) return add_expert(checkpoint, stack, tensor, plan);
   if (tensor.shape.size() == 1) {
     const std::vector<float> stored = checkpoint.floats(tensor);
     std::vector<float> values = stored;
@@ -92,9 +105,12 @@ void add_tensor(const Checkpoint& checkpoint, const TensorInfo& tensor, Plan& pl
   // GGUF drops PyTorch's dimension for the one channel that a convolution's filter reads.
   if (source.shape.size() == 3 && source.shape[1] == 1)
     source.shape.erase(source.shape.begin() + 1);
-  const bool is_large = is_large_matrix(tensor, checkpoint.hyperparameters.architecture);
-  plan.tensors.push_back(
-      {tensor.name, is_large ? plan.type : &types::f32, source, rule->rows, rule->columns});
+  const Architecture& architecture = checkpoint.hyperparameters.architecture;
+  const TensorType* type = is_large_matrix(tensor, architecture)
+                               ? matrix_type(tensor, architecture, *plan.type)
+                               : &types::f32;
+  plan.tensors.push_back({tensor.name, type, source, rule->rows, rule->columns});
+  if (read_row) plan.tensors.back().matrices = {read_row};
 }
 
 void add_sampling_keys(const SamplingDefaults& defaults, Plan& plan) {

@@ -34,10 +34,11 @@ void plan_quantizing(const ModelFile& source, Plan& plan) {
   // Which tensors are matrices to quantise is known only for a model that could run.
   static_cast<void>(source.summary());
   const Checkpoint checkpoint = source.checkpoint();
+  const Architecture& architecture = checkpoint.hyperparameters.architecture;
   for (PlannedTensor& tensor : plan.tensors) {
     if (!tensor.type->layout.is_integer()) {
-      if (is_large_matrix(tensor.source, checkpoint.hyperparameters.architecture))
-        tensor.type = plan.type;
+      if (is_large_matrix(tensor.source, architecture))
+        tensor.type = matrix_type(tensor.source, architecture, *plan.type);
     } else if (checkpoint.tensors.find(tensor.name) != nullptr) {
       fail(
           "tensor '{}' is quantised already, to {}, and a second rounding would add to its error; "

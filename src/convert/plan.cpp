@@ -44,22 +44,37 @@ const Target& find_target(std::string_view name) {
 
 }  // namespace
 
-std::span<const std::byte> PlannedTensor::source_row(std::size_t row) const {
+std::span<const std::byte> PlannedTensor::source_row(std::size_t row,
+                                                     std::vector<std::byte>& scratch) const {
   const std::size_t size = source.type->row_bytes(source.columns());
-  if (experts.empty()) return source.bytes.subspan(row * size, size);
-  return experts[row / source.shape[1]].subspan(row % source.shape[1] * size, size);
+  if (matrices.empty()) return source.bytes.subspan(row * size, size);
+  const std::size_t rows_each = source.rows() / matrices.size();
+  scratch.resize(size);
+  matrices[row / rows_each](row % rows_each, scratch);
+  return scratch;
 }
 
 const TensorType& target_type(std::string_view name) { return *find_target(name).type; }
 
 bool is_large_matrix(const TensorInfo& tensor, const Architecture& architecture) {
   const std::string& name = tensor.name;
-  if (tensor.shape.size() != (name.ends_with("_exps.weight") ? 3 : 2) || is_router(name))
+  if (tensor.shape.size() != (name.ends_with("_exps.weight") ? 3 : 2) || is_router(name) ||
+      name.ends_with(".bias")) {
     return false;
-  if (!name.starts_with("blk.")) return name == "token_embd.weight" || name == "output.weight";
+  }
+  if (!name.starts_with("blk.")) {
+    return name == "token_embd.weight" || name == "output.weight" || name.starts_with("per_layer_");
+  }
   return std::ranges::none_of(architecture.float_matrices, [&](std::string_view stem) {
     return name.ends_with(fmt::format(".{}.weight", stem));
   });
+}
+
+const TensorType* matrix_type(const TensorInfo& matrix, const Architecture& architecture,
+                              const TensorType& wanted) {
+  const bool stays_float = architecture.has_float_tables && wanted.layout.is_low_bit() &&
+                           !matrix.name.starts_with("blk.");
+  return stays_float || matrix.type->layout.is_integer() ? matrix.type : &wanted;
 }
 
 Plan make_plan(const ModelFile& source, const TensorType& type) {

@@ -23,10 +23,12 @@ struct PlannedTensor {
   TensorInfo source;
   Permutation rows;
   Permutation columns;  ///< only if the source is floats
-  /// The matrices of a source that stacks experts, if they lie apart. It then has no bytes itself.
-  std::vector<std::span<const std::byte>> experts;
+  /// The matrices of a source that has no bytes itself: one, or one for each expert of a stack.
+  std::vector<RowReader> matrices;
 
-  [[nodiscard]] std::span<const std::byte> source_row(std::size_t row) const;
+  /// The result may point into `scratch`.
+  [[nodiscard]] std::span<const std::byte> source_row(std::size_t row,
+                                                      std::vector<std::byte>& scratch) const;
 };
 
 /// All that a GGUF file will hold. Making one reads no matrix.
@@ -47,6 +49,10 @@ Plan make_plan(const ModelFile& source, const TensorType& type);
 
 /// Whether a tensor is one of the large matrices of the text model or of its draft layers.
 bool is_large_matrix(const TensorInfo& tensor, const Architecture& architecture);
+
+/// The type that a large matrix gets when `wanted` is asked for.
+const TensorType* matrix_type(const TensorInfo& matrix, const Architecture& architecture,
+                              const TensorType& wanted);
 
 // The two kinds of source.
 void plan_gguf(const ModelFile& source, Plan& plan);

@@ -43,7 +43,7 @@ class RowConverter {
 
   void convert(std::size_t row, std::span<std::byte> output) {
     const std::size_t source_row = tensor_.rows.empty() ? row : tensor_.rows[row];
-    const std::span<const std::byte> input = tensor_.source_row(source_row);
+    const std::span<const std::byte> input = tensor_.source_row(source_row, gathered_);
     try {
       if (&from_ == &to_ && tensor_.columns.empty()) {
         std::ranges::copy(input, output.begin());
@@ -84,6 +84,7 @@ class RowConverter {
   const TensorType& to_;
   std::vector<float> values_;
   std::vector<float> scratch_;
+  std::vector<std::byte> gathered_;
   Loss loss_;
 };
 

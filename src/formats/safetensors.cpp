@@ -24,6 +24,8 @@ constexpr std::size_t kMaxRank = 8;
 constexpr std::string_view kSingleName = "model.safetensors";
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
+constexpr TensorType kBytes{.name = "u8", .block_weights = 1, .block_bytes = 1};
+
 struct Record {
   TensorInfo tensor;
   std::size_t begin = 0;
@@ -43,6 +45,7 @@ const TensorType& read_type(const json& entry) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) fail("\"dtype\" must be a string");
   const auto& name = dtype->get_ref<const std::string&>();
+  if (name == "U8") return kBytes;
   if (name != "F32" && name != "F16" && name != "BF16") {
     fail("type {} is not supported in safetensors; F32, F16 and BF16 are", printable(name));
   }
@@ -76,7 +79,7 @@ json read_header(std::span<const std::byte> file, ByteReader& reader) {
   return parse_json_object(as_text(reader.bytes(size)), "header");
 }
 
-void read_tensors(std::span<const std::byte> file, TensorTable& table) {
+void read_tensors(std::span<const std::byte> file, TensorTable& floats, TensorTable& packed) {
   ByteReader reader(file);
   const json header = read_header(file, reader);
   std::vector<Record> records;
@@ -101,7 +104,7 @@ void read_tensors(std::span<const std::byte> file, TensorTable& table) {
   for (Record& record : records) {
     record.tensor.bytes = file.subspan(reader.position() + record.begin, record.end - record.begin);
     record.tensor.file = file;
-    table.add(std::move(record.tensor));
+    (record.tensor.type == &kBytes ? packed : floats).add(std::move(record.tensor));
   }
 }
 
@@ -142,7 +145,7 @@ SafetensorsFile::SafetensorsFile(const fs::path& path) {
 void SafetensorsFile::add_file(const fs::path& path) {
   paths_.push_back(path);
   const MappedFile& file = mappings_.emplace_back(path);
-  within(path.string(), [&] { read_tensors(file.bytes(), tensors_); });
+  within(path.string(), [&] { read_tensors(file.bytes(), tensors_, packed_tensors_); });
 }
 
 void SafetensorsFile::add_shards(const fs::path& index_path) {
@@ -158,7 +161,7 @@ void SafetensorsFile::add_shards(const fs::path& index_path) {
     add_file(shard);
   }
   for (const auto& item : weight_map->items()) {
-    if (tensors_.find(item.key()) == nullptr) {
+    if (tensors_.find(item.key()) == nullptr && packed_tensors_.find(item.key()) == nullptr) {
       fail("{}: the index puts tensor '{}' in {}, which does not hold it", index_path.string(),
            printable(item.key()), item.value().get_ref<const std::string&>());
     }

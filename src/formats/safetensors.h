@@ -9,15 +9,18 @@
 
 namespace thinbit {
 
-/// Mapped safetensors weights of type F32, F16 or BF16. Opening checks every size and offset.
-/// Tensor bytes stay valid while the object lives, even if it is moved.
+/// Mapped safetensors weights of type F32, F16 or BF16, and packed ones as U8. Opening checks every
+/// size and offset. Tensor bytes stay valid while the object lives, even if it is moved.
 class SafetensorsFile {
  public:
   /// `path` is one file, or a folder with model.safetensors or model.safetensors.index.json.
   explicit SafetensorsFile(const std::filesystem::path& path);
 
-  /// The tensors of all shards.
+  /// The float tensors of all shards.
   [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
+
+  /// The U8 tensors, whose type gives only their size: what the bytes mean is up to the model.
+  [[nodiscard]] const TensorTable& packed_tensors() const { return packed_tensors_; }
 
   /// The shards, in order.
   [[nodiscard]] std::span<const std::filesystem::path> paths() const { return paths_; }
@@ -29,6 +32,7 @@ class SafetensorsFile {
   std::vector<std::filesystem::path> paths_;
   std::vector<MappedFile> mappings_;
   TensorTable tensors_;
+  TensorTable packed_tensors_;
 };
 
 }  // namespace thinbit

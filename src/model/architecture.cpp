@@ -7,8 +7,14 @@
 
 // Each is a function in architectures/, in the file of its dense family's name.
 #define THINBIT_ARCHITECTURES(X) \
+  X(gemma3)                      \
+  X(gemma4)                      \
+  X(gpt_oss)                     \
   X(granite)                     \
   X(granitemoe)                  \
+  X(maple)                       \
+  X(mistral3)                    \
+  X(muse_glimmer)                \
   X(qwen3)                       \
   X(qwen3moe)                    \
   X(qwen2)                       \
@@ -41,7 +47,11 @@ Architecture find_named(std::string_view wanted, NamesOf names_of) {
 }  // namespace
 
 Architecture find_architecture(std::string_view name) {
-  return find_named(name, [](const Architecture& family) { return std::vector{family.name}; });
+  return find_named(name, [](const Architecture& family) {
+    std::vector names{family.name};
+    if (!family.ollama_name.empty()) names.push_back(family.ollama_name);
+    return names;
+  });
 }
 
 Architecture find_hf_architecture(std::string_view model_type) {

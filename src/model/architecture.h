@@ -7,6 +7,7 @@
 
 namespace thinbit {
 
+class GgufNormalizer;
 struct Importer;
 class ModelBuilder;
 
@@ -17,6 +18,9 @@ struct Architecture {
   void (*build)(ModelBuilder&) = nullptr;
   /// Null if Importer::import_decoder() is all that the family needs.
   void (*import)(Importer&) = nullptr;
+  /// Fills in the keys that GGUF files may omit, and translates Ollama's names. May be null.
+  void (*normalize)(GgufNormalizer&) = nullptr;
+  std::string_view ollama_name;  ///< general.architecture in Ollama's files, if it differs
 
   /// llama.cpp's converter reorders the query and key rows of some families. No shape shows it.
   Rope::Pairing gguf_pairing = Rope::Pairing::kHalves;
@@ -26,6 +30,8 @@ struct Architecture {
   /// A layer after the model's own that has this tensor is a draft layer which `build` can use.
   std::string_view draft_tensor;
   std::vector<std::string_view> float_matrices;  ///< a layer's matrices that `convert` keeps in F32
+  /// Whether a low-bit model's embedding table and head are floats, which `convert` then keeps.
+  bool has_float_tables = false;
 };
 
 /// Both fail, listing the supported names, if no family has this one.

@@ -10,36 +10,6 @@
 namespace thinbit {
 namespace {
 
-Rope rope_of(const Layer& layer, std::size_t head_size) {
-  ModelBuilder& b = layer.builder;
-  const std::optional<RopeSettings>& imported = b.checkpoint.folder_rope;
-  RopeSettings rope = imported ? *imported : read_rope(layer.keys, head_size);
-  if (!imported) rope.pairing = b.hyperparameters.architecture.gguf_pairing;
-  if (head_size % 2 != 0 || rope.dimensions % 2 != 0) {
-    fail("RoPE turns pairs, so it cannot turn {} of a head's {} dimensions", rope.dimensions,
-         head_size);
-  }
-  if (rope.base <= 1) fail("the RoPE base is {}, but must be above 1", rope.base);
-  if (b.has(kRopeDivisors)) {
-    const TensorInfo& divisors = b.checkpoint.tensor(kRopeDivisors);
-    if (divisors.rows() != 1 || divisors.columns() != rope.dimensions / 2) {
-      fail("'{}' must hold one value for each of {} pairs", kRopeDivisors, rope.dimensions / 2);
-    }
-    rope.divisors = b.floats(kRopeDivisors, divisors.shape);
-    for (const float divisor : rope.divisors) checked_positive(kRopeDivisors, divisor);
-  }
-  b.describe("RoPE", describe(rope));
-  return make_rope(rope);
-}
-
-/// The projection that feeds a layer's attention or delta net.
-Projection mixer_input(const Layer& layer, std::string label, Value x,
-                       const std::vector<MatrixPart>& parts, bool needs_bias = false) {
-  return layer.builder.with_weights(
-      {.label = std::move(label), .input = x.id, .norm = layer.norm("attn_norm", x.size)}, x.size,
-      parts, needs_bias);
-}
-
 void swap_halves_of_last_matrix(Projection& projection) {
   const Matrix whole = projection.matrices.back();
   const std::size_t half = whole.rows / 2;
@@ -101,39 +71,11 @@ GatedDeltaNet read_delta_net(const Layer& layer) {
 
 }  // namespace
 
-Value self_attention(const Layer& layer, Value x, const AttentionOptions& options) {
-  ModelBuilder& b = layer.builder;
-  const ModelKeys& keys = layer.keys;
-  HeadShape shape{.heads = keys.count("attention.head_count", kMaxHeads),
-                  .kv_heads = keys.count("attention.head_count_kv", kMaxHeads, 0),
-                  .size = keys.count("attention.key_length", kMaxHeadSize, 0)};
-  shape.infer(b.checkpoint.tensors, layer.name("attn_output.weight"), layer.name("attn_k.weight"));
-  const auto [heads, kv_heads, size] = shape;
-  if (keys.count("attention.value_length", kMaxHeadSize, size) != size) {
-    keys.refuse("attention.value_length",
-                fmt::format("a value size other than the key size of {}", size));
-  }
-  if (heads % kv_heads != 0) {
-    fail("{} attention heads cannot share {} KV heads evenly", heads, kv_heads);
-  }
-  Attention step{.heads = heads, .kv_heads = kv_heads, .head_size = size};
-  step.rope = rope_of(layer, size);
-  step.gates = options.gates;
-  step.scale = options.scale;
-  b.describe("attention", fmt::format("{} heads of {}, {} KV heads", heads, size, kv_heads));
-
-  std::vector<MatrixPart> parts{{layer.name("attn_q"), step.first_key()},
-                                {layer.name("attn_k"), kv_heads * size},
-                                {layer.name("attn_v"), kv_heads * size}};
-  if (layer.has("attn_qkv.weight")) parts = {{layer.name("attn_qkv"), step.input_width()}};
-  step.input =
-      b.append(mixer_input(layer, "qkv", x, parts, options.needs_qkv_bias), step.input_width()).id;
-  if (options.qk_norm) {
-    step.query_norm = layer.norm("attn_q_norm", size);
-    step.key_norm = layer.norm("attn_k_norm", size);
-  }
-  const Value mixed = b.append(std::move(step), heads * size);
-  return b.project({.label = "out"}, mixed, {{layer.name("attn_output"), x.size}});
+Projection mixer_input(const Layer& layer, std::string label, Value x,
+                       const std::vector<MatrixPart>& parts, bool needs_bias) {
+  return layer.builder.with_weights(
+      {.label = std::move(label), .input = x.id, .norm = layer.norm("attn_norm", x.size)}, x.size,
+      parts, needs_bias);
 }
 
 Value gated_delta_net(const Layer& layer, Value x) {
@@ -163,20 +105,50 @@ Value gated_delta_net(const Layer& layer, Value x) {
   return b.project({.label = "out"}, mixed, {{layer.name("ssm_out"), x.size}});
 }
 
-Value gated_mlp(const Layer& layer, Value x, std::string_view norm) {
+Value gated_mlp(const Layer& layer, Value x, std::string_view norm, Activation activation) {
   ModelBuilder& b = layer.builder;
   b.keys.refuse_unread("expert_");  // which says more than that a tensor is missing
   const std::size_t size = layer.keys.count("feed_forward_length", kMaxVectorSize);
   b.describe("feed-forward", fmt::format("intermediate size {}", size));
-  const Value gated = b.project(
-      {.label = "gate_up", .norm = layer.norm(norm, x.size), .epilogue = Epilogue::kGated}, x,
-      {{layer.name("ffn_gate"), size}, {layer.name("ffn_up"), size}});
+  const Value gated = b.project({.label = "gate_up",
+                                 .norm = layer.norm(norm, x.size),
+                                 .epilogue = Epilogue::kGated,
+                                 .activation = activation},
+                                x, {{layer.name("ffn_gate"), size}, {layer.name("ffn_up"), size}});
   return b.project({.label = "down"}, gated, {{layer.name("ffn_down"), x.size}});
 }
 
 Value add_feed_forward(const Layer& layer, Value x, FeedForward kind, std::string_view norm) {
   if (kind == FeedForward::kGatedMlp) return layer.builder.add(x, gated_mlp(layer, x, norm));
-  return add_experts(layer, x, norm, kind == FeedForward::kExpertsAndShared);
+  return add_experts(layer, x, {.norm = norm, .shared = kind == FeedForward::kExpertsAndShared});
+}
+
+Value add_normed(const Layer& layer, Value residual, Value update, RmsNorm norm, float scale) {
+  return layer.builder.append(Combine{.label = "post_norm",
+                                      .input = update.id,
+                                      .size = update.size,
+                                      .norm = std::move(norm),
+                                      .add = residual.id,
+                                      .scale = scale},
+                              update.size);
+}
+
+void cap_logits(ModelBuilder& b) {
+  constexpr std::string_view kKey = "final_logit_softcapping";
+  if (b.keys.get<double>(kKey, 0) == 0) return;
+  const Value logits{b.model.logits, b.model.vocabulary};
+  b.append(Combine{.label = "soft_cap",
+                   .input = logits.id,
+                   .size = logits.size,
+                   .soft_cap = static_cast<float>(b.keys.positive(kKey))},
+           logits);
+}
+
+void scale_logits(ModelBuilder& b, double factor) {
+  auto& head = std::get<Projection>(b.model.head.back());
+  for (std::vector<float>* values : {&head.norm->weight, &head.bias}) {
+    for (float& value : *values) value = static_cast<float>(value * factor);
+  }
 }
 
 Value stack_layers(ModelBuilder& b, Value x, const LayerBuilder& build_layer) {

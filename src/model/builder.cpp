@@ -52,26 +52,36 @@ Matrix ModelBuilder::matrix(const std::string& name, const std::vector<std::size
 }
 
 std::vector<Matrix> ModelBuilder::matrices(const std::string& stem,
-                                           const std::vector<std::size_t>& shape) {
+                                           const std::vector<std::size_t>& shape,
+                                           std::vector<float>* scales) {
   const Matrix whole = matrix(stem + ".weight", shape);
   const std::size_t count = shape.size() == 3 ? shape[0] : 1;
   // This scale is for engines that round activations to four bits.
   if (has(stem + ".input_scale")) take(stem + ".input_scale", {count});
-  std::vector<float> scales(count, 1);
-  if (has(stem + ".scale")) {
-    if (whole.type->layout.scales != ScaleKind::kE4M3) {
+  std::vector<float> own_scales(count, 1);
+  if (has(stem + ".scale") || scales != nullptr) {
+    if (whole.type->layout.scales == ScaleKind::kE4M3) scales = &own_scales;
+    if (scales == nullptr) {
       fail("tensor '{}.scale' is not supported: its matrix is {}, and only nvfp4 can have a scale",
            stem, whole.type->name);
     }
-    scales = floats(stem + ".scale", {count});
+    *scales = floats(stem + ".scale", {count});
+    for (const float scale : *scales) {
+      if (!std::isfinite(scale)) fail("tensor '{}.scale' is {}", stem, scale);
+    }
   }
   std::vector<Matrix> stacked;
-  for (const float scale : scales) {
-    if (!std::isfinite(scale)) fail("tensor '{}.scale' is {}", stem, scale);
+  for (const float scale : own_scales) {
     stacked.push_back(whole.slice(stacked.size() * (whole.rows / count), whole.rows / count));
     stacked.back().scale = scale;
   }
   return stacked;
+}
+
+void ModelBuilder::ignore(const std::string& stem) {
+  for (const char* suffix : {".weight", ".bias", ".scale", ".input_scale"}) {
+    if (const TensorInfo* tensor = checkpoint.tensors.find(stem + suffix)) taken_.insert(tensor);
+  }
 }
 
 RmsNorm ModelBuilder::norm(const std::string& stem, std::size_t size) {
@@ -131,8 +141,8 @@ Value ModelBuilder::append(Step step, Value output) {
   return output;
 }
 
-Value ModelBuilder::embed(float scale, const std::string& stem) {
-  const std::size_t size = hyperparameters.hidden_size;
+Value ModelBuilder::embed(float scale, const std::string& stem, std::size_t size) {
+  if (size == 0) size = hyperparameters.hidden_size;
   Embedding step{.table = matrices(stem, {model.vocabulary, size}).front(), .scale = scale};
   if (is_rotated(stem)) {
     step.inverse_rotation = hyperparameters.rotation->rotation_for(stem + ".weight", size);

@@ -47,8 +47,15 @@ class ModelBuilder {
   /// A tensor's rows, whatever its number of dimensions.
   Matrix matrix(const std::string& name, const std::vector<std::size_t>& shape);
   /// The one matrix of a tensor, or one for each index of a third dimension, each with its scale.
-  std::vector<Matrix> matrices(const std::string& stem, const std::vector<std::size_t>& shape);
+  /// `scales` receives those that the matrices' type cannot carry, which are otherwise refused.
+  std::vector<Matrix> matrices(const std::string& stem, const std::vector<std::size_t>& shape,
+                               std::vector<float>* scales = nullptr);
   RmsNorm norm(const std::string& stem, std::size_t size);
+  [[nodiscard]] RmsNorm unweighted_norm(std::size_t size) const {
+    return {std::vector<float>(size, 1), norm_epsilon};
+  }
+  /// Lets a file hold a matrix or a norm that the family's reference code does not read either.
+  void ignore(const std::string& stem);
   /// Gives `step` its matrices, their rotation and their bias: if one of them has a bias, all must.
   Projection with_weights(Projection step, std::size_t columns,
                           const std::vector<MatrixPart>& parts, bool needs_bias = false);
@@ -58,7 +65,8 @@ class ModelBuilder {
   /// Appends a step whose inputs are set, and declares its cache if it owns one.
   Value append(Step step, Value output);
   Value append(Step step, std::size_t size) { return append(std::move(step), new_value(size)); }
-  Value embed(float scale = 1, const std::string& stem = "token_embd");
+  /// The table's rows have the hidden size, unless `size` is given.
+  Value embed(float scale = 1, const std::string& stem = "token_embd", std::size_t size = 0);
   Value project(Projection step, Value input, const std::vector<MatrixPart>& parts);
   /// A plain add becomes the epilogue of the projection that made `update`, where it can.
   Value add(Value residual, Value update);

@@ -23,9 +23,19 @@ const TensorInfo& Checkpoint::tensor(const std::string& gguf_name) const {
 }
 
 std::vector<float> Checkpoint::floats(const TensorInfo& small) const {
-  std::vector<float> values = small.to_floats();
-  const auto map = origins.contains(small.name) ? origins.at(small.name).rule->map : nullptr;
-  if (map != nullptr) std::ranges::transform(values, values.begin(), map);
+  std::vector<float> values(small.rows() * small.columns());
+  if (const RowReader read_row = row_reader(small)) {
+    std::vector<std::byte> bytes(small.type->row_bytes(small.columns()));
+    for (std::size_t row = 0; row < small.rows(); ++row) {
+      read_row(row, bytes);
+      dequantize(*small.type, bytes,
+                 std::span(values).subspan(row * small.columns(), small.columns()));
+    }
+  } else {
+    dequantize(*small.type, small.bytes, values);
+  }
+  const ValueMap map = origins.contains(small.name) ? origins.at(small.name).rule->map : nullptr;
+  if (map) std::ranges::transform(values, values.begin(), map);
   return values;
 }
 
@@ -65,7 +75,7 @@ Checkpoint read_checkpoint(std::shared_ptr<const Metadata> metadata, const Tenso
   h.vocabulary = from_shape("the vocabulary", table, table.rows(), kMaxVocabulary);
 
   // Ollama packs vision and audio towers, their projector and draft heads into one file.
-  std::vector<std::string> unused = {"v.", "a.", "mm.", "mtp."};
+  std::vector<std::string> unused = {"v.", "a.", "mm.", "mtp.", "model.vision_tower."};
   for (std::size_t i = h.layers + (checkpoint.holds_draft_layer ? 1 : 0); i < blocks; ++i) {
     unused.push_back(fmt::format("blk.{}.", i));
   }

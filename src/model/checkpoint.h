@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,12 +38,17 @@ struct BlockSummary {
 /// For each row or column in GGUF's order, the one in the source. Empty leaves them as they are.
 using Permutation = std::vector<std::size_t>;
 
+using ValueMap = std::function<float(float)>;
+
+/// Writes one row of a tensor whose rows a folder does not hold as such. Any thread may call it.
+using RowReader = std::function<void(std::size_t row, std::span<std::byte> bytes)>;
+
 /// How a tensor of a Hugging Face folder becomes one of GGUF. Both names leave out the layer's
 /// prefix, and any ".weight" or ".bias".
 struct TensorRule {
   std::string_view hf;
   std::string_view gguf;
-  float (*map)(float) = nullptr;  ///< applied to each value of a vector
+  ValueMap map;  ///< applied to each value of a vector
   /// Only `convert` reorders. Loading leaves a folder's matrices in place, and the steps adapt.
   Permutation rows;
   Permutation columns;
@@ -62,7 +68,8 @@ struct Checkpoint {
   struct Origin {
     std::string name;
     std::shared_ptr<const TensorRule> rule;
-    std::string stack;  ///< GGUF's stacked tensor, if this is one expert's matrix
+    std::string stack;   ///< GGUF's stacked tensor, if this is one expert's matrix
+    RowReader read_row;  ///< if set, the tensor has no bytes until materialize() gives it some
   };
 
   std::string name;
@@ -80,6 +87,10 @@ struct Checkpoint {
   /// What the user's files call the tensor, for messages.
   [[nodiscard]] std::string source_name(const std::string& tensor) const {
     return origins.contains(tensor) ? origins.at(tensor).name : tensor;
+  }
+  /// Empty if the tensor has its bytes.
+  [[nodiscard]] RowReader row_reader(const TensorInfo& tensor) const {
+    return tensor.bytes.empty() ? origins.at(tensor.name).read_row : nullptr;
   }
   /// Fails, naming the tensor, if it is missing.
   [[nodiscard]] const TensorInfo& tensor(const std::string& gguf_name) const;

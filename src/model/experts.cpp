@@ -10,6 +10,8 @@
 namespace thinbit {
 namespace {
 
+constexpr std::string_view kSharedSize = "expert_shared_feed_forward_length";
+
 /// The values of expert_gating_func.
 enum class Gating : std::uint8_t { kUnset, kSoftmax, kSigmoid, kSoftmaxOfChosen };
 
@@ -48,21 +50,6 @@ void refuse_rotation(const Layer& layer) {
   }
 }
 
-Value router(const Layer& layer, Value x, const RmsNorm& norm, std::size_t count,
-             bool gates_shared) {
-  ModelBuilder& b = layer.builder;
-  Projection step{.label = "router", .input = x.id, .norm = norm, .precise = true};
-  step.matrices.push_back(b.matrix(layer.name("ffn_gate_inp.weight"), {count, x.size}));
-  if (gates_shared) {
-    // It is a vector in some files, and a matrix of one row in others.
-    const std::string name = layer.name("ffn_gate_inp_shexp.weight");
-    std::vector shape{x.size};
-    if (b.checkpoint.tensor(name).shape.size() == 2) shape.insert(shape.begin(), 1);
-    step.matrices.push_back(b.matrix(name, shape));
-  }
-  return b.append(std::move(step), count + (gates_shared ? 1 : 0));
-}
-
 Value shared_expert(const Layer& layer, Value x, const RmsNorm& norm, std::size_t size) {
   ModelBuilder& b = layer.builder;
   const Value gated =
@@ -73,9 +60,12 @@ Value shared_expert(const Layer& layer, Value x, const RmsNorm& norm, std::size_
 
 /// Each expert's matrix of a stacked tensor. A folder's checkpoint has them apart already.
 std::vector<Matrix> expert_matrices(const Layer& layer, std::string_view stem, std::size_t count,
-                                    std::size_t rows, std::size_t columns) {
+                                    std::size_t rows, std::size_t columns,
+                                    std::vector<float>* scales = nullptr) {
   ModelBuilder& b = layer.builder;
-  if (!b.checkpoint.is_folder()) return b.matrices(layer.name(stem), {count, rows, columns});
+  if (!b.checkpoint.is_folder())
+    return b.matrices(layer.name(stem), {count, rows, columns}, scales);
+  if (scales != nullptr) *scales = b.floats(layer.name(stem) + ".scale", {count});
   const std::string stack = layer.name(stem) + ".weight";
   std::vector<Matrix> matrices;
   for (std::size_t i = 0; i < count; ++i) {
@@ -90,7 +80,7 @@ std::vector<Matrix> expert_matrices(const Layer& layer, std::string_view stem, s
 
 }  // namespace
 
-Value add_experts(const Layer& layer, Value x, std::string_view norm, bool has_shared_expert) {
+Experts read_experts(const Layer& layer, Value x, const ExpertOptions& options) {
   ModelBuilder& b = layer.builder;
   const ModelKeys& keys = layer.keys;
   const std::size_t count = keys.count("expert_count", kMaxExperts);
@@ -98,20 +88,18 @@ Value add_experts(const Layer& layer, Value x, std::string_view norm, bool has_s
   Experts step = read_routing(keys, count);
   refuse_rotation(layer);
 
-  const char* shared_key = "expert_shared_feed_forward_length";
-  if (!has_shared_expert && keys.get<std::uint64_t>(shared_key, 0) > 0) {
-    keys.refuse(shared_key, "a shared expert in this architecture");
+  if (!options.shared && keys.get<std::uint64_t>(kSharedSize, 0) > 0) {
+    keys.refuse(kSharedSize, "a shared expert in this architecture");
   }
-  const std::size_t shared_size = has_shared_expert ? intermediate_size(keys, shared_key) : 0;
-  b.describe(
-      "experts",
-      fmt::format("{} of {} for each token, intermediate size {}{}", step.used, count, size,
-                  has_shared_expert ? fmt::format(", and a shared one of {}", shared_size) : ""));
+  const std::string shared =
+      options.shared ? fmt::format(", and a shared one of {}", intermediate_size(keys, kSharedSize))
+                     : "";
+  b.describe("experts", fmt::format("{} of {} for each token, intermediate size {}{}", step.used,
+                                    count, size, shared));
 
   step.input = x.id;
-  step.norm = layer.norm(norm, x.size);
-  step.router = router(layer, x, step.norm, count, has_shared_expert).id;
-  if (has_shared_expert) step.shared = shared_expert(layer, x, step.norm, shared_size).id;
+  step.norm = layer.norm(options.norm, x.size);
+  step.activation = options.activation;
   if (layer.has("ffn_gate_up_exps.weight")) {
     for (const Matrix& both : expert_matrices(layer, "ffn_gate_up_exps", count, 2 * size, x.size)) {
       step.gate.push_back(both.slice(0, size));
@@ -121,8 +109,39 @@ Value add_experts(const Layer& layer, Value x, std::string_view norm, bool has_s
     step.gate = expert_matrices(layer, "ffn_gate_exps", count, size, x.size);
     step.up = expert_matrices(layer, "ffn_up_exps", count, size, x.size);
   }
-  step.down = expert_matrices(layer, "ffn_down_exps", count, x.size, size);
-  return b.append(std::move(step), x.size);
+  step.down = expert_matrices(layer, "ffn_down_exps", count, x.size, size,
+                              options.scaled ? &step.scales : nullptr);
+  if (options.biased) {
+    step.gate_bias = b.floats(layer.name("ffn_gate_exps.bias"), {count, size});
+    step.up_bias = b.floats(layer.name("ffn_up_exps.bias"), {count, size});
+    step.down_bias = b.floats(layer.name("ffn_down_exps.bias"), {count, x.size});
+  }
+  return step;
+}
+
+Value append_router(const Layer& layer, Value x, RmsNorm norm, std::size_t count,
+                    const ExpertOptions& options) {
+  ModelBuilder& b = layer.builder;
+  Projection step{.label = "router", .input = x.id, .norm = std::move(norm), .precise = true};
+  step.matrices.push_back(b.matrix(layer.name("ffn_gate_inp.weight"), {count, x.size}));
+  if (options.biased) step.bias = b.floats(layer.name("ffn_gate_inp.bias"), {count});
+  if (options.shared) {
+    // It is a vector in some files, and a matrix of one row in others.
+    const std::string name = layer.name("ffn_gate_inp_shexp.weight");
+    std::vector shape{x.size};
+    if (b.checkpoint.tensor(name).shape.size() == 2) shape.insert(shape.begin(), 1);
+    step.matrices.push_back(b.matrix(name, shape));
+  }
+  return b.append(std::move(step), count + (options.shared ? 1 : 0));
+}
+
+Value add_experts(const Layer& layer, Value x, const ExpertOptions& options) {
+  Experts step = read_experts(layer, x, options);
+  step.router = append_router(layer, x, step.norm, step.count(), options).id;
+  if (options.shared) {
+    step.shared = shared_expert(layer, x, step.norm, intermediate_size(layer.keys, kSharedSize)).id;
+  }
+  return layer.builder.append(std::move(step), x.size);
 }
 
 bool is_router(std::string_view tensor) {

@@ -14,13 +14,14 @@ namespace {
 using Json = nlohmann::json;
 
 /// Settings that change the maths unless they are null, false or 0.
-constexpr std::array<std::pair<const char*, const char*>, 6> kMathsSettings{{
+constexpr std::array<std::pair<const char*, const char*>, 7> kMathsSettings{{
     {"quantization_config", "a quantised safetensors model"},
     {"quantization", "a quantised safetensors model"},
     {"num_experts", "a mixture of experts in this architecture"},
     {"num_local_experts", "a mixture of experts in this architecture"},
     {"rope_interleaved", "interleaved RoPE"},
     {"final_logit_softcapping", "capping the logits"},
+    {"attn_logit_softcapping", "capping attention scores"},
 }};
 
 std::string setting_name(const HfConfig& config, const char* key) {
@@ -55,7 +56,8 @@ void read_yarn(const HfConfig& settings, std::size_t original_context, std::size
   rope.mscale = settings.positive("attention_factor", usual * settings.positive("attn_factor", 1));
 }
 
-void read_scaling(const HfConfig& settings, std::size_t context, RopeSettings& rope) {
+void read_scaling(const HfConfig& settings, std::size_t context, std::size_t head_size,
+                  RopeSettings& rope) {
   const char* type_key = settings.has("rope_type") ? "rope_type" : "type";
   const std::string type = settings.text(type_key, "default");
   const std::size_t original_context =
@@ -69,6 +71,11 @@ void read_scaling(const HfConfig& settings, std::size_t context, RopeSettings& r
                                .original_context = original_context,
                                .high_frequency_turns = settings.positive("high_freq_factor"),
                                .low_frequency_turns = settings.positive("low_freq_factor")};
+  } else if (type == "proportional") {
+    // The pairs keep the frequencies and partners of a whole head, and only the first ones turn.
+    rope.divisors.assign(rope.dimensions / 2, static_cast<float>(settings.positive("factor", 1)));
+    rope.divisors.resize(head_size / 2, kStillPair);
+    rope.dimensions = head_size;
   } else if (type != "default") {
     settings.refuse(type_key, "this kind of RoPE scaling");
   }
@@ -91,6 +98,19 @@ std::vector<std::string> HfConfig::texts(const char* key) const {
   const Json& list = setting(*this, key, &Json::is_array, "a list");
   if (!std::ranges::all_of(list, &Json::is_string)) refuse(key, "a list of other than strings");
   return list.get<std::vector<std::string>>();
+}
+
+std::vector<double> HfConfig::numbers(const char* key) const {
+  if (!has(key)) return {};
+  const Json& list = setting(*this, key, &Json::is_array, "a list");
+  if (!std::ranges::all_of(list, &Json::is_number)) refuse(key, "a list of other than numbers");
+  return list.get<std::vector<double>>();
+}
+
+std::vector<std::string> HfConfig::names() const {
+  std::vector<std::string> keys;
+  for (const auto& item : json.items()) keys.push_back(item.key());
+  return keys;
 }
 
 std::string HfConfig::text(const char* key, const char* fallback) const {
@@ -122,11 +142,25 @@ void HfConfig::refuse(const char* key, std::string_view feature) const {
   fail("{} is not supported ({} is {:.80})", feature, setting_name(*this, key), json[key].dump());
 }
 
+void HfConfig::require(const char* key, double value, std::string_view feature) const {
+  if (static_cast<float>(number(key, value)) != static_cast<float>(value)) {
+    refuse(key, fmt::format("{} other than {}", feature, value));
+  }
+}
+
 void HfConfig::refuse_unread() const {
+  if (const char* key = "quantization_config";
+      !read.contains(key) && is_on(key) && json[key].contains("quant_method")) {
+    fail(
+        "a safetensors model quantised by {:.40} is not supported ({}); use its BF16 or GGUF "
+        "edition",
+        json[key]["quant_method"].dump(), setting_name(*this, key));
+  }
+  if (!flag("is_causal", true)) refuse("is_causal", "non-causal attention");
   for (const auto& [key, feature] : kMathsSettings) {
     if (!read.contains(key) && is_on(key)) refuse(key, feature);
   }
-  for (const char* key : {"hidden_act", "output_gate_type"}) {
+  for (const char* key : {"hidden_act", "hidden_activation", "output_gate_type"}) {
     if (!read.contains(key) && text(key, "silu") != "silu" && text(key) != "swish") {
       refuse(key, "an activation other than SiLU");
     }
@@ -146,19 +180,27 @@ void HfConfig::refuse_unread() const {
 
 // transformers 4 keeps the scaling in rope_scaling and the rest at the top. Version 5 keeps it all
 // in rope_parameters, perhaps under the type of layer.
+std::optional<HfConfig> rope_object(const HfConfig& config) {
+  const char* key = config.is_on("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  if (!config.has(key)) return std::nullopt;
+  const HfConfig outer = config.object(key);
+  return outer.has("full_attention") ? outer.object("full_attention") : outer;
+}
+
 RopeSettings read_rope(const HfConfig& config, std::size_t head_size, double rotary_share) {
   RopeSettings rope{.base = config.positive("rope_theta", kDefaultRopeBase)};
   double share = config.positive("partial_rotary_factor", rotary_share);
-  const char* key = config.is_on("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  if (config.has(key)) {
-    const HfConfig outer = config.object(key);
-    const HfConfig settings = outer.has("full_attention") ? outer.object("full_attention") : outer;
-    rope.base = settings.positive("rope_theta", rope.base);
-    share = settings.positive("partial_rotary_factor", share);
-    read_scaling(settings, config.count("max_position_embeddings", kMaxTrainedContext), rope);
+  const std::optional<HfConfig> settings = rope_object(config);
+  if (settings) {
+    rope.base = settings->positive("rope_theta", rope.base);
+    share = settings->positive("partial_rotary_factor", share);
   }
   if (share > 1) fail("'partial_rotary_factor' in config.json is {}, but must not pass 1", share);
   rope.dimensions = static_cast<std::size_t>(static_cast<double>(head_size) * share);
+  if (settings) {
+    read_scaling(*settings, config.count("max_position_embeddings", kMaxTrainedContext), head_size,
+                 rope);
+  }
   return rope;
 }
 

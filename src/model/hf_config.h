@@ -23,6 +23,8 @@ struct HfConfig {
   [[nodiscard]] bool is_on(const char* key) const;
   [[nodiscard]] HfConfig object(const char* key) const;
   [[nodiscard]] std::vector<std::string> texts(const char* key) const;  ///< empty if absent
+  [[nodiscard]] std::vector<double> numbers(const char* key) const;     ///< empty if absent
+  [[nodiscard]] std::vector<std::string> names() const;                 ///< of all its keys
   [[nodiscard]] std::string text(const char* key, const char* fallback = nullptr) const;
   [[nodiscard]] bool flag(const char* key, bool fallback) const;
   [[nodiscard]] double number(const char* key, std::optional<double> fallback = {}) const;
@@ -31,9 +33,14 @@ struct HfConfig {
                                   std::optional<std::size_t> fallback = {}) const;
 
   [[noreturn]] void refuse(const char* key, std::string_view feature) const;
+  /// Refuses any other number under `key`.
+  void require(const char* key, double value, std::string_view feature) const;
   /// Refuses the settings that would change the maths and were not read.
   void refuse_unread() const;
 };
+
+/// The object that holds the scaling of RoPE in layers with full attention, if there is one.
+std::optional<HfConfig> rope_object(const HfConfig& config);
 
 /// `rotary_share` is the default of partial_rotary_factor.
 RopeSettings read_rope(const HfConfig& config, std::size_t head_size, double rotary_share);

@@ -1,14 +1,11 @@
 #include "model/importer.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <utility>
 
 #include "base/error.h"
-#include "formats/gguf/byte_reader.h"
 #include "formats/json_file.h"
 #include "formats/safetensors.h"
 
@@ -29,94 +26,18 @@ Permutation adjacent_pairs(std::size_t heads, std::size_t head_size, std::size_t
   return rows;
 }
 
-/// One expert's matrix of a tensor that has `parts` matrices of one shape for each of `count`.
-TensorInfo expert_of(const TensorInfo& fused, std::size_t expert, std::size_t count,
-                     std::size_t part, std::size_t parts) {
-  if (fused.shape.size() != 3 || fused.shape[0] != count || fused.shape[1] % parts != 0) {
-    fail("tensor '{}' is [{}], which is the wrong shape for {} experts", fused.name,
-         fmt::join(fused.shape, " x "), count);
-  }
-  const std::size_t size = fused.bytes.size() / count / parts;
-  return {fused.name,
-          fused.type,
-          {fused.shape[1] / parts, fused.shape[2]},
-          fused.bytes.subspan(((expert * parts) + part) * size, size),
-          fused.file};
-}
-
-/// Adds a folder's tensors to a checkpoint, under GGUF's names.
-struct Renamer {
-  const TensorTable& source;
-  Checkpoint& result;
-  std::set<std::string> renamed;
-  std::shared_ptr<const TensorRule> plain = std::make_shared<TensorRule>();
-
-  void apply(const std::shared_ptr<const TensorRule>& rule, std::string_view hf_prefix,
-             std::string_view gguf_prefix) {
-    for (const char* suffix : {".bias", ".weight", ""}) {
-      const std::string from = fmt::format("{}{}{}", hf_prefix, rule->hf, suffix);
-      const std::string to = fmt::format("{}{}{}", gguf_prefix, rule->gguf, suffix);
-      // The first rule that finds a tensor wins. If none does, messages name the first.
-      result.origins.emplace(to, Checkpoint::Origin{from, rule});
-      const TensorInfo* tensor = source.find(from);
-      if (tensor == nullptr || result.tensors.find(to) != nullptr) continue;
-      result.origins[to] = {from, rule};
-      std::vector<std::size_t> shape = tensor->shape;
-      if (shape.empty() || shape[0] % rule->parts != 0)
-        fail("tensor '{}' has the wrong shape", from);
-      shape[0] /= rule->parts;
-      const std::size_t size = tensor->bytes.size() / rule->parts;
-      result.tensors.add(
-          {to, tensor->type, shape, tensor->bytes.subspan(rule->part * size, size), tensor->file});
-      renamed.insert(from);
-    }
-  }
-  void apply(TensorRule rule, std::string_view hf_prefix) {
-    apply(std::make_shared<const TensorRule>(std::move(rule)), hf_prefix, "");
-  }
-
-  /// Gives each expert of a layer a gate, an up and a down matrix.
-  void apply(const ExpertSource& experts, std::size_t count, const std::string& hf_prefix,
-             std::string_view gguf_prefix) {
-    const std::string module = fmt::format("{}{}.", hf_prefix, experts.module);
-    for (const std::string_view kind : {"gate", "up", "down"}) {
-      const bool is_down = kind == "down";
-      const std::string stack = fmt::format("{}ffn_{}_exps.weight", gguf_prefix, kind);
-      const std::string_view alias = is_down ? experts.down_alias : experts.gate_up_alias;
-      const TensorInfo* fused = source.find(module + (is_down ? "down_proj" : "gate_up_proj"));
-      if (fused == nullptr && !alias.empty()) fused = &source.get(hf_prefix + std::string(alias));
-      for (std::size_t expert = 0; expert < count; ++expert) {
-        TensorInfo matrix =
-            fused != nullptr
-                ? expert_of(*fused, expert, count, kind == "up" ? 1 : 0, is_down ? 1 : 2)
-                : source.get(fmt::format("{}{}.{}_proj.weight", module, expert, kind));
-        renamed.insert(matrix.name);
-        const std::string from = std::exchange(matrix.name, expert_name(stack, expert));
-        result.origins[matrix.name] = {from, plain, stack};
-        result.tensors.add(std::move(matrix));
-      }
-    }
-  }
-
-  /// Older checkpoints store RoPE's frequencies, which transformers computes afresh too.
-  void refuse_leftovers() const {
-    for (const TensorInfo& tensor : source) {
-      const std::string& name = tensor.name;
-      if (!renamed.contains(name) && !name.ends_with(".rotary_emb.inv_freq") &&
-          !name.starts_with("mtp.") && !name.starts_with("model.visual.")) {
-        fail("tensor '{:.120}' is not supported: this model has no use for it", name);
-      }
-    }
-  }
+/// Where a folder keeps its text model. One with a vision tower has it a level down.
+struct TextModelPaths {
+  std::string root = "model.";
+  std::string head;  ///< the prefix of lm_head
 };
 
-/// Keys as a reader sees them, with the bytes that they point into.
-std::shared_ptr<const Metadata> read_back(const MetadataWriter& writer) {
-  const auto both = std::make_shared<std::pair<std::vector<std::byte>, Metadata>>();
-  writer.append_entries(both->first);
-  ByteReader reader(both->first);
-  both->second = Metadata::read(reader, writer.entries.size());
-  return {both, &both->second};
+TextModelPaths find_text_model(const TensorTable& tensors) {
+  for (const TextModelPaths& paths : {TextModelPaths{"model.language_model.", ""},
+                                      {"language_model.model.", "language_model."}}) {
+    if (tensors.find(paths.root + "norm.weight") != nullptr) return paths;
+  }
+  return {};
 }
 
 /// The folder's name, or the repository's for a snapshot in the Hugging Face cache.
@@ -130,6 +51,32 @@ std::string model_name(const std::filesystem::path& folder) {
 
 }  // namespace
 
+void Importer::add_defaults(std::string_view json_object) {
+  const nlohmann::json defaults = nlohmann::json::parse(json_object);
+  for (const auto& item : defaults.items()) settings.emplace(item.key(), item.value());
+}
+
+std::vector<bool> Importer::import_sliding_layers(std::size_t period) const {
+  const std::size_t layers = config.count("num_hidden_layers", kMaxLayers);
+  std::vector<bool> sliding;
+  for (const std::string& type : config.texts("layer_types")) {
+    sliding.push_back(type == "sliding_attention");
+    if (sliding.back() || type == "full_attention") continue;
+    config.refuse("layer_types", "a layer with neither sliding nor full attention");
+  }
+  if (!config.has("layer_types")) {
+    for (std::size_t i = 0; i < layers; ++i) sliding.push_back((i + 1) % period != 0);
+  } else if (sliding.size() != layers) {
+    config.refuse("layer_types", fmt::format("a list that does not have {} layers", layers));
+  }
+  const bool needs_window = std::ranges::count(sliding, true) > 0;
+  keys.count("attention.sliding_window",
+             config.count("sliding_window", kMaxTrainedContext,
+                          needs_window ? std::nullopt : std::optional<std::size_t>(0)));
+  keys.set("attention.sliding_window_pattern", sliding);
+  return sliding;
+}
+
 void Importer::import_experts(const ExpertSource& source) {
   const char* dense = "a dense layer in a mixture of experts";
   if (config.is_on("mlp_only_layers")) config.refuse("mlp_only_layers", dense);
@@ -142,12 +89,12 @@ void Importer::import_experts(const ExpertSource& source) {
   }
   keys.count("expert_count", expert_count);
   keys.count("expert_used_count",
-             config.count("num_experts_per_tok", std::min(expert_count, kMaxUsedExperts)));
+             config.count(source.used_key, std::min(expert_count, kMaxUsedExperts)));
   keys.count("expert_feed_forward_length", config.count(source.size_key, kMaxVectorSize));
   if (!config.flag("norm_topk_prob", source.normalized)) keys.set("expert_weights_norm", false);
 }
 
-void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_norm)(float)) {
+void Importer::import_decoder(std::vector<TensorRule> own_rules, const ValueMap& map_norm) {
   const std::size_t layers = config.count("num_hidden_layers", kMaxLayers);
   keys.count("block_count", layers);
   keys.count("context_length", config.count("max_position_embeddings", kMaxTrainedContext));
@@ -164,9 +111,8 @@ void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_nor
   const auto file = std::make_shared<const SafetensorsFile>(weights);
   result.storage = file;
   const auto has = [&](const std::string& name) { return file->tensors().find(name) != nullptr; };
-  // A model with a vision tower keeps its text model one level down.
-  const std::string root =
-      has("model.language_model.norm.weight") ? "model.language_model." : "model.";
+  const TextModelPaths paths = find_text_model(file->tensors());
+  const std::string& root = paths.root;
   const auto in_layer = [&](std::size_t layer, std::string_view name) {
     return fmt::format("{}layers.{}.{}", root, layer, name);
   };
@@ -205,18 +151,21 @@ void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_nor
   }
 
   // A tied matrix is saved under either name. If under both, they may have drifted apart.
+  ties_head |= config.flag("tie_word_embeddings", false);
   const bool head_is_table =
-      ties_head && has("lm_head.weight") && !has(root + "embed_tokens.weight");
-  Renamer renamer{file->tensors(), result};
+      ties_head && has(paths.head + "lm_head.weight") && !has(root + "embed_tokens.weight");
+  TensorRenamer renamer(*file, result);
+  for (const TensorRule& rule : model_rules) renamer.apply(rule, root);
   renamer.apply({head_is_table ? "lm_head" : "embed_tokens", "token_embd"},
-                head_is_table ? "" : root);
+                head_is_table ? paths.head : root);
   for (std::size_t layer = 0; layer < layers; ++layer) {
-    const std::string prefix = fmt::format("blk.{}.", layer);
-    for (const auto& rule : rules) renamer.apply(rule, in_layer(layer, ""), prefix);
-    if (experts) renamer.apply(*experts, expert_count, in_layer(layer, ""), prefix);
+    const LayerPrefixes prefixes{in_layer(layer, ""), fmt::format("blk.{}.", layer)};
+    for (const auto& rule : rules) renamer.apply(rule, prefixes);
+    if (experts && !experts->module.empty()) renamer.apply(*experts, expert_count, prefixes);
+    if (import_layer) import_layer(renamer, prefixes);
   }
   renamer.apply({"norm", "output_norm", map_norm}, root);
-  if (!head_is_table) renamer.apply({"lm_head", "output"}, "");
+  if (!head_is_table) renamer.apply({"lm_head", "output"}, paths.head);
   renamer.refuse_leftovers();
   if (!ties_head) static_cast<void>(result.tensor("output.weight"));
   keys.count("vocab_size", result.tensor("token_embd.weight").rows());
@@ -224,7 +173,7 @@ void Importer::import_decoder(std::vector<TensorRule> own_rules, float (*map_nor
 
 Checkpoint import_folder(const std::filesystem::path& folder,
                          const std::filesystem::path& weights) {
-  const nlohmann::json document = read_json_file(folder / "config.json", kMaxConfigJsonBytes);
+  nlohmann::json document = read_json_file(folder / "config.json", kMaxConfigJsonBytes);
   const HfConfig outer{document};
   const Architecture architecture = find_hf_architecture(outer.text("model_type"));
   const bool is_nested = outer.has("text_config");
@@ -236,9 +185,12 @@ Checkpoint import_folder(const std::filesystem::path& folder,
 
   MetadataWriter metadata;
   metadata.set("general.architecture", architecture.name);
-  Importer importer{architecture, config, {architecture.name, metadata}, weights};
-  importer.ties_head =
-      outer.flag("tie_word_embeddings", false) || config.flag("tie_word_embeddings", false);
+  Importer importer{architecture,
+                    is_nested ? document["text_config"] : document,
+                    config,
+                    {architecture.name, metadata},
+                    weights};
+  importer.ties_head = outer.flag("tie_word_embeddings", false);
   architecture.import != nullptr ? architecture.import(importer) : importer.import_decoder();
 
   Checkpoint& imported = importer.result;

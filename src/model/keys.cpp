@@ -28,6 +28,12 @@ constexpr std::array kMathsKeys = {
     MathsKey{"attention.scale", "a custom attention scale"},
     MathsKey{"attention.clamp_kqv", "clamping queries, keys and values"},
     MathsKey{"attention.max_alibi_bias", "ALiBi"},
+    MathsKey{"attention.temperature_scale", "scaling queries by their position"},
+    MathsKey{"attention.shared_kv_layers", "sharing KV caches between layers"},
+    MathsKey{"embedding_length_per_layer_input", "an embedding for each layer"},
+    MathsKey{"swiglu_clamp", "a clamped SwiGLU"},
+    MathsKey{"swiglu_clamp_exp", "a clamped SwiGLU"},
+    MathsKey{"swiglu_clamp_shexp", "a clamped SwiGLU"},
     MathsKey{"rope.scaling.alpha", "NTK scaling of RoPE", 1},
     MathsKey{"rope.scaling.yarn_log_multiplier", "DeepSeek's variant of YaRN"},
 };
@@ -73,7 +79,16 @@ void ModelKeys::refuse_unread(std::string_view start) const {
     return key.starts_with(start) && has(key) && !read->contains(name(key));
   };
   for (const auto& [key, feature, neutral] : kMathsKeys) {
-    if (unread(key) && get<double>(key) != 0 && get<double>(key) != neutral) refuse(key, feature);
+    if (!unread(key)) continue;
+    std::vector<double> values = array<double>(key);
+    if (values.empty()) values = {get<double>(key)};
+    for (const double value : values) {
+      if (value != 0 && value != neutral) refuse(key, feature);
+    }
+  }
+  if (const char* key = "attention.rope_pattern";
+      unread(key) && std::ranges::count(array<bool>(key), false) > 0) {
+    refuse(key, "a layer without RoPE in this architecture");
   }
   if (const char* key = "attention.causal"; unread(key) && !get<bool>(key)) {
     refuse(key, "non-causal attention");

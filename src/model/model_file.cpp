@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <system_error>
 #include <utility>
 
@@ -9,8 +10,9 @@
 #include "formats/gguf/gguf.h"
 #include "formats/quantize/quantize.h"
 #include "model/builder.h"
+#include "model/gguf_normalizer.h"
 #include "model/importer.h"
-#include "model/quantize_checkpoint.h"
+#include "model/materialize.h"
 #include "tokenizer/tokenizer.h"
 
 namespace thinbit {
@@ -73,8 +75,10 @@ ModelFile::ModelFile(const fs::path& path, const LoadOptions& options)
 }
 
 Checkpoint ModelFile::checkpoint(bool with_draft_layer) const {
-  if (gguf_)
-    return read_checkpoint({gguf_, &gguf_->metadata()}, gguf_->tensors(), gguf_, with_draft_layer);
+  if (gguf_) {
+    return read_gguf_checkpoint({gguf_, &gguf_->metadata()}, gguf_->tensors(), gguf_,
+                                with_draft_layer);
+  }
   if (std::error_code error; !fs::exists(folder_ / "config.json", error) && !error) {
     fail("there is no config.json in the folder; for a GGUF model, name the .gguf file itself");
   }
@@ -84,10 +88,11 @@ Checkpoint ModelFile::checkpoint(bool with_draft_layer) const {
 Model ModelFile::model() const {
   return naming(path_, [&] {
     const Checkpoint source = checkpoint();
-    // Built even if it is to be quantised, so that a faulty model fails before the long work.
+    // Built even if it is to be materialised, so that a faulty model fails before the long work.
     Model model = ModelBuilder(source).build();
-    if (quant_ == nullptr) return model;
-    return ModelBuilder(quantize_checkpoint(source, *quant_, threads_)).build();
+    const auto lacks_bytes = [](const TensorInfo& tensor) { return tensor.bytes.empty(); };
+    if (quant_ == nullptr && std::ranges::none_of(source.tensors, lacks_bytes)) return model;
+    return ModelBuilder(materialize(source, quant_, threads_)).build();
   });
 }
 
@@ -131,14 +136,14 @@ ModelSummary ModelFile::summary() const {
                          .hyperparameters = source.hyperparameters,
                          .blocks = builder.blocks};
     if (gguf_ && gguf_->q2_choice()) summary.q2_layout = gguf_->q2_choice()->describe();
-    std::string previous;  // a folder's fused tensor is several in the checkpoint
+    std::set<std::string> counted;  // a folder's fused tensor is several in the checkpoint
     for (const TensorInfo& tensor : source.tensors) {
       if (tensor.name == kRopeDivisors) continue;
       const TensorType& type =
           quant_ != nullptr ? *type_after_quantizing(source, tensor, *quant_) : *tensor.type;
       summary.parameters += tensor.rows() * tensor.columns();
-      const std::string name = source.source_name(tensor.name);
-      add_share(summary.types, type.name, std::exchange(previous, name) == name ? 0 : 1,
+      const bool is_new = counted.insert(source.source_name(tensor.name)).second;
+      add_share(summary.types, type.name, is_new ? 1 : 0,
                 tensor.rows() * type.row_bytes(tensor.columns()));
     }
     std::ranges::sort(summary.types, std::greater{}, &TypeShare::bytes);

@@ -21,7 +21,7 @@ class Tokenizer;
 struct LoadOptions {
   std::string quant;      ///< the type to give a safetensors model's matrices; empty keeps theirs
   std::string q2_layout;  ///< a name for parse_q2_layout; empty works it out from the file
-  int threads = 0;        ///< for quantising; 0 uses every processor that the process may
+  int threads = 0;        ///< for quantising and repacking; 0 uses every processor allowed
 };
 
 /// The tensors of one type.
@@ -49,7 +49,7 @@ class ModelFile {
   /// Opens a GGUF file, any shard of one, a safetensors folder or a .safetensors file in one.
   explicit ModelFile(const std::filesystem::path& path, const LoadOptions& options = {});
 
-  /// The result outlives this object. No matrix is read, unless it has to be quantised.
+  /// The result outlives this object. No matrix is read, unless it has to be quantised or repacked.
   [[nodiscard]] Model model() const;
   /// The model with its DraftLayer. Fails if it has none.
   [[nodiscard]] Model model_with_draft_layer() const;

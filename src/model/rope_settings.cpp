@@ -61,11 +61,8 @@ struct Description {
 /// Back ends may compute in float.
 bool is_usable(double value) { return value > 0 && std::isfinite(static_cast<float>(value)); }
 
-void read_yarn_keys(const ModelKeys& keys, double factor, std::size_t context, RopeSettings& rope) {
-  constexpr std::string_view kOriginal = "rope.scaling.original_context_length";
-  YarnScaling yarn{.factor = factor, .original_context = context};
-  if (keys.get<double>(kOriginal, 0.0) != 0)
-    yarn.original_context = keys.count(kOriginal, kMaxTrainedContext);
+void read_yarn_keys(const ModelKeys& keys, double factor, RopeSettings& rope) {
+  YarnScaling yarn{.factor = factor, .original_context = original_context(keys)};
   yarn.beta_fast = keys.positive("rope.scaling.yarn_beta_fast", yarn.beta_fast);
   yarn.beta_slow = keys.positive("rope.scaling.yarn_beta_slow", yarn.beta_slow);
   yarn.truncate = keys.get<bool>("rope.scaling.yarn_truncate", yarn.truncate);
@@ -82,7 +79,7 @@ void read_yarn_keys(const ModelKeys& keys, double factor, std::size_t context, R
 }
 
 /// As in llama.cpp, a factor or an original context that is 0 counts as absent.
-void read_scaling_keys(const ModelKeys& keys, std::size_t context, RopeSettings& rope) {
+void read_scaling_keys(const ModelKeys& keys, RopeSettings& rope) {
   constexpr std::string_view kType = "rope.scaling.type";
   const auto type = keys.get<std::string_view>(kType, "linear");
   if (type == "yarn" || type == "linear") {
@@ -90,7 +87,7 @@ void read_scaling_keys(const ModelKeys& keys, std::size_t context, RopeSettings&
         keys.has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
     const double factor = keys.get<double>(key, 0.0) == 0 ? 1 : keys.positive(key);
     if (type == "yarn") {
-      read_yarn_keys(keys, factor, context, rope);
+      read_yarn_keys(keys, factor, rope);
     } else if (factor != 1) {
       rope.scaling = LinearScaling{factor};
     }
@@ -102,6 +99,12 @@ void read_scaling_keys(const ModelKeys& keys, std::size_t context, RopeSettings&
 
 }  // namespace
 
+std::size_t original_context(const ModelKeys& keys) {
+  constexpr std::string_view kOriginal = "rope.scaling.original_context_length";
+  const bool is_stated = keys.get<double>(kOriginal, 0.0) != 0;
+  return keys.count(is_stated ? kOriginal : "context_length", kMaxTrainedContext);
+}
+
 // A key that is absent has llama.cpp's default, which the writers of files count on.
 RopeSettings read_rope(const ModelKeys& keys, std::size_t head_size) {
   RopeSettings rope{.dimensions = keys.count("rope.dimension_count", head_size, head_size),
@@ -111,7 +114,7 @@ RopeSettings read_rope(const ModelKeys& keys, std::size_t head_size) {
   if (sections.size() > 3 && sections[3] != 0) {
     keys.refuse("rope.dimension_sections", "a fourth section of RoPE");
   }
-  read_scaling_keys(keys, keys.count("context_length", kMaxTrainedContext), rope);
+  read_scaling_keys(keys, rope);
   return rope;
 }
 
@@ -123,6 +126,10 @@ Rope make_rope(const RopeSettings& settings) {
   if (!is_usable(settings.mscale)) fail("RoPE cannot have a magnitude of {}", settings.mscale);
   Rope rope{.pairing = settings.pairing, .mscale = static_cast<float>(settings.mscale)};
   for (std::size_t i = 0; i < settings.dimensions / 2; ++i) {
+    if (!settings.divisors.empty() && settings.divisors.at(i) >= kStillPair) {
+      rope.frequencies.push_back(0);  // a sine near 1e-36 would make denormal products
+      continue;
+    }
     const auto pair = static_cast<double>(i);
     double frequency =
         std::pow(settings.base, -2 * pair / static_cast<double>(settings.dimensions));
@@ -137,7 +144,9 @@ Rope make_rope(const RopeSettings& settings) {
 std::string describe(const RopeSettings& settings) {
   std::string text = fmt::format("base {:.10g}, {} dimensions{}", settings.base,
                                  settings.dimensions, std::visit(Description{}, settings.scaling));
-  if (!settings.divisors.empty()) {
+  if (const auto still = std::ranges::count(settings.divisors, kStillPair); still > 0) {
+    text += fmt::format(", of which {} turn", 2 * (std::ssize(settings.divisors) - still));
+  } else if (!settings.divisors.empty()) {
     text += fmt::format(", Llama 3 x{:g}", std::ranges::max(settings.divisors));
   }
   if (settings.mscale != 1) text += fmt::format(", magnitude {:.4g}", settings.mscale);

@@ -14,8 +14,10 @@ struct ModelKeys;
 /// The base of a file that states none, in llama.cpp and in `transformers`.
 inline constexpr double kDefaultRopeBase = 10'000;
 
-/// The GGUF tensor that stands for BandScaling.
+/// The GGUF tensor that stands for BandScaling, and for Gemma 4's proportional RoPE.
 inline constexpr const char* kRopeDivisors = "rope_freqs.weight";
+/// The divisor of a pair that does not turn.
+inline constexpr float kStillPair = 1e30F;
 
 struct NoScaling {};
 
@@ -54,6 +56,9 @@ struct RopeSettings {
   std::vector<float> divisors;  ///< empty, or one for each pair, from kRopeDivisors
   double mscale = 1;
 };
+
+/// The positions that a model knew before its RoPE was scaled, from GGUF's keys.
+std::size_t original_context(const ModelKeys& keys);
 
 /// From GGUF's rope.* keys, which say nothing of the pairing or the divisors.
 RopeSettings read_rope(const ModelKeys& keys, std::size_t head_size);

@@ -27,11 +27,7 @@ void build_granite(ModelBuilder& b) {
   const Value x = b.embed(checked_positive("embedding_scale over residual_scale",
                                            scale("embedding_scale").value_or(1) / residual));
   plain_decoder(b, x, {.scale = scale("attention.scale")}, kFeedForward);
-
-  const auto divisor = static_cast<float>(b.keys.positive("logit_scale"));
-  auto& head = std::get<Projection>(b.model.head.back());
-  for (float& weight : head.norm->weight) weight /= divisor;
-  for (float& bias : head.bias) bias /= divisor;
+  scale_logits(b, 1 / b.keys.positive("logit_scale"));
 }
 
 void import_scales(const Importer& importer) {

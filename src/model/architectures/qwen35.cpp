@@ -96,9 +96,6 @@ void import_qwen35(Importer& importer) {
     return order;
   };
   const Permutation channels = tiled(head_size, 2 * key_heads * head_size);
-  const auto plus_one = [](float weight) {
-    return weight + 1;
-  };  // the norms multiply by 1 + weight
   importer.import_decoder(
       {{"linear_attn.in_proj_qkv", "attn_qkv", nullptr, channels},
        {"linear_attn.in_proj_z", "attn_gate", nullptr, tiled(head_size)},
