@@ -5,13 +5,11 @@
 #include <numeric>
 
 #include "backend/memory_plan.h"
-#include "convert/writer.h"
 #include "formats/gguf/gguf.h"
 #include "formats/quantize/random_weights.h"
-#include "model/model_file.h"
+#include "loading_fixture.h"
 #include "model_facts.h"
 #include "support/expect_error.h"
-#include "support/temp_dir.h"
 #include "support/tiny_model.h"
 
 namespace thinbit::test {
@@ -27,20 +25,8 @@ TinyModel small_mixture(const char* architecture) {
           .expert_size = 32};
 }
 
-class ExpertLoading : public testing::Test {
+class ExpertLoading : public LoadingTest {
  protected:
-  /// A new name each time, since an earlier file may still be mapped.
-  template <class Contents>
-  ModelFile open(const Contents& contents, const LoadOptions& options = {}) {
-    const std::filesystem::path path = dir / std::to_string(files_++);
-    contents.write(path);
-    return ModelFile(path, options);
-  }
-  template <class Contents>
-  Model load(const Contents& contents) {
-    return open(contents).model();
-  }
-
   template <class T>
   Model load_with_key(const std::string& key, const T& value) {
     GgufWriter changed = file;
@@ -53,23 +39,13 @@ class ExpertLoading : public testing::Test {
     return load(changed);
   }
 
-  ModelFile convert_to(const ModelFile& source, const char* type) {
-    const std::filesystem::path path = dir / (std::to_string(files_++) + ".gguf");
-    convert::write(convert::make_plan(source, tensor_type(type)), path, {.threads = 2});
-    return ModelFile(path);
-  }
-
   static const Experts& last_experts(const Model& model) {
     return std::get<Experts>(model.body.back());
   }
 
-  TempDir dir;
   TinyModel tiny = small_mixture("qwen3moe");
   GgufWriter file = tiny.gguf();
   HfFolder folder = tiny.hugging_face();
-
- private:
-  int files_ = 0;
 };
 
 TEST_F(ExpertLoading, EachNvfp4ExpertHasAScaleOfItsOwn) {
@@ -168,7 +144,7 @@ TEST_F(ExpertLoading, RefusesOtherRoutingByName) {
   EXPECT_ERROR(load_with_key("leading_dense_block_count", 1U), "dense layer");
   EXPECT_ERROR(load_with_key("expert_shared_feed_forward_length", 64U), "shared expert");
   EXPECT_ERROR(load_with_key("expert_count", 513U), "expert_count", "512");
-  EXPECT_ERROR(load_with_key("expert_count", 6U), "blk.0.ffn_gate_inp.weight", "5 of 6");
+  EXPECT_ERROR(load_with_key("expert_count", 6U), "blk.0.ffn_gate_exps.weight", "5 of 6");
   EXPECT_ERROR(load_with_key("expert_used_count", 9U), "expert_used_count", "between 1 and 8");
   EXPECT_ERROR(load_with_key("expert_feed_forward_length", 64U), "blk.0.ffn_gate_exps.weight");
   for (const char* name :

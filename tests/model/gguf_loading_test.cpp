@@ -144,13 +144,13 @@ TEST_F(GgufLoading, AnyShardGivesTheWholeModel) {
 TEST_F(GgufLoading, GivesTheTokenizerWhereThereIsNoModelToRun) {
   GgufWriter vocabulary = file;
   vocabulary.tensors.clear();
-  const GgufWriter foreign = with("general.architecture", "gemma3");
+  const GgufWriter foreign = with("general.architecture", "gemma2");
   for (const GgufWriter& writer : {vocabulary, foreign}) {
     EXPECT_EQ(open(writer).tokenizer().encode("a t"), (std::vector<TokenId>{'a', 259}));
     EXPECT_TRUE(open(writer).chat_templates().has_value());
   }
   EXPECT_ERROR(load(vocabulary), "model.gguf", "no weights");
-  EXPECT_ERROR(load(foreign), "model.gguf", "'gemma3'", "qwen2, llama");
+  EXPECT_ERROR(load(foreign), "model.gguf", "'gemma2'", "qwen2, llama");
 }
 
 TEST_F(GgufLoading, ReadsOxibonsaisDialectWhichHasNoHeadSizeOrTokenizer) {

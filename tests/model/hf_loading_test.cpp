@@ -161,7 +161,7 @@ TEST_F(HfLoading, MissingAndHostileSettingsNameTheirKey) {
       EXPECT_ERROR(load(with(key, value)), "config.json");
     }
   }
-  EXPECT_ERROR(load(with("head_dim", "512")), "head_dim", "256");
+  EXPECT_ERROR(load(with("head_dim", "1024")), "head_dim", "512");
   EXPECT_ERROR(load(with("rms_norm_eps", "-1e-6")), "rms_norm_eps");
   EXPECT_ERROR(load(with("partial_rotary_factor", "1e30")), "partial_rotary_factor");
   EXPECT_ERROR(load(with("rope_scaling", R"("yarn")")), "rope_scaling", "an object");

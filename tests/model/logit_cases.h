@@ -29,6 +29,11 @@ std::vector<LogitCase> rope_cases();
 std::vector<LogitCase> hybrid_cases();
 /// Rounding must not flip an expert that matters, which tests/oracles/logits.py checks.
 std::vector<LogitCase> expert_cases();
+/// Gemma, gpt-oss, Mistral 3, Muse Glimmer and Maple, whose windows the probe leaves far behind.
+/// Maple's logits are llama.cpp's, in fixtures/maple_logits.safetensors.
+std::vector<LogitCase> family_cases();
+/// Smaller ones, for which fixtures/converted/ holds what llama.cpp's converter wrote.
+std::vector<LogitCase> converted_cases();
 /// Their Hugging Face folders have the rotation folded into the matrices.
 std::vector<LogitCase> rotation_cases();
 /// One for each tensor type.

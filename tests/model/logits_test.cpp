@@ -26,7 +26,10 @@ constexpr double kGpuHybridTolerance = 0.01;
 constexpr double kQuantizedTolerance = 0.06;
 
 std::vector<float> expected_logits(const std::string& name) {
-  return SafetensorsFile("tests/model/fixtures/logits.safetensors").tensors().get(name).to_floats();
+  const SafetensorsFile file(name.starts_with("maple")
+                                 ? "tests/model/fixtures/maple_logits.safetensors"
+                                 : "tests/model/fixtures/logits.safetensors");
+  return file.tensors().get(name).to_floats();
 }
 
 /// The larger, over the probed positions, of |actual - expected| / |expected|.
@@ -110,7 +113,9 @@ class Logits : public BackendTest {
     EXPECT_LE(error, tolerance) << label;
   }
 
+  /// For a model whose matrices are floats, but for any packed experts.
   static double float_tolerance(const LogitCase& logit_case) {
+    if (logit_case.model.expert_type == "mxfp4") return kQuantizedTolerance;
     const bool is_hybrid = logit_case.model.is_hybrid();
     return is_hybrid && is_cuda(GetParam()) ? kGpuHybridTolerance : kFloatTolerance;
   }
@@ -129,6 +134,17 @@ class Logits : public BackendTest {
   void check_safetensors(const LogitCase& logit_case) {
     logit_case.hugging_face().write(dir.path());
     expect_close(logit_case.name, compute(dir.path()), expected_logits(logit_case.name),
+                 float_tolerance(logit_case));
+  }
+
+  void check_every_use_of_folder(const LogitCase& logit_case) {
+    check_safetensors(logit_case);
+    const std::vector<float> expected = expected_logits(logit_case.name);
+    expect_close(logit_case.name + "_quantised",
+                 compute(dir.path(), {.quant = "q8_0", .threads = 2}), expected,
+                 kQuantizedTolerance);
+    convert::write(convert::make_plan(ModelFile(dir.path()), tensor_type("f32")), dir / "m.gguf");
+    expect_close(logit_case.name + "_converted", compute(dir / "m.gguf"), expected,
                  float_tolerance(logit_case));
   }
 
@@ -168,15 +184,22 @@ TEST_P(Logits, ExpertsFromGgufThroughPromptsDecodingAndBatches) {
 }
 
 TEST_P(Logits, ExpertsFromSafetensorsAsTheyAreQuantisedAndConverted) {
-  for (const LogitCase& logit_case : expert_cases()) {
-    check_safetensors(logit_case);
-    const std::vector<float> expected = expected_logits(logit_case.name);
-    expect_close(logit_case.name + "_quantised",
-                 compute(dir.path(), {.quant = "q8_0", .threads = 2}), expected,
-                 kQuantizedTolerance);
-    convert::write(convert::make_plan(ModelFile(dir.path()), tensor_type("f32")), dir / "m.gguf");
-    expect_close(logit_case.name + "_converted", compute(dir / "m.gguf"), expected,
-                 float_tolerance(logit_case));
+  for (const LogitCase& logit_case : expert_cases()) check_every_use_of_folder(logit_case);
+}
+
+TEST_P(Logits, FamiliesFromGgufThroughPromptsDecodingAndBatches) {
+  for (const LogitCase& logit_case : family_cases()) check_gguf(logit_case, kWays);
+}
+
+TEST_P(Logits, FamiliesFromSafetensorsAsTheyAreQuantisedAndConverted) {
+  for (const LogitCase& logit_case : family_cases()) check_every_use_of_folder(logit_case);
+}
+
+TEST_P(Logits, FamiliesFromTheConverterOfLlamaCpp) {
+  for (const LogitCase& logit_case : converted_cases()) {
+    expect_close(logit_case.name,
+                 compute(fmt::format("tests/model/fixtures/converted/{}.gguf", logit_case.name)),
+                 expected_logits(logit_case.name), float_tolerance(logit_case));
   }
 }
 

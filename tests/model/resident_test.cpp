@@ -160,6 +160,79 @@ TEST_P(Resident, AgreesInEachFamilyWithExperts) {
   check({.architecture = "qwen35moe", .type = "q8_0", .layers = 4, .net_head_size = 128});
 }
 
+TEST_P(Resident, AgreesInGemma3WithAResidualPastFloat16) {
+  check({.architecture = "gemma3",
+         .type = "q4_0",
+         .layers = 3,
+         .head_size = 256,
+         .tied_head = true,
+         .window = 200,
+         .post_norm_scale = 1e5F});
+}
+
+TEST_P(Resident, AgreesInGemma4WithHeadsOf256And512) {
+  check({.architecture = "gemma4",
+         .type = "q4_k",
+         .layers = 4,
+         .head_size = 256,
+         .tied_head = true,
+         .window = 1024,
+         .keys_are_values = true});
+}
+
+TEST_P(Resident, AgreesInGemma4WithExpertsOfAnAwkwardSize) {
+  check({.architecture = "gemma4",
+         .type = "q4_0",
+         .intermediate_size = 352,
+         .head_size = 256,
+         .tied_head = true,
+         .window = 100,
+         .keys_are_values = true,
+         .mlp_and_experts = true,
+         .expert_size = 96,
+         .fused_experts = true});
+}
+
+TEST_P(Resident, AgreesInGemma4WithSharedCachesAndLayerInputs) {
+  check({.architecture = "gemma4",
+         .type = "q8_0",
+         .layers = 4,
+         .kv_heads = 1,
+         .head_size = 256,
+         .tied_head = true,
+         .window = 512,
+         .shared_kv_layers = 2,
+         .layer_input_size = 256});
+}
+
+TEST_P(Resident, AgreesInGptOss) {
+  check({.architecture = "gpt-oss",
+         .hidden_size = 288,
+         .heads = 8,
+         .kv_heads = 1,
+         .window = 128,
+         .expert_size = 288,
+         .expert_type = "mxfp4"});
+}
+
+TEST_P(Resident, AgreesInMistral3) {
+  check({.architecture = "mistral3", .type = "q4_k", .head_size = 128});
+}
+
+TEST_P(Resident, AgreesInMuseGlimmer) {
+  check({.architecture = "muse-glimmer",
+         .type = "q4_0",
+         .layers = 4,
+         .heads = 16,
+         .kv_heads = 1,
+         .head_size = 128,
+         .sliding_period = 4});
+}
+
+TEST_P(Resident, AgreesInMaple) {
+  check({.architecture = "maple", .type = "tq2_0", .head_size = 128, .window = 512});
+}
+
 TEST_P(Resident, AgreesInALargeModelWhoseInputComesInWindows) {
   check({.type = "q1_0",
          .layers = 1,

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from llama_library import last_logits
 
 ROOT = Path(__file__).resolve().parents[2]
 VOCABULARY = 1021
@@ -31,32 +32,6 @@ CASES = [
 ]
 
 
-class Opaque(ctypes.Structure):
-    """Room for a struct that only passes from one call to the next, whatever its version."""
-
-    _fields_ = (("words", ctypes.c_uint64 * 128),)
-
-
-def last_logits(library: ctypes.CDLL, path: Path) -> np.ndarray:
-    def call(name: str, result: Any, *arguments: object) -> Any:
-        function = getattr(library, f"llama_{name}")
-        function.restype = result
-        return function(*arguments)
-
-    pointer = ctypes.POINTER(ctypes.c_float)
-    model = call("model_load_from_file", pointer, bytes(path), call("model_default_params", Opaque))
-    if not model:
-        sys.exit("llama.cpp cannot load the file")
-    context = call("init_from_model", pointer, model, call("context_default_params", Opaque))
-    tokens = (ctypes.c_int32 * len(TOKENS))(*TOKENS)
-    if call("decode", ctypes.c_int, context, call("batch_get_one", Opaque, tokens, len(TOKENS))):
-        sys.exit("llama.cpp cannot run the file")
-    logits = np.array(call("get_logits_ith", pointer, context, -1)[:VOCABULARY], np.float32)
-    call("free", None, context)
-    call("model_free", None, model)
-    return logits
-
-
 def main() -> None:
     library = ctypes.CDLL(sys.argv[1])
     library.llama_backend_init()
@@ -66,7 +41,7 @@ def main() -> None:
         for case in CASES:
             command = [sys.executable, str(ROOT / "bench/synth_gguf.py"), "qwen35-tiny"]
             subprocess.run([*command, *case.split(), path], check=True)
-            answers[case] = last_logits(library, path)
+            answers[case] = last_logits(library, path, TOKENS, VOCABULARY)
     np.savez(ROOT / "tests/cli/fixtures/hybrids.npz", **answers)
 
 

@@ -11,170 +11,13 @@
 #include <set>
 #include <utility>
 
-#include "formats/quantize/random_weights.h"
-#include "formats/tensor_table.h"
+#include "support/tiny_families.h"
+#include "support/tiny_weights.h"
 
 namespace thinbit::test {
 namespace {
 
-constexpr float kRopeBase = 5000;  // no format's default
 constexpr float kNormEpsilon = 1e-4F;
-
-constexpr std::uint32_t kTaps = 4;
-
-/// A tensor as GGUF has it, except that a llama's rows are in Hugging Face's order.
-struct Weight {
-  std::string gguf_name;
-  std::string hf_name;
-  const TensorType* type;
-  std::vector<std::uint64_t> shape;
-  Bytes data;
-
-  [[nodiscard]] bool is(std::string_view part) const {
-    return gguf_name.find(part) != std::string::npos;
-  }
-  [[nodiscard]] bool is_gate() const { return is("ssm_alpha") || is("ssm_beta"); }
-  /// Whether a rotation, if the model has one, applies to its rows.
-  [[nodiscard]] bool rotates() const {
-    return shape.size() == 2 && !is_gate() && !is("conv1d") && !is("ffn_gate_inp");
-  }
-};
-
-bool is_granite(const TinyModel& m) { return m.architecture.starts_with("granite"); }
-std::uint32_t blocks_of(const TinyModel& m) { return m.layers + (m.draft_layer ? 1 : 0); }
-
-Bytes to_bytes(const std::vector<float>& values) {
-  const auto bytes = std::as_bytes(std::span(values));
-  return {bytes.begin(), bytes.end()};
-}
-
-std::vector<float> to_floats(const TensorType& type, std::size_t count, const Bytes& data) {
-  return TensorInfo{.type = &type, .shape = {count}, .bytes = data}.to_floats();
-}
-
-std::vector<Weight> make_weights(const TinyModel& m) {
-  std::vector<Weight> weights;
-  std::string gguf_prefix;
-  std::string hf_prefix;
-  const TensorType& f32 = tensor_type("f32");
-  const auto next_seed = [&] { return m.seed * 1000 + weights.size(); };
-
-  const auto add_vector = [&](const std::string& gguf, const std::string& hf, std::uint64_t size,
-                              float mean) {
-    constexpr std::size_t kColumns = 16;  // so that the values spread by 1 / sqrt(16)
-    const std::size_t rows = size / kColumns + 1;
-    auto values =
-        to_floats(f32, rows * kColumns, random_matrix_bytes(f32, rows, kColumns, next_seed()));
-    values.resize(size);
-    for (float& value : values) value += mean;
-    weights.push_back({gguf_prefix + gguf, hf_prefix + hf, &f32, {size}, to_bytes(values)});
-  };
-  const auto add_norm = [&](const std::string& gguf, const std::string& hf, std::uint64_t size) {
-    add_vector(gguf + ".weight", hf + ".weight", size, 1);
-  };
-  const auto add_matrix = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
-                              std::uint64_t columns, bool bias) {
-    const bool has_own_type = !m.gate_type.empty() && Weight{gguf}.is_gate();
-    const TensorType& type = tensor_type(has_own_type ? m.gate_type : m.type);
-    weights.push_back({gguf_prefix + gguf + ".weight",
-                       hf_prefix + hf + ".weight",
-                       &type,
-                       {rows, columns},
-                       random_matrix_bytes(type, rows, columns, next_seed())});
-    if (bias) add_vector(gguf + ".bias", hf + ".bias", rows, 0);
-  };
-
-  add_matrix("token_embd", "model.embed_tokens", m.vocabulary, m.hidden_size, false);
-  add_norm("output_norm", "model.norm", m.hidden_size);
-  if (!m.tied_head) add_matrix("output", "lm_head", m.vocabulary, m.hidden_size, false);
-  const std::uint64_t queries = std::uint64_t{m.heads} * m.head_size;
-  const std::uint64_t keys = std::uint64_t{m.kv_heads} * m.head_size;
-  const bool qkv_bias = m.every_bias || m.architecture == "qwen2";
-  const auto add_attention = [&] {
-    add_matrix("attn_q", "self_attn.q_proj", m.is_hybrid() ? 2 * queries : queries, m.hidden_size,
-               qkv_bias);
-    add_matrix("attn_k", "self_attn.k_proj", keys, m.hidden_size, qkv_bias);
-    add_matrix("attn_v", "self_attn.v_proj", keys, m.hidden_size, qkv_bias);
-    add_matrix("attn_output", "self_attn.o_proj", m.hidden_size, queries, m.every_bias);
-    if (m.architecture.starts_with("qwen3")) {
-      add_norm("attn_q_norm", "self_attn.q_norm", m.head_size);
-      add_norm("attn_k_norm", "self_attn.k_norm", m.head_size);
-    }
-  };
-  const auto add_delta_net = [&] {
-    const std::uint64_t values = std::uint64_t{m.value_heads} * m.net_head_size;
-    const std::uint64_t channels = (std::uint64_t{2} * m.key_heads * m.net_head_size) + values;
-    add_matrix("attn_qkv", "linear_attn.in_proj_qkv", channels, m.hidden_size, false);
-    add_matrix("attn_gate", "linear_attn.in_proj_z", values, m.hidden_size, false);
-    add_matrix("ssm_alpha", "linear_attn.in_proj_a", m.value_heads, m.hidden_size, false);
-    add_matrix("ssm_beta", "linear_attn.in_proj_b", m.value_heads, m.hidden_size, false);
-    add_vector("ssm_conv1d.weight", "linear_attn.conv1d.weight", channels * kTaps, 0.1F);
-    weights.back().shape = {channels, kTaps};
-    add_vector("ssm_a", "linear_attn.A_log", m.value_heads, -1);
-    add_vector("ssm_dt.bias", "linear_attn.dt_bias", m.value_heads, -3);  // for a long memory
-    add_norm("ssm_norm", "linear_attn.norm", m.net_head_size);
-    add_matrix("ssm_out", "linear_attn.out_proj", m.hidden_size, values, false);
-  };
-  const auto add_mlp = [&](const std::string& gguf, const std::string& hf) {
-    const std::uint64_t size = m.intermediate_size;
-    add_matrix("ffn_gate" + gguf, hf + "gate_proj", size, m.hidden_size, m.every_bias);
-    add_matrix("ffn_up" + gguf, hf + "up_proj", size, m.hidden_size, m.every_bias);
-    add_matrix("ffn_down" + gguf, hf + "down_proj", m.hidden_size, size, m.every_bias);
-  };
-  const auto add_router = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
-                              float scale) {
-    auto values = to_floats(f32, rows * m.hidden_size,
-                            random_matrix_bytes(f32, rows, m.hidden_size, next_seed()));
-    for (float& value : values) value *= scale;
-    weights.push_back({gguf_prefix + gguf + ".weight",
-                       hf_prefix + hf + ".weight",
-                       &f32,
-                       {rows, m.hidden_size},
-                       to_bytes(values)});
-  };
-  const auto add_stack = [&](const std::string& gguf, const std::string& hf, std::uint64_t rows,
-                             std::uint64_t columns) {
-    add_matrix(gguf, "", m.experts * rows, columns, false);
-    weights.back().hf_name = hf_prefix + hf;
-    weights.back().shape = {m.experts, rows, columns};
-  };
-  const auto add_experts = [&] {
-    const bool granite = is_granite(m);
-    add_router("ffn_gate_inp", granite ? "block_sparse_moe.router.layer" : "mlp.gate", m.experts,
-               m.router_scale);
-    add_stack("ffn_gate_up_exps",
-              granite ? "block_sparse_moe.input_linear.weight" : "mlp.experts.gate_up_proj",
-              std::uint64_t{2} * m.expert_size, m.hidden_size);
-    add_stack("ffn_down_exps",
-              granite ? "block_sparse_moe.output_linear.weight" : "mlp.experts.down_proj",
-              m.hidden_size, m.expert_size);
-    if (!m.is_hybrid()) return;
-    add_router("ffn_gate_inp_shexp", "mlp.shared_expert_gate", 1, 1);
-    add_mlp("_shexp", "mlp.shared_expert.");
-  };
-  for (std::uint32_t layer = 0; layer < blocks_of(m); ++layer) {
-    const bool drafts = layer == m.layers;
-    gguf_prefix = fmt::format("blk.{}.", layer);
-    hf_prefix = drafts ? "mtp.layers.0." : fmt::format("model.layers.{}.", layer);
-    add_norm("attn_norm", "input_layernorm", m.hidden_size);
-    if (m.is_hybrid() && !drafts && (layer + 1) % m.attention_interval != 0) {
-      add_delta_net();
-    } else {
-      add_attention();
-    }
-    add_norm(m.is_hybrid() ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm",
-             m.hidden_size);
-    m.has_experts() ? add_experts() : add_mlp("", "mlp.");
-  }
-  if (m.draft_layer) {
-    hf_prefix = "mtp.";
-    add_matrix("nextn.eh_proj", "fc", m.hidden_size, std::uint64_t{2} * m.hidden_size, false);
-    add_norm("nextn.enorm", "pre_fc_norm_embedding", m.hidden_size);
-    add_norm("nextn.hnorm", "pre_fc_norm_hidden", m.hidden_size);
-    add_norm("nextn.shared_head_norm", "norm", m.hidden_size);
-  }
-  return weights;
-}
 
 /// Run `index` of `count` equal runs.
 std::span<const std::byte> run_of(const Bytes& data, std::size_t index, std::size_t count) {
@@ -184,14 +27,18 @@ std::span<const std::byte> run_of(const Bytes& data, std::size_t index, std::siz
 /// Adds the gate and up halves of each expert as two tensors.
 void add_halves(const Weight& fused, GgufWriter& file) {
   const std::uint64_t experts = fused.shape[0];
-  const std::string layer = fused.gguf_name.substr(0, fused.gguf_name.find("ffn_"));
-  for (std::size_t half = 0; const char* name : {"ffn_gate_exps.weight", "ffn_up_exps.weight"}) {
+  std::vector<std::uint64_t> shape = fused.shape;
+  shape[1] /= 2;
+  for (std::size_t half = 0; const char* kind : {"gate", "up"}) {
+    constexpr std::string_view kBoth = "gate_up";
+    std::string name = fused.gguf_name;
+    name.replace(name.find(kBoth), kBoth.size(), kind);
     Bytes data;
     for (std::size_t i = half++; i < 2 * experts; i += 2) {
       const std::span run = run_of(fused.data, i, 2 * experts);
       data.insert(data.end(), run.begin(), run.end());
     }
-    file.add_tensor(layer + name, *fused.type, {experts, fused.shape[1] / 2, fused.shape[2]}, data);
+    file.add_tensor(name, *fused.type, shape, data);
   }
 }
 
@@ -213,9 +60,9 @@ void add_expert_keys(const TinyModel& m, GgufWriter& file) {
   file.set(m.architecture + ".expert_count", m.experts);
   file.set(m.architecture + ".expert_used_count", m.used_experts);
   file.set(
-      m.architecture + (is_granite(m) ? ".feed_forward_length" : ".expert_feed_forward_length"),
+      m.architecture + (m.is_granite() ? ".feed_forward_length" : ".expert_feed_forward_length"),
       m.expert_size);
-  if (is_granite(m)) {
+  if (m.is_granite()) {
     file.set("granitemoe.logit_scale", 1.0F);
   } else if (m.is_hybrid()) {
     file.set("qwen35moe.expert_shared_feed_forward_length", m.intermediate_size);
@@ -286,10 +133,15 @@ void to_hugging_face(const TinyModel& m, Weight& weight, std::vector<float>& val
     }
   }
   if (weight.is("conv1d")) weight.shape.insert(weight.shape.begin() + 1, 1);
-  for (float& value : values) {
-    if (is_decay) value = std::log(-value);
-    if (weight.is("norm") && !weight.is("ssm_norm")) value -= 1;
-  }
+  if (!is_decay) return;
+  for (float& value : values) value = std::log(-value);
+}
+
+/// Whether a folder holds this norm's weights less one.
+bool is_centred_norm(const TinyModel& m, const Weight& weight) {
+  if (!weight.is("norm")) return false;
+  if (m.architecture == "muse-glimmer") return weight.is("blk.");
+  return m.architecture == "gemma3" || (m.is_hybrid() && !weight.is("ssm_norm"));
 }
 
 void add_hybrid_keys(const TinyModel& m, GgufWriter& file) {
@@ -371,6 +223,13 @@ void add_item(std::string& list, const std::string& item) {
   list += (list.empty() ? "" : ", ") + item;
 }
 
+std::string to_json(const std::map<std::string, std::string>& config) {
+  std::string settings;
+  for (const auto& [key, value] : config)
+    add_item(settings, fmt::format(R"("{}": {})", key, value));
+  return "{" + settings + "}";
+}
+
 void write_bytes(std::ofstream& file, const Bytes& bytes) {
   file.write(reinterpret_cast<const char*>(bytes.data()),
              static_cast<std::streamsize>(bytes.size()));
@@ -378,12 +237,22 @@ void write_bytes(std::ofstream& file, const Bytes& bytes) {
 
 }  // namespace
 
+HfFolder HfFolder::wrapped(const std::string& model_type, const std::string& root,
+                           const std::string& head) const {
+  constexpr std::string_view kRoot = "model.";
+  HfFolder whole{{{"model_type", '"' + model_type + '"'}, {"text_config", to_json(config)}}};
+  for (const auto& [name, tensor] : tensors) {
+    whole.tensors[name.starts_with(kRoot) ? root + name.substr(kRoot.size()) : head + name] =
+        tensor;
+  }
+  whole.tensors[head.empty() ? "model.vision_tower.input_max" : "vision_tower.input_max"] = {
+      "F32", {}, to_bytes({1})};
+  return whole;
+}
+
 void HfFolder::write(const std::filesystem::path& folder) const {
   std::filesystem::create_directories(folder);
-  std::string settings;
-  for (const auto& [key, value] : config)
-    add_item(settings, fmt::format(R"("{}": {})", key, value));
-  std::ofstream(folder / "config.json") << "{" << settings << "}\n";
+  std::ofstream(folder / "config.json") << to_json(config) << "\n";
 
   std::string table;
   std::size_t offset = 0;
@@ -406,7 +275,7 @@ GgufWriter TinyModel::gguf() const {
   GgufWriter file;
   file.set("general.architecture", architecture);
   file.set("general.name", "tiny " + architecture);
-  file.set(architecture + ".block_count", blocks_of(*this));
+  file.set(architecture + ".block_count", blocks());
   if (draft_layer) file.set(architecture + ".nextn_predict_layers", 1U);
   file.set(architecture + ".context_length", context);
   file.set(architecture + ".embedding_length", hidden_size);
@@ -422,6 +291,9 @@ GgufWriter TinyModel::gguf() const {
   if (is_hybrid()) add_hybrid_keys(*this, file);
   if (has_experts()) add_expert_keys(*this, file);
   if (rotation_block != 0) add_rotation_keys(*this, weights, file);
+  add_family_keys(*this, file);
+  const bool pairs_adjacently = architecture == "llama" || architecture == "mistral3" ||
+                                architecture == "muse-glimmer" || is_granite();
   for (Weight& weight : weights) {
     if (weight.is("ffn_gate_inp_shexp")) weight.shape = {hidden_size};
     if (weight.is("gate_up_exps") && !fused_experts) {
@@ -430,9 +302,7 @@ GgufWriter TinyModel::gguf() const {
     }
     const bool turns = weight.is(".attn_q.") || weight.is(".attn_k.");
     file.add_tensor(weight.gguf_name, *weight.type, weight.shape,
-                    (architecture == "llama" || is_granite(*this)) && turns
-                        ? pair_adjacently(weight, head_size)
-                        : weight.data);
+                    pairs_adjacently && turns ? pair_adjacently(weight, head_size) : weight.data);
   }
   return file;
 }
@@ -466,9 +336,10 @@ HfFolder TinyModel::hugging_face() const {
     set("linear_num_value_heads", value_heads);
   }
   if (has_experts()) {
-    set(is_granite(*this) ? "num_local_experts" : "num_experts", experts);
+    const bool has_older_keys = is_granite() || architecture == "gpt-oss";
+    set(has_older_keys ? "num_local_experts" : "num_experts", experts);
     set("num_experts_per_tok", used_experts);
-    set(is_granite(*this) ? "intermediate_size" : "moe_intermediate_size", expert_size);
+    set(has_older_keys ? "intermediate_size" : "moe_intermediate_size", expert_size);
   }
   if (architecture == "qwen3moe") {
     set("model_type", R"("qwen3_moe")");
@@ -478,19 +349,27 @@ HfFolder TinyModel::hugging_face() const {
     set("shared_expert_intermediate_size", intermediate_size);
     folder.config.erase("intermediate_size");
   }
+  add_family_settings(*this, folder);
   for (Weight& weight : make_weights(*this)) {
-    if (weight.type->layout.is_integer() || is_hybrid() || rotation_block != 0) {
+    if (weight.hf_name.empty()) continue;
+    if (architecture == "gpt-oss" && weight.is("_exps.")) {
+      add_gpt_oss_experts(weight, folder);
+      continue;
+    }
+    const bool is_centred = is_centred_norm(*this, weight);
+    if (weight.type->layout.is_integer() || is_hybrid() || rotation_block != 0 || is_centred) {
       const std::size_t columns = weight.shape.back();
       const std::size_t rows = weight.data.size() / weight.type->row_bytes(columns);
       std::vector<float> values = to_floats(*weight.type, rows * columns, weight.data);
       if (rotation_block != 0 && weight.rotates()) fold_rotation(values, columns, rotation_block);
       if (is_hybrid()) to_hugging_face(*this, weight, values);
+      for (float& value : values) value -= is_centred ? 1 : 0;
       weight.data = to_bytes(values);
       weight.type = &tensor_type("f32");
     }
     std::string dtype(weight.type->name);
     for (char& letter : dtype) letter = static_cast<char>(std::toupper(letter));
-    if (weight.is("_exps.") && !fused_experts && !is_granite(*this)) {
+    if (weight.is("_exps.weight") && !fused_experts && !is_granite()) {
       add_each_expert(weight, dtype, folder);
     } else {
       folder.tensors[weight.hf_name] = {dtype, weight.shape, std::move(weight.data)};

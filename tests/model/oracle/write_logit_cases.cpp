@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   }
   const std::filesystem::path folder = argv[1];
   for (const auto& cases : {architecture_cases(), rope_cases(), hybrid_cases(), expert_cases(),
-                            rotation_cases(), type_cases()}) {
+                            family_cases(), converted_cases(), rotation_cases(), type_cases()}) {
     for (const LogitCase& logit_case : cases) {
       logit_case.hugging_face().write(folder / logit_case.name);
       logit_case.gguf().write(folder / (logit_case.name + ".gguf"));
