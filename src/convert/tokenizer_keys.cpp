@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "chat/chat_template_files.h"
 #include "convert/plan.h"
+#include "tokenizer/pieces.h"
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/tokenizer_spec.h"
 
@@ -26,6 +28,12 @@ GgufTokenType token_type(const TokenizerSpec& spec, std::size_t id) {
     const std::string& text = token.piece;
     if (text.size() == 6 && text.starts_with("<0x") && text.ends_with('>')) {
       return GgufTokenType::kByte;
+    }
+    // Gemma adds runs of spaces, which merges reach too. llama.cpp would print an added one's
+    // marks.
+    if (token.kind == TokenKind::kAdded && text.starts_with(kSentencePieceSpace) &&
+        text.find_first_not_of(kSentencePieceSpace) == std::string::npos) {
+      return GgufTokenType::kNormal;
     }
   }
   return token.kind == TokenKind::kNormal    ? GgufTokenType::kNormal
@@ -52,14 +60,7 @@ void add_tokens(const TokenizerSpec& spec, Plan& plan) {
   }
 }
 
-void add_byte_level(const TokenizerSpec& spec, Plan& plan) {
-  const std::optional<std::string_view> name = gguf_pre_tokenizer_name(spec);
-  if (!name) fail("GGUF has no name for the pre_tokenizer in tokenizer.json");
-  TokenizerSpec implied;
-  apply_gguf_pre_tokenizer(*name, implied);
-  if (implied.nfc != spec.nfc) plan.metadata.set("tokenizer.ggml.normalizer.nfc", spec.nfc);
-  if (implied.ignore_merges != spec.ignore_merges) warn_of_loss("ignore_merges", plan);
-
+void add_merges(const TokenizerSpec& spec, Plan& plan) {
   std::vector<std::string> merges;
   for (const auto& [left, right] : *spec.merges) {
     merges.push_back(fmt::format("{} {}", left, right));
@@ -67,9 +68,35 @@ void add_byte_level(const TokenizerSpec& spec, Plan& plan) {
       fail("GGUF cannot hold the merge of '{:.80}' and '{:.80}'", left, right);
     }
   }
+  plan.metadata.set("tokenizer.ggml.merges", merges);
+}
+
+/// Whether ignore_merges changes any word's tokens. It does not if merges lead to every token.
+bool depends_on_ignore_merges(TokenizerSpec spec) {
+  const Tokenizer given(spec);
+  spec.ignore_merges = !spec.ignore_merges;
+  const Tokenizer other(std::move(spec));
+  std::string left_out;
+  for (TokenId token = 0; std::cmp_less(token, given.size()); ++token) {
+    const std::string_view word = given.bytes(token);
+    if (find_invalid_utf8(word)) continue;
+    if (given.encode(word, {}, &left_out) != other.encode(word, {}, &left_out)) return true;
+  }
+  return false;
+}
+
+void add_byte_level(const TokenizerSpec& spec, Plan& plan) {
+  const std::optional<std::string_view> name = gguf_pre_tokenizer_name(spec);
+  if (!name) fail("GGUF has no name for the pre_tokenizer in tokenizer.json");
+  TokenizerSpec implied;
+  apply_gguf_pre_tokenizer(*name, implied);
+  if (implied.nfc != spec.nfc) plan.metadata.set("tokenizer.ggml.normalizer.nfc", spec.nfc);
+  if (implied.ignore_merges != spec.ignore_merges && depends_on_ignore_merges(spec)) {
+    warn_of_loss("ignore_merges", plan);
+  }
   plan.metadata.set("tokenizer.ggml.model", "gpt2");
   plan.metadata.set("tokenizer.ggml.pre", *name);
-  plan.metadata.set("tokenizer.ggml.merges", merges);
+  add_merges(spec, plan);
   // Or llama.cpp would drop spaces before punctuation when it decodes.
   plan.metadata.set("tokenizer.ggml.clean_spaces", false);
 }
@@ -106,10 +133,14 @@ void add_sentence_piece(const TokenizerSpec& spec, Plan& plan) {
   }
   if (spec.nfc) plan.metadata.set("tokenizer.ggml.normalizer.nfc", true);
   if (spec.ignore_merges) warn_of_loss("ignore_merges", plan);
+  plan.metadata.set("tokenizer.ggml.add_space_prefix", has_prefix);
+  if (spec.is_gemma4()) {
+    plan.metadata.set("tokenizer.ggml.model", "gemma4");
+    return add_merges(spec, plan);
+  }
   plan.metadata.set("tokenizer.ggml.model", "llama");
   plan.metadata.set("tokenizer.ggml.pre", "default");
   plan.metadata.set("tokenizer.ggml.scores", scores_from_merges(spec));
-  plan.metadata.set("tokenizer.ggml.add_space_prefix", has_prefix);
 }
 
 void add_special_tokens(TokenizerSpec spec, Plan& plan) {
@@ -122,9 +153,14 @@ void add_special_tokens(TokenizerSpec spec, Plan& plan) {
   set("eos", spec.eos);
   set("unknown", spec.unknown);
   plan.metadata.set("tokenizer.ggml.add_bos_token", spec.add_bos);
+  if (!spec.suppressed_tokens.empty()) {
+    plan.metadata.set("tokenizer.ggml.suppress_tokens", spec.suppressed_tokens);
+  }
 
   // Readers know the usual end tokens by their piece. llama.cpp has keys for two more.
+  const std::vector<TokenId> ends = find_end_tokens(spec);
   std::vector<TokenId> others = std::exchange(spec.other_end_tokens, {});
+  std::erase_if(others, [&](TokenId id) { return !std::ranges::binary_search(ends, id); });
   const Tokenizer tokenizer(std::move(spec));
   for (const TokenId known : tokenizer.end_tokens()) std::erase(others, known);
   if (!others.empty()) set("eot", others[0]);
@@ -152,6 +188,9 @@ void add_tokenizer_keys(const std::filesystem::path& folder, std::size_t vocabul
   }
 
   TokenizerSpec spec = read_folder_tokenizer(folder);
+  if (spec.tokens.size() == vocabulary + 1 && spec.tokens.back().piece == "<image_soft_token>") {
+    spec.tokens.pop_back();  // Gemma 3's models without images have no row for it
+  }
   if (spec.tokens.size() > vocabulary) {
     fail("the tokenizer has {} tokens, but the embedding table has only {} rows",
          spec.tokens.size(), vocabulary);

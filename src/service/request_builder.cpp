@@ -1,5 +1,6 @@
 #include "service/request_builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -25,6 +26,15 @@ PreparedChat encode_raw_prompt(const RawPrompt& raw, const PreparedReply& reply,
   // The last token is always computed, so a repeat of the prompt resumes just before it.
   prompt.snapshots = {prompt.tokens.size() - 1};
   return prompt;
+}
+
+/// A request's own bias cannot lift the model's ban on a token.
+std::vector<LogitBias> with_bans(std::vector<LogitBias> biases, std::span<const TokenId> banned) {
+  std::erase_if(biases, [&](const LogitBias& each) {
+    return std::ranges::binary_search(banned, each.token);
+  });
+  for (const TokenId token : banned) biases.push_back({token, -kMaxBias});
+  return biases;
 }
 
 }  // namespace
@@ -58,7 +68,7 @@ PreparedRequest RequestBuilder::build(const GenerationRequest& asked, const Enco
                  .sampling = asked.sampling.over(defaults_.sampling).resolve(),
                  .end_tokens = asked.stop_tokens,
                  .max_reuse = asked.use_cache ? kUnlimited : 0,
-                 .logit_bias = asked.logit_bias,
+                 .logit_bias = with_bans(asked.logit_bias, tokenizer_.suppressed_tokens()),
                  .cache_scope = asked.conversation.cache_scope};
   common.sampling.logprobs = asked.logprobs;
   if (!asked.ignore_eos) {

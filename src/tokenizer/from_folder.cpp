@@ -200,6 +200,12 @@ SplitRule read_split(const Json& step) {
   refuse("pre_tokenizer", step);
 }
 
+/// Gemma's pre-tokenizer, which does nothing, since the normaliser has replaced every space.
+bool splits_at_spaces(const Json* step) {
+  return has_type(*step, "Split") && field(field(*step, "pattern"), "String") == " " &&
+         !flag(*step, "invert");
+}
+
 void read_pipeline(const Json& root, TokenizerSpec& spec) {
   const bool marks_spaces = read_normalizer(field(root, "normalizer"), spec);
   const Json& pre_tokenizer = field(root, "pre_tokenizer");
@@ -208,7 +214,7 @@ void read_pipeline(const Json& root, TokenizerSpec& spec) {
   if (steps.size() == 1 && has_type(*steps[0], "Metaspace")) {
     spec.alphabet = Alphabet::kSentencePiece;
     read_metaspace(*steps[0], spec);
-  } else if (steps.empty() && marks_spaces) {
+  } else if (marks_spaces && std::ranges::all_of(steps, splits_at_spaces)) {
     spec.alphabet = Alphabet::kSentencePiece;
   } else if (!steps.empty() && has_type(*steps.back(), "ByteLevel") && !marks_spaces) {
     for (const Json* step : std::span(steps).first(steps.size() - 1)) {
@@ -300,16 +306,17 @@ void read_configuration(const std::filesystem::path& folder, TokenizerSpec& spec
   for (const char* key : {"add_eos_token", "do_lower_case", "split_special_tokens"}) {
     if (flag(tokenizer.json, key)) tokenizer.refuse_setting(key);
   }
-  for (const char* key : {"suppress_tokens", "begin_suppress_tokens"}) {
-    if (!field(generation.json, key).empty()) generation.refuse_setting(key);
+  if (const char* key = "begin_suppress_tokens"; !field(generation.json, key).empty()) {
+    generation.refuse_setting(key);
   }
+  spec.suppressed_tokens = generation.numbered_tokens(spec, "suppress_tokens");
   // `transformers` lets this override Metaspace, and a ByteLevel step that stands alone.
   if (!flag(tokenizer.json, "add_prefix_space", true)) spec.space_prefix = SpacePrefix::kNone;
   if (flag(tokenizer.json, "add_prefix_space") &&
       spec.split_rules == std::vector{SplitRule::kGpt2}) {
     tokenizer.refuse_setting("add_prefix_space");
   }
-  spec.add_bos = flag(tokenizer.json, "add_bos_token", spec.add_bos);
+  spec.add_bos = flag(tokenizer.json, "add_bos_token", spec.add_bos) || spec.is_gemma4();
 
   const auto numbered = [&](const char* key) {
     const std::vector<TokenId> ids = generation.numbered_tokens(spec, key);

@@ -157,9 +157,13 @@ void refuse_unsupported_keys(const Metadata& metadata) {
     const std::string key = fmt::format("tokenizer.ggml.{}", name);
     if (metadata.find<bool>(key).value_or(false)) fail("{} is set, which is not supported", key);
   }
-  const MetadataEntry* suppressed = metadata.entry("tokenizer.ggml.suppress_tokens");
-  if (suppressed != nullptr && suppressed->count > 0) {
-    fail("{} is set, which is not supported", suppressed->key);
+}
+
+void read_suppressed_tokens(const Metadata& metadata, TokenizerSpec& spec) {
+  constexpr std::string_view kKey = "tokenizer.ggml.suppress_tokens";
+  for (const std::int64_t id :
+       metadata.find_array<std::int64_t>(kKey).value_or(std::vector<std::int64_t>())) {
+    spec.suppressed_tokens.push_back(spec.checked_id(id, fmt::format("a token of {}", kKey)));
   }
 }
 
@@ -193,6 +197,7 @@ Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
   spec.nfc = metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(spec.nfc);
   read_prepend_scheme(metadata, spec);
   read_end_tokens(metadata, spec);
+  read_suppressed_tokens(metadata, spec);
   return Tokenizer(std::move(spec));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -13,52 +14,22 @@
 namespace thinbit {
 namespace {
 
-// Files often declare only one of a model's end tokens, and then replies run on. A model that was
-// trained on code also ends a text with padding, or with the start of the next file or repository.
-constexpr auto kWellKnownEndTokens = std::to_array<std::string_view>(
-    {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|endoftext|>",
-     "<|end_of_text|>", "<end_of_turn>", "<end_of_utterance>", "<turn|>", "<｜end▁of▁sentence｜>",
-     "<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|file_sep|>", "<|repo_name|>", "<|fim_repo|>",
-     "<fim-repo>", "<reponame>"});
-// These are ordinary text in some vocabularies, so they count only as control tokens.
-constexpr auto kAmbiguousEndTokens = std::to_array<std::string_view>(
-    {"</s>", "<eos>", "[EOS]", "<EOT>", "▁<EOT>", "[EOT]", "<PAD>", "[PAD]", "<REPO>"});
-
 /// Up to this size, and so many more bytes for each token that is allowed, a text that has too many
 /// tokens is counted to its end.
 constexpr std::size_t kCountedBytes = std::size_t{4} << 20;
 constexpr std::size_t kCountedBytesPerToken = 8;
 
-bool is_well_known_end(const TokenSpec& token) {
-  if (token.kind == TokenKind::kControl &&
-      std::ranges::count(kAmbiguousEndTokens, token.piece) > 0) {
-    return true;
-  }
-  return token.kind != TokenKind::kUnused && token.piece.starts_with('<') &&
-         std::ranges::count(kWellKnownEndTokens, token.piece) > 0;
-}
-
-std::vector<TokenId> find_end_tokens(const TokenizerSpec& spec) {
-  std::vector<TokenId> ends = spec.other_end_tokens;
-  if (spec.eos) ends.push_back(*spec.eos);
-  for (std::size_t id = 0; id < spec.tokens.size(); ++id) {
-    if (is_well_known_end(spec.tokens[id])) ends.push_back(static_cast<TokenId>(id));
-  }
-  std::ranges::sort(ends);
-  ends.erase(std::ranges::unique(ends).begin(), ends.end());
-  return ends;
-}
-
-// Fine-tunes often fail to mark the tokens that frame a turn. Unmarked, a template could not write
-// them, or a user could.
-std::vector<TokenSpec> take_tokens(TokenizerSpec& spec, std::vector<TokenId> framing) {
-  if (spec.bos) framing.push_back(*spec.bos);
-  for (const TokenId id : framing) {
-    TokenSpec& token = spec.tokens.at(static_cast<std::size_t>(id));
-    const bool looks_like_markup = token.piece.starts_with('<') && token.piece.ends_with('>');
-    if (token.kind == TokenKind::kAdded || looks_like_markup) token.kind = TokenKind::kControl;
-  }
+std::vector<TokenSpec> take_tokens(TokenizerSpec& spec, const std::vector<TokenId>& end_tokens) {
+  mark_framing_tokens(spec, end_tokens);
   return std::move(spec.tokens);
+}
+
+std::vector<TokenId> checked_suppressed_tokens(const TokenizerSpec& spec) {
+  const std::set<TokenId> tokens(spec.suppressed_tokens.begin(), spec.suppressed_tokens.end());
+  if (tokens.size() > kMaxSuppressedTokens) {
+    fail("suppress_tokens has {} tokens; the limit is {}", tokens.size(), kMaxSuppressedTokens);
+  }
+  return {tokens.begin(), tokens.end()};
 }
 
 void check_text(std::string_view text) {
@@ -115,6 +86,7 @@ struct Tokenizer::Parts {
         adds_bos_to_prompts(spec.add_bos && spec.add_bos_to_prompts),
         adds_leading_space(spec.space_prefix != SpacePrefix::kNone),
         end_tokens(find_end_tokens(spec)),
+        suppressed_tokens(checked_suppressed_tokens(spec)),
         vocabulary(spec.alphabet, take_tokens(spec, end_tokens)),
         encoder(vocabulary, spec) {}
 
@@ -142,6 +114,7 @@ struct Tokenizer::Parts {
   bool adds_bos_to_prompts;
   bool adds_leading_space;
   std::vector<TokenId> end_tokens;
+  std::vector<TokenId> suppressed_tokens;
   Vocabulary vocabulary;
   TextEncoder encoder;
 };
@@ -205,5 +178,6 @@ std::string_view Tokenizer::eos_text() const { return bytes(eos().value_or(-1));
 bool Tokenizer::adds_bos() const { return parts_->leading_token.has_value(); }
 bool Tokenizer::adds_leading_space() const { return parts_->adds_leading_space; }
 std::span<const TokenId> Tokenizer::end_tokens() const { return parts_->end_tokens; }
+std::span<const TokenId> Tokenizer::suppressed_tokens() const { return parts_->suppressed_tokens; }
 
 }  // namespace thinbit

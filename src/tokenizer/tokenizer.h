@@ -83,6 +83,8 @@ class Tokenizer {
 
   /// The tokens that end a reply, in ascending order.
   [[nodiscard]] std::span<const TokenId> end_tokens() const;
+  /// The tokens that the model's makers say must never be sampled, in ascending order.
+  [[nodiscard]] std::span<const TokenId> suppressed_tokens() const;
 
  private:
   struct Parts;

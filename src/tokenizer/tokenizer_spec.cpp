@@ -1,5 +1,6 @@
 #include "tokenizer/tokenizer_spec.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -12,6 +13,15 @@ TokenId TokenizerSpec::checked_id(std::int64_t id, std::string_view source) cons
     fail("{} is {}, but the vocabulary has {} tokens", source, id, tokens.size());
   }
   return static_cast<TokenId>(id);
+}
+
+bool TokenizerSpec::has_piece(std::string_view piece) const {
+  return std::ranges::find(tokens, piece, &TokenSpec::piece) != tokens.end();
+}
+
+bool TokenizerSpec::is_gemma4() const {
+  return alphabet == Alphabet::kSentencePiece && space_prefix == SpacePrefix::kNone &&
+         has_piece("<|turn>");
 }
 
 MergeSpec parse_merge(std::string_view line) {

@@ -16,6 +16,7 @@ namespace thinbit {
 inline constexpr std::size_t kMaxTokens = std::size_t{1} << 22;
 inline constexpr std::size_t kMaxMerges = std::size_t{1} << 23;
 inline constexpr std::size_t kMaxTokenBytes = 4096;
+inline constexpr std::size_t kMaxSuppressedTokens = 512;
 
 /// How a vocabulary spells text; see pieces.h.
 enum class Alphabet : std::uint8_t { kByteLevel, kSentencePiece };
@@ -96,6 +97,7 @@ struct TokenizerSpec {
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
   std::vector<TokenId> other_end_tokens;
+  std::vector<TokenId> suppressed_tokens;
   bool add_bos = false;
   /// Whether `add_bos` also holds for a chat prompt whose template writes no BOS. llama.cpp adds
   /// one, so GGUF templates count on it; `transformers` does not.
@@ -105,7 +107,15 @@ struct TokenizerSpec {
 
   /// `id` as a token, or an error that names where it came from.
   [[nodiscard]] TokenId checked_id(std::int64_t id, std::string_view source) const;
+  [[nodiscard]] bool has_piece(std::string_view piece) const;
+  /// Whether this is Gemma 4's vocabulary, whose texts need BOS even where a file denies it.
+  [[nodiscard]] bool is_gemma4() const;
 };
+
+/// The tokens that end a reply, in ascending order: those declared, and those known by name.
+[[nodiscard]] std::vector<TokenId> find_end_tokens(const TokenizerSpec& spec);
+/// Makes control tokens of those that frame turns and messages, where a file has failed to.
+void mark_framing_tokens(TokenizerSpec& spec, std::vector<TokenId> end_tokens);
 
 /// From a Hugging Face folder's tokenizer.json and the configuration files beside it.
 [[nodiscard]] TokenizerSpec read_folder_tokenizer(const std::filesystem::path& folder);

@@ -116,6 +116,12 @@ def families() -> dict[str, tuple[str, Json]]:
     tekken = llama3 | {"pre_tokenizer": byte_level(split_by_case(r"\p{N}"), use_regex=False)}
     gpt_4o = split_by_case(r"\p{N}{1,3}", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?")
     mistral = {"pre_tokenizer": metaspace("first", splits=False), "post_processor": bos_first()}
+    at_spaces = {"pattern": {"String": " "}, "behavior": "MergedWithPrevious"}
+    gemma = {
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
+        "pre_tokenizer": split("") | at_spaces,
+        "post_processor": bos_first(),
+    }
     return {
         "gpt-2": ("bytes", {"pre_tokenizer": byte_level(use_regex=True)}),
         "smollm": ("bytes", {"pre_tokenizer": byte_level(digits, use_regex=True)}),
@@ -127,6 +133,7 @@ def families() -> dict[str, tuple[str, Json]]:
         "llama2": ("pieces", legacy),
         "llama2-normalized-tokens": ("pieces", {**legacy, "added_tokens": added_tokens(odd=True)}),
         "mistral": ("pieces", mistral),
+        "gemma": ("pieces", gemma),
         "metaspace-split": (
             "pieces",
             {"pre_tokenizer": metaspace("always", splits=True), "model": {"byte_fallback": False}},

@@ -34,6 +34,19 @@ TEST(RequestBuilder, ARequestsSettingsComeBeforeTheDefaultsAndThoseBeforeTheUsua
   EXPECT_THAT(request.end_tokens, Contains(TinyModel::kEos));
 }
 
+TEST(RequestBuilder, BansTheTokensThatTheFileSuppressesWhateverTheRequestsBias) {
+  const TempDir folder;
+  GgufWriter file = TinyModel{}.gguf();
+  file.set("tokenizer.ggml.suppress_tokens", Tokens{5, 3});
+  file.write(folder / "tiny.gguf");
+  const RequestBuilder builder(ModelFile(folder / "tiny.gguf").tokenizer(), {});
+  const PreparedRequest prepared =
+      builder.build({.raw_prompts = {"a"}, .logit_bias = {{5, 9}, {4, 1}}});
+  using testing::FieldsAre;
+  EXPECT_THAT(prepared.requests.at(0).logit_bias,
+              ElementsAre(FieldsAre(4, 1), FieldsAre(3, -kMaxBias), FieldsAre(5, -kMaxBias)));
+}
+
 TEST(RequestBuilder, EachChoiceOfEachPromptGetsItsSeedAndParserAndEachPromptCountsOnce) {
   std::vector<std::size_t> checked;
   const PreparedRequest prepared = builder_with({}).build(

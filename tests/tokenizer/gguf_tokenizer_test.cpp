@@ -121,6 +121,29 @@ TEST(GgufTokenizer, PaddingAndTheStartOfAnotherFileEndAReply) {
   EXPECT_TRUE(std::ranges::equal(listed.end_tokens(), Ids{2, kA}));
 }
 
+TEST(GgufTokenizer, TheEndOfOneMessageAmongSeveralEndsNoReply) {
+  const auto ends = [](const Strings& names) {
+    GgufWriter file = small_byte_level();
+    Strings tokens{"a", "b", "ab"};
+    tokens.insert(tokens.end(), names.begin(), names.end());
+    file.set("tokenizer.ggml.tokens", tokens);
+    const Tokenizer tokenizer = load_with(file, "eot_token_id", 3);
+    return tokenizer.spell(tokenizer.end_tokens());
+  };
+  EXPECT_EQ(ends({"<|end|>", "<|message|>", "<|return|>", "<|call|>"}), "<|return|><|call|>");
+  EXPECT_EQ(ends({"<|eom|>", "<|message|>", "<|eot|>"}), "<|eot|>");
+  EXPECT_EQ(ends({"<|eom|>", "<|eot|>"}), "<|eom|><|eot|>");  // Llama 4
+  EXPECT_EQ(ends({"<|end|>", "<end_of_turn>"}), "<|end|><end_of_turn>");
+}
+
+TEST(GgufTokenizer, AUserCannotWriteMarkersThatTheFileLeavesUnmarked) {
+  GgufWriter file = small_byte_level();
+  file.set("tokenizer.ggml.tokens", Strings{"a", "b", "ab", "<|\"|>", "<|channel>", "<think>"});
+  const Tokenizer tokenizer = load_with(file, "token_type", Ids{1, 1, 1, 4, 4, 4});
+  EXPECT_TRUE(tokenizer.is_control(3) && tokenizer.is_control(4));
+  EXPECT_FALSE(tokenizer.is_control(5));
+}
+
 TEST(GgufTokenizer, APromptGetsOneBosIfTheFileAsksForIt) {
   const Tokenizer tokenizer = load(small_sentence_piece());
   EXPECT_EQ(tokenizer.encode_prompt("a", {}), (Ids{1, kSpaceA}));
@@ -205,7 +228,7 @@ TEST(GgufTokenizer, RefusesWhatItDoesNotKnowByName) {
     EXPECT_ERROR(load_with(file, key, true), key);
     EXPECT_EQ(load_with(file, key, false).encode("ab"), Ids{2});
   }
-  EXPECT_ERROR(load_with(file, "suppress_tokens", Ids{1}), "suppress_tokens");
+  EXPECT_ERROR(load_with(file, "suppress_tokens", Ids{99}), "suppress_tokens");
   EXPECT_ERROR(load_with(file, "metaspace.prepend_scheme", "first"), "prepend_scheme", "'first'");
   EXPECT_ERROR(load_with(small_sentence_piece(), "metaspace.prepend_scheme", "last"), "'last'");
   file.erase("tokenizer.ggml.pre");

@@ -88,7 +88,7 @@ TEST(HuggingFaceTokenizer, EveryFamilyGivesTheOraclesIds) {
 
 TEST(HuggingFaceTokenizer, ConvertedToGgufGivesTheSameIds) {
   for (const char* family : {"gpt-2", "smollm", "qwen2", "qwen35", "llama-bpe", "tekken", "gpt-4o",
-                             "llama2", "mistral"}) {
+                             "llama2", "mistral", "gemma"}) {
     expect_oracle_ids(converted(tokenizer_json(family)), family);
   }
 }
@@ -117,6 +117,50 @@ TEST(HuggingFaceTokenizer, ConvertingKeepsEveryEndToken) {
   convert::add_tokenizer_keys(folder.path(), 500, plan);
   EXPECT_TRUE(std::ranges::equal(load(GgufWriter{plan.metadata}).end_tokens(),
                                  Ids{kEos, kImEnd, 40, 41, 42, 43}));
+}
+
+/// A family's tokenizer with more control tokens, whose ids start at `first`.
+Json with_controls(const std::string& family, TokenId first,
+                   const std::vector<std::string>& names) {
+  Json json = tokenizer_json(family);
+  for (const std::string& name : names) {
+    json["added_tokens"].push_back({{"id", first++}, {"content", name}, {"special", true}});
+  }
+  return json;
+}
+
+TEST(HuggingFaceTokenizer, ConvertsGemmasFolders) {
+  Json json = with_controls("gemma", 490, {"<|turn>", "<turn|>", "<|tool_response>"});
+  json.erase("post_processor");
+  TempDir folder;
+  folder.write("tokenizer.json", json.dump());
+  folder.write("tokenizer_config.json", R"({"bos_token": "<s>"})");
+  folder.write("generation_config.json", R"({"suppress_tokens": [9, 7]})");
+  convert::Plan plan;
+  convert::add_tokenizer_keys(folder.path(), 500, plan);
+  const Tokenizer original = Tokenizer::from_folder(folder.path());
+  const Tokenizer gemma4 = load(GgufWriter{plan.metadata});
+  for (const Tokenizer& each : {original, gemma4}) {
+    EXPECT_TRUE(each.adds_bos());
+    EXPECT_TRUE(std::ranges::equal(each.end_tokens(), Ids{kEos, kImEnd, 491, 492}));
+    EXPECT_TRUE(std::ranges::equal(each.suppressed_tokens(), Ids{7, 9}));
+  }
+  EXPECT_EQ(gemma4.encode(" Hello  world"), original.encode(" Hello  world"));
+
+  // Gemma 3's smallest models have no row for the last token.
+  EXPECT_EQ(converted(with_controls("gemma", 500, {"<image_soft_token>"})).size(), 500U);
+  EXPECT_ERROR(converted(with_controls("gemma", 500, {"<other>"})), "501 tokens");
+}
+
+TEST(HuggingFaceTokenizer, IgnoreMergesIsLostOnlyIfSomeTokenNeedsIt) {
+  Json json = tokenizer_json("gpt-4o");
+  json["model"]["ignore_merges"] = true;
+  std::vector<std::string> warnings;
+  converted(json, &warnings);
+  EXPECT_NE(testing::PrintToString(warnings).find("ignore_merges"), std::string::npos);
+  json["model"]["vocab"] = {{"a", 6}, {"b", 7}, {"ab", 8}};
+  json["model"]["merges"] = Json::array({"a b"});
+  EXPECT_EQ(converted(json).encode("ab"), Ids{8});
 }
 
 TEST(HuggingFaceTokenizer, WhatGgufCannotHoldIsNamed) {
@@ -325,7 +369,9 @@ TEST(HuggingFaceTokenizer, RefusesBadConfiguration) {
        {"add_eos_token", "do_lower_case", "split_special_tokens", "add_prefix_space"}) {
     EXPECT_ERROR(with("tokenizer_config.json", Json{{key, true}}.dump().c_str()), key);
   }
-  EXPECT_ERROR(with("generation_config.json", R"({"suppress_tokens": [7]})"), "suppress_tokens");
+  EXPECT_ERROR(with("generation_config.json", R"({"suppress_tokens": [9999]})"), "suppress_tokens");
+  EXPECT_ERROR(with("generation_config.json", R"({"begin_suppress_tokens": [7]})"),
+               "begin_suppress");
   EXPECT_ERROR(with("tokenizer_config.json", "{"), "tokenizer_config.json");
 }
 
