@@ -16,7 +16,7 @@ bool Matcher::advance(std::string_view bytes) {
     bool has_ended = false;
     for (UniquenessGuard& guard : containers_) has_ended = !guard.push(byte);
     if (has_ended) containers_.pop_back();
-    if (is_one_of(byte, "\"\n[{")) start_guards();
+    if (is_one_of(byte, "\"\n>[{")) start_guards();
   }
   return true;
 }
@@ -29,7 +29,7 @@ void Matcher::start_guards() {
   if (opened.empty() || std::ranges::count(opened, kPlainString, &Watch::kind) > 0) return;
   const Watch::Kind kind = opened[0]->kind;
   if (kind == kUniqueItems || kind == kUniqueKeys) {
-    containers_.emplace_back(kind == kUniqueKeys);
+    containers_.emplace_back(kind == kUniqueKeys, opened[0]->bare_end);
   } else {
     string_.emplace(std::move(opened));
   }

@@ -11,21 +11,24 @@
 namespace thinbit::grammar {
 namespace {
 
-/// Bare text is judged at the '<' of its end. Any later, the model could not turn back.
-constexpr std::size_t kDecidingBytes = 2;
 constexpr std::size_t kBytesOfUnicodeEscape = 5;  ///< after its backslash
 
 }  // namespace
 
 StringGuard::StringGuard(std::vector<const Watch*> watches) : watches_(std::move(watches)) {
-  for (const Watch* watch : watches_)
+  end_ = is_bare() ? std::string_view(watches_[0]->bare_end) : "\"";
+  deciding_bytes_ = is_bare() ? 2 : 1;
+  for (const Watch* watch : watches_) {
     max_length_ = std::max<std::size_t>(max_length_, watch->length.max);
+    // After a '<' that a pattern does not allow, the model could not turn back.
+    if (!watch->patterns.empty() && end_[0] == '<') deciding_bytes_ = 1;
+  }
 }
 
 bool StringGuard::push(char byte) {
   advance(progress_, byte);
   written_ += byte;
-  return progress_.closing_bytes < (is_bare() ? kBareStringEnd.size() : 1);
+  return progress_.closing_bytes < end_.size();
 }
 
 // Bare text may hold invalid UTF-8, each piece of which becomes one U+FFFD.
@@ -42,10 +45,10 @@ bool StringGuard::Progress::continues_character(char byte) {
 void StringGuard::advance(Progress& progress, char byte) const {
   const bool continues_character = progress.continues_character(byte);
   if (is_bare()) {
-    if (byte != kBareStringEnd[progress.closing_bytes]) {
+    if (byte != end_[progress.closing_bytes]) {
       progress.characters += std::exchange(progress.closing_bytes, 0);
     }
-    if (byte == kBareStringEnd[progress.closing_bytes]) {
+    if (byte == end_[progress.closing_bytes]) {
       ++progress.closing_bytes;
       return;
     }
@@ -81,18 +84,18 @@ bool StringGuard::allows(std::string_view token) const {
   for (std::size_t at = 0; at < token.size(); ++at) {
     advance(progress, token[at]);
     if (progress.characters > max_length_) return spells_word(token);
-    const bool decides = progress.closing_bytes == (is_bare() ? kDecidingBytes : 1);
+    const bool decides = progress.closing_bytes == deciding_bytes_;
     if (decides && !may_end(progress.characters, token.substr(0, at + 1)))
       return spells_word(token);
-    if (progress.closing_bytes == (is_bare() ? kBareStringEnd.size() : 1)) break;
+    if (progress.closing_bytes == end_.size()) break;
   }
   return true;
 }
 
 bool StringGuard::spells_word(std::string_view token) const {
   const auto is_spelt = [&](const std::string& word) {
-    if (written_.size() > word.size() + kBareStringEnd.size()) return false;
-    const std::string whole = word + std::string(kBareStringEnd);
+    if (written_.size() > word.size() + end_.size()) return false;
+    const std::string whole = word + std::string(end_);
     const std::string text = written_ + std::string(token);
     return whole.starts_with(text) || text.starts_with(whole);
   };
@@ -105,7 +108,7 @@ bool StringGuard::may_end(std::size_t characters, std::string_view last_bytes) c
   const auto matches = [&](const Pattern* pattern) {
     if (!text) {
       const std::string all = written_ + std::string(last_bytes);
-      text = is_bare() ? all.substr(0, all.size() - kDecidingBytes) : unquote_json('"' + all);
+      text = is_bare() ? all.substr(0, all.size() - deciding_bytes_) : unquote_json('"' + all);
     }
     return pattern->matches(*text);
   };

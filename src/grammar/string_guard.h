@@ -43,6 +43,8 @@ class StringGuard {
   [[nodiscard]] bool may_end(std::size_t characters, std::string_view last_bytes) const;
 
   std::vector<const Watch*> watches_;
+  std::string_view end_;
+  std::size_t deciding_bytes_;  ///< how much of end_ has come when the string is judged
   std::size_t max_length_ = 0;
   Progress progress_;
   std::string written_;

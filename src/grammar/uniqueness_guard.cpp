@@ -22,10 +22,21 @@ std::span<const std::string> having(std::span<const std::string> texts, std::siz
 
 }  // namespace
 
+/// Whether `byte` is the last of a quote that opens or closes a string.
+bool UniquenessGuard::ends_quote(Place& place, char byte) const {
+  if (bare_quote_.empty()) {
+    return !std::exchange(place.is_escaped, !place.is_escaped && byte == '\\') && byte == '"';
+  }
+  if (byte != bare_quote_[place.quote_bytes]) place.quote_bytes = 0;
+  if (byte != bare_quote_[place.quote_bytes]) return false;
+  place.quote_bytes = (place.quote_bytes + 1) % bare_quote_.size();
+  return place.quote_bytes == 0;
+}
+
 UniquenessGuard::Role UniquenessGuard::advance(Place& place, char byte) const {
+  const bool is_quote = ends_quote(place, byte);
   if (place.in_string) {
-    const bool was_escaped = std::exchange(place.is_escaped, !place.is_escaped && byte == '\\');
-    place.in_string = was_escaped || byte != '"';
+    place.in_string = !is_quote;
   } else if (place.depth == 0 && is_one_of(byte, of_keys_ ? ",:} \t\n" : ",] \t\n")) {
     const bool ends_entry = place.length > 0;
     place.awaits_comma = byte != ',' && (place.awaits_comma || ends_entry);
@@ -35,7 +46,7 @@ UniquenessGuard::Role UniquenessGuard::advance(Place& place, char byte) const {
   } else if (is_one_of(byte, kSpaces)) {
     return Role::kIgnored;
   } else {
-    place.in_string = byte == '"';
+    place.in_string = is_quote;
     place.depth +=
         static_cast<int>(is_one_of(byte, "[{")) - static_cast<int>(is_one_of(byte, "]}"));
   }

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/ascii.h"
 #include "formats/json_text.h"
 #include "grammar/rules/number_rules.h"
 #include "grammar/schema/schema_document.h"
@@ -30,8 +31,12 @@ Expr Syntax::colon() { return ebnf.regex(": ?"); }
 
 Expr Syntax::key(std::string_view name) { return sequence({literal(quote_json(name)), colon()}); }
 
-JsonRules::JsonRules(Syntax& syntax, const Schema& schema, Latitude latitude)
-    : syntax_(&syntax), schema_(&schema), latitude_(latitude), rules_(schema.size()) {
+JsonRules::JsonRules(Syntax& syntax, const Schema& schema, Latitude latitude, Quoting quoting)
+    : syntax_(&syntax),
+      schema_(&schema),
+      latitude_(latitude),
+      quoting_(quoting),
+      rules_(schema.size()) {
   std::vector<Expr> simple(schema.size());
   std::vector<ShapeId> composite;
   for (ShapeId id = schema.size(); id-- > 0;) {
@@ -87,10 +92,13 @@ Expr JsonRules::scalars(const Shape& shape, Types types) {
   const auto has = [&](Types wanted) { return (shape.types & types & wanted) != 0; };
   std::vector<Expr> ways;
   if (has(kNull)) ways.push_back(literal("null"));
+  if (has(kNull) && is_bare()) ways.push_back(literal("None"));  // as templates print it
   if (has(kBoolean)) ways.insert(ways.end(), {literal("true"), literal("false")});
   if (has(kNumber)) ways.push_back(number_rule(syntax_->ebnf, shape, latitude_));
-  if (has(kString))
-    ways.push_back(syntax_->strings.strings(shape, Quoting::kJsonString, latitude_));
+  if (has(kString)) {
+    const Expr strings = syntax_->strings.strings(shape, quoting_, latitude_);
+    ways.push_back(is_bare() ? bare_string(strings) : strings);
+  }
   return either(ways);
 }
 
@@ -98,6 +106,10 @@ Expr JsonRules::constants(const Shape& shape) {
   std::vector<Expr> strings;
   std::vector<Expr> ways;
   for (const auto& [type, json] : *shape.constants) {
+    if (is_bare()) {
+      ways.push_back(bare_constant(Json::parse(json)));
+      continue;
+    }
     if (type == kString) strings.push_back(literal(json.substr(1)));
     if (type != kString) ways.push_back(literal(json));
     if (type == kString && count_characters(json) < json.size()) {
@@ -107,6 +119,40 @@ Expr JsonRules::constants(const Shape& shape) {
   const Expr& quote = syntax_->strings.plain_opening(Quoting::kJsonString);
   ways.push_back(sequence({quote, syntax_->ebnf.inlined(either(strings))}));
   return either(ways);
+}
+
+Expr JsonRules::bare_constant(const Json& value) {
+  if (value.is_string()) {
+    return bare_string(sequence(
+        {syntax_->strings.plain_opening(Quoting::kBare), literal(value.get<std::string>())}));
+  }
+  if (value.is_null()) return either({literal("null"), literal("None")});
+  if (!value.is_structured()) return literal(value.dump());
+  Expr text = literal(value.is_array() ? "[" : "{");
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    text +=
+        ' ' + sequence({literal(item == value.begin() ? "" : ","),
+                        value.is_array() ? literal("") : key(item.key()), bare_constant(*item)});
+  }
+  return sequence({text, literal(value.is_array() ? "]" : "}")});
+}
+
+/// Adds the quotes, but for the first one's last byte, which is the string's opening.
+Expr JsonRules::bare_string(const Expr& opening_and_text) {
+  const std::string_view quote = syntax_->strings.bare().end;
+  return sequence({literal(quote.substr(0, quote.size() - 1)), opening_and_text, literal(quote)});
+}
+
+Expr JsonRules::key(std::string_view name) {
+  if (!is_bare()) return syntax_->key(name);
+  const bool needs_quotes = name.empty() || name != trim_spaces(name) ||
+                            name.find_first_of(kNotInBareKeys) != std::string_view::npos;
+  return sequence({needs_quotes ? bare_constant(name) : literal(name), syntax_->colon()});
+}
+
+Expr JsonRules::watched(Watch::Kind kind, std::string_view bracket) {
+  return syntax_->strings.watched(
+      {.kind = kind, .bare_end = is_bare() ? syntax_->strings.bare().end : ""}, bracket);
 }
 
 Expr JsonRules::array(const Shape& shape) {
@@ -122,8 +168,7 @@ Expr JsonRules::array(const Shape& shape) {
         sequence({position == 0 ? syntax.gap() : comma, rules_[shape.items[position]], rest});
     rest = syntax.ebnf.rule(position >= count.min ? maybe(item) : item);
   }
-  const Expr open =
-      shape.unique_items ? syntax.strings.watched({Watch::Kind::kUniqueItems}, "[") : literal("[");
+  const Expr open = shape.unique_items ? watched(Watch::Kind::kUniqueItems, "[") : literal("[");
   return sequence({open, rest, syntax.gap(), literal("]")});
 }
 
@@ -135,7 +180,7 @@ Expr JsonRules::object(const Shape& shape) {
                   .end = sequence({syntax.gap(), literal("}")})};
   for (const Property& property : shape.properties) {
     list.members.push_back(
-        {sequence({syntax.key(property.name), rules_[property.shape]}), property.required});
+        {sequence({key(property.name), rules_[property.shape]}), property.required});
   }
   std::vector<Expr> others;
   others.reserve(shape.other_properties.size());
@@ -151,8 +196,7 @@ Expr JsonRules::object(const Shape& shape) {
   }
   // A key that came twice would count once, or use up a short list of names for ever.
   const Count count = entry_count(shape);
-  const Expr open =
-      count == Count{} ? literal("{") : syntax.strings.watched({Watch::Kind::kUniqueKeys}, "{");
+  const Expr open = count == Count{} ? literal("{") : watched(Watch::Kind::kUniqueKeys, "{");
   const Expr entries =
       count.max == 0 ? Expr()
                      : sequence({list.first, list.others,
@@ -165,7 +209,7 @@ Expr JsonRules::other_member(const Shape& object, const OtherProperties& others)
   Shape names = (*schema_)[others.names];
   Expr name = rules_[others.names];
   if (is_any_string(names))
-    name = syntax_->strings.other_name(object.properties, Quoting::kJsonString);
+    name = syntax_->strings.other_name(object.properties, quoting_, kNotInBareKeys);
   if (names.constants) {
     std::erase_if(*names.constants, [&](const Constant& constant) {
       return std::ranges::count(object.properties, unquote_json(constant.json), &Property::name) >

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "grammar/rules/ebnf.h"
@@ -14,10 +15,15 @@ namespace thinbit::grammar {
 /// Between JSON's tokens there is nothing, a space, or a newline and at most this much indentation.
 inline constexpr std::uint32_t kMaxIndent = 32;
 
+/// A key without quotes holds none of these.
+inline constexpr std::string_view kNotInBareKeys = "\"',:<[]{}";
+
 /// One grammar while it is written.
 struct Syntax {
+  explicit Syntax(BareString bare) : strings(ebnf, std::move(bare)) {}
+
   Ebnf ebnf;
-  StringRules strings{ebnf};
+  StringRules strings;
   MemberRules members{ebnf};
 
   /// The white space between two of JSON's tokens.
@@ -33,8 +39,10 @@ struct Syntax {
 /// beside `$ref`, a length beside `pattern`, or `required` in any order of properties.
 class JsonRules {
  public:
-  /// `syntax` and `schema` must outlive this.
-  JsonRules(Syntax& syntax, const Schema& schema, Latitude latitude);
+  /// `syntax` and `schema` must outlive this. With Quoting::kBare, keys have no quotes, and strings
+  /// stand unescaped between two of the syntax's BareString::end.
+  JsonRules(Syntax& syntax, const Schema& schema, Latitude latitude,
+            Quoting quoting = Quoting::kJsonString);
 
   /// Empty if the shape has no value.
   const Expr& operator[](ShapeId id) const { return rules_[id]; }
@@ -44,6 +52,11 @@ class JsonRules {
  private:
   Expr scalars(const Shape& shape, Types types);
   Expr constants(const Shape& shape);
+  Expr bare_constant(const nlohmann::ordered_json& value);
+  Expr bare_string(const Expr& opening_and_text);
+  Expr key(std::string_view name);
+  Expr watched(Watch::Kind kind, std::string_view bracket);
+  [[nodiscard]] bool is_bare() const { return quoting_ == Quoting::kBare; }
   Expr array(const Shape& shape);
   Expr object(const Shape& shape);
   Expr other_member(const Shape& object, const OtherProperties& others);
@@ -56,6 +69,7 @@ class JsonRules {
   Syntax* syntax_;
   const Schema* schema_;
   Latitude latitude_;
+  Quoting quoting_;
   std::vector<Expr> rules_;
 };
 

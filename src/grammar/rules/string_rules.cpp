@@ -1,6 +1,7 @@
 #include "grammar/rules/string_rules.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/ascii.h"
 #include "grammar/rules/regex_intersection.h"
@@ -29,15 +30,21 @@ std::string ascii_without(std::string_view excluded) {
 
 }  // namespace
 
-StringRules::StringRules(Ebnf& ebnf)
-    : ebnf_(&ebnf), plain_quote_(ebnf.declare()), plain_newline_(ebnf.declare()) {}
+StringRules::StringRules(Ebnf& ebnf, BareString bare)
+    : ebnf_(&ebnf),
+      bare_(std::move(bare)),
+      plain_quote_(ebnf.declare()),
+      plain_bare_opening_(ebnf.declare()) {}
 
 Expr StringRules::strings(const Shape& shape, Quoting quoting, Latitude latitude,
                           const std::vector<std::string>& words) {
   if (shape.length.min > shape.length.max) return {};
   const bool is_bare = quoting == Quoting::kBare;
-  Watch watch{
-      is_bare ? Watch::Kind::kBareString : Watch::Kind::kJsonString, shape.length, {}, words};
+  Watch watch{is_bare ? Watch::Kind::kBareString : Watch::Kind::kJsonString,
+              shape.length,
+              {},
+              words,
+              is_bare ? bare_.end : ""};
   Count counted;
   Expr body;
   if (shape.string_rules.empty()) {
@@ -49,13 +56,13 @@ Expr StringRules::strings(const Shape& shape, Quoting quoting, Latitude latitude
   }
   if (watch.length == counted && watch.patterns.empty())
     return sequence({plain_opening(quoting), body});
-  return sequence({watched(watch, is_bare ? "\n" : "\""), body});
+  return sequence({watched(watch, is_bare ? bare_.opening : "\""), body});
 }
 
 Expr StringRules::bare_text(bool may_quote) {
-  const std::string tag(kBareStringEnd.substr(1));
+  const std::string tag = bare_.end_tag();
   Expr unquoting = ebnf_->text_without({tag});
-  if (!may_quote) return unquoting;
+  if (!may_quote || !bare_.may_quote_end) return unquoting;
   if (quoting_text_.empty()) {
     quoting_text_ = ebnf_->declare();
     const Expr more = sequence({R"([^ \t\r\n<])", quoting_text_});
@@ -102,11 +109,14 @@ const PatternMask& StringRules::mask(const Pattern& pattern, Quoting quoting, La
 
 // A second member of a declared name would replace the first. So a name follows the trie of their
 // ASCII prefixes, and must leave it by a character that none of them could be written with there.
-Expr StringRules::other_name(const std::vector<Property>& taken, Quoting quoting) {
+Expr StringRules::other_name(const std::vector<Property>& taken, Quoting quoting,
+                             std::string_view reserved) {
   const bool is_bare = quoting == Quoting::kBare;
   const Expr open = is_bare ? literal("") : plain_quote_;
-  const Expr close = literal(is_bare ? ">" : "\"");
-  const Expr rest = is_bare ? ebnf_->regex("[!-;=?-~]*>") : rest_of_string({});
+  const Expr close = literal(is_bare ? "" : "\"");
+  const std::string special = is_bare ? " <>" + std::string(reserved) : "\"\\";
+  const std::string ascii = ascii_without(special);
+  const Expr rest = is_bare ? ebnf_->rule(repeat(one_of(ascii), {})) : rest_of_string({});
   if (taken.empty() && !is_bare) return sequence({open, rest});
 
   struct Prefix {
@@ -114,8 +124,6 @@ Expr StringRules::other_name(const std::vector<Property>& taken, Quoting quoting
     bool is_name = false;
     bool goes_wide = false;
   };
-  const std::string special = is_bare ? " <>" : "\"\\";
-  const std::string ascii = ascii_without(special);
   std::vector<Prefix> prefixes{{.is_name = is_bare}};
   for (const Property& property : taken) {
     std::size_t at = 0;
@@ -156,7 +164,7 @@ std::vector<Watch> StringRules::finish() && {
   if (openings_.empty()) watches_.clear();
   const std::string capture = watches_.empty() ? "" : "0";
   ebnf_->define(plain_quote_, literal("\""), capture);
-  ebnf_->define(plain_newline_, literal("\n"), capture);
+  ebnf_->define(plain_bare_opening_, literal(bare_.opening), capture);
   return std::move(watches_);
 }
 

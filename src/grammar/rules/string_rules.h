@@ -18,10 +18,12 @@ namespace thinbit::grammar {
 class StringRules {
  public:
   /// `ebnf` must outlive this.
-  explicit StringRules(Ebnf& ebnf);
+  StringRules(Ebnf& ebnf, BareString bare);
 
-  /// A shape's strings, from the byte that opens them: a quote, or before bare text a newline.
-  /// Bare text stops short of kBareStringEnd, and `words` are as in Watch.
+  [[nodiscard]] const BareString& bare() const { return bare_; }
+
+  /// A shape's strings, from the byte that opens them: a quote, or BareString::opening.
+  /// Bare text stops short of its end, and `words` are as in Watch.
   Expr strings(const Shape& shape, Quoting quoting, Latitude latitude,
                const std::vector<std::string>& words = {});
   /// With `may_quote`, it may hold its closing tag where no other tag is next. A guard would take
@@ -29,10 +31,12 @@ class StringRules {
   Expr bare_text(bool may_quote);
   /// The opening byte of a string that needs no guard.
   [[nodiscard]] const Expr& plain_opening(Quoting quoting) const {
-    return quoting == Quoting::kBare ? plain_newline_ : plain_quote_;
+    return quoting == Quoting::kBare ? plain_bare_opening_ : plain_quote_;
   }
-  /// The name of a property that is none of `taken`, with its quotes, or if bare up to its '>'.
-  Expr other_name(const std::vector<Property>& taken, Quoting quoting);
+  /// The name of a property that is none of `taken`, with its quotes. A bare one has none, and no
+  /// space, angle bracket or byte of `reserved`.
+  Expr other_name(const std::vector<Property>& taken, Quoting quoting,
+                  std::string_view reserved = {});
   /// `opening`, which starts a value for that watch.
   Expr watched(const Watch& watch, std::string_view opening);
 
@@ -45,8 +49,9 @@ class StringRules {
   const PatternMask& mask(const Pattern& pattern, Quoting quoting, Latitude latitude);
 
   Ebnf* ebnf_;
+  BareString bare_;
   Expr plain_quote_;
-  Expr plain_newline_;
+  Expr plain_bare_opening_;
   Expr quoting_text_;
   std::vector<Watch> watches_{Watch{}};
   std::map<Watch, Expr> openings_;
