@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/ascii.h"
+#include "chat/dialects/call_forms.h"
+#include "chat/dialects/tags.h"
 
 namespace thinbit {
 
@@ -26,6 +28,18 @@ void AnswerParser::push(std::string_view text) {
   for (const char byte : text) push(byte);
 }
 
+void AnswerParser::begin_message_to(std::string tool) {
+  if (done() || !format_->dialect || dialect().make_reader) return;
+  call_ = make_arguments_reader(std::move(tool));
+  announce_call();
+}
+
+void AnswerParser::end_message() {
+  if (done()) return;
+  if (call_) end_call(false);
+  if (!is_after_call_) release();
+}
+
 void AnswerParser::finish(ReplyParser::Ending ending) {
   if (done()) return;
   if (call_ && ending == ReplyParser::Ending::kComplete && tag_.empty()) end_call(false);
@@ -40,57 +54,56 @@ bool AnswerParser::done() const {
   return reply.stop || reply.has_incomplete_call || (format_->single_call && is_after_call_);
 }
 
+bool AnswerParser::is_in_value() const {
+  return call_ ? call_->is_in_value() : format_->has_response_format && has_content_;
+}
+
 void AnswerParser::push(char byte) {
   if (done()) return;
   if (call_) return push_in_call(byte);
-  const bool may_call =
-      format_->dialect != nullptr && (format_->calls_after_content || !has_content_);
+  const bool may_call = format_->dialect &&
+                        (!has_content_ || (dialect().is_tagged() && !format_->has_response_format));
   if (may_call) return push_outside_call(byte);
+  is_after_call_ = false;
   add_content(byte);
 }
 
 void AnswerParser::push_outside_call(char byte) {
-  const bool is_bare = !dialect().is_tagged();
   if (tag_.empty()) {
-    if (is_after_call_ && is_one_of(byte, "},;")) return;
-    if (is_one_of(byte, kSpaces)) {
+    const bool is_in_list = is_in_section_ && dialect().is_list;
+    if (is_after_call_ && (is_one_of(byte, "},;") || (is_in_list && byte == ']'))) return;
+    if (is_one_of(byte, kSpaces) || (is_in_list && !is_after_call_ && byte == '[')) {
       held_ += byte;
       return;
     }
-    if (is_bare && byte == '{') {
+    if (byte == '{' && (dialect().is_bare || (is_in_section_ && dialect().open.empty()))) {
       call_ = dialect().make_reader(*format_);
       return push_to_reader(byte);
     }
-    if (is_bare || byte != '<') {
-      release();
-      return add_content(byte);
-    }
   }
+  const std::array all = dialect().tags();
+  const auto tags = std::span(all).first(is_after_call_ ? all.size() : Dialect::kOpeningTags);
   tag_ += byte;
-  if (!starts_tag(is_after_call_)) {
-    tag_.pop_back();
-    release();
-    push(byte);
-  } else if (tag_ == dialect().close) {
-    tag_.clear();
-    held_.clear();
-  } else if (tag_ == dialect().open || tag_ == dialect().inner_open) {
-    begin_call();
-  }
+  if (is_tag(tags, tag_)) return take_tag();
+  if (starts_tag(tags, tag_)) return;
+  const std::string rest = tag_.substr(1);
+  tag_.resize(1);
+  release();
+  push(rest);
 }
 
 void AnswerParser::push_in_call(char byte) {
-  const bool may_end = dialect().is_tagged() && !call_->name().empty() && !call_->is_in_value();
-  if (tag_.empty() && !(may_end && byte == '<')) return push_to_reader(byte);
+  if (tag_.empty() && (call_->name().empty() || call_->is_in_value())) return push_to_reader(byte);
+  const std::array tags = dialect().tags();
   tag_ += byte;
-  if (!starts_tag(true)) {
-    const std::string text = std::exchange(tag_, {});
-    push_to_reader(text[0]);
-    push(std::string_view(text).substr(1));
-  } else if (tag_ == dialect().close || tag_ == dialect().open || tag_ == dialect().inner_open) {
+  if (is_tag(tags, tag_)) {
     const std::string tag = std::exchange(tag_, {});
     end_call(true);
     push(tag);
+  } else if (!starts_tag(tags, tag_)) {
+    const std::string text = std::exchange(tag_, {});
+    push_to_reader(text[0]);
+    push(std::string_view(text).substr(1));
   }
 }
 
@@ -108,16 +121,20 @@ void AnswerParser::push_to_reader(char byte) {
   }
 }
 
-bool AnswerParser::starts_tag(bool may_close) const {
-  return dialect().open.starts_with(tag_) || (may_close && dialect().close.starts_with(tag_)) ||
-         dialect().inner_open.starts_with(tag_);
-}
-
-void AnswerParser::begin_call() {
-  call_ = dialect().make_reader(*format_);
+void AnswerParser::take_tag() {
   const std::string tag = std::exchange(tag_, {});
-  lacks_open_tag_ = tag == dialect().inner_open;
-  if (lacks_open_tag_) return push(tag);
+  if (tag == dialect().close || tag == dialect().section_close) {
+    is_in_section_ &= tag == dialect().close;
+    return held_.clear();
+  }
+  if (tag == dialect().section_open) {
+    is_in_section_ = true;
+    is_after_call_ = false;
+  } else {
+    call_ = dialect().make_reader(*format_);
+    lacks_open_tag_ = tag == dialect().inner_open;
+    if (lacks_open_tag_) return push(tag);
+  }
   held_ += tag;
 }
 
@@ -146,7 +163,7 @@ void AnswerParser::end_call(bool by_tag) {
 
 /// What was held back was content after all.
 void AnswerParser::release() {
-  is_after_call_ = false;
+  is_after_call_ = is_in_section_ = false;
   for (const char byte : held_) add_content(byte);
   for (const char byte : tag_) add_content(byte);
   held_.clear();

@@ -27,11 +27,16 @@ class AnswerParser {
   AnswerParser(const ReplyFormat& format, ReplyWriter& writer) : format_(&format), out_(&writer) {}
 
   void push(std::string_view text);
+  /// Begins a message whose header names `tool`.
+  void begin_message_to(std::string tool);
+  void end_message();
   void finish(ReplyParser::Ending ending);
 
   [[nodiscard]] bool done() const;
   /// Whether anything but white space has come.
   [[nodiscard]] bool has_answer() const { return has_content_ || !out_->reply.tool_calls.empty(); }
+  /// Whether a marker that came next would be part of a value, or of a response format's text.
+  [[nodiscard]] bool is_in_value() const;
 
  private:
   [[nodiscard]] const Dialect& dialect() const { return *format_->dialect; }
@@ -39,8 +44,7 @@ class AnswerParser {
   void push_outside_call(char byte);
   void push_in_call(char byte);
   void push_to_reader(char byte);
-  [[nodiscard]] bool starts_tag(bool may_close) const;
-  void begin_call();
+  void take_tag();
   void announce_call();
   void end_call(bool by_tag);
   void release();
@@ -54,6 +58,7 @@ class AnswerParser {
   std::unique_ptr<CallReader> call_;
   std::string arguments_;        ///< arguments of call_ that are yet to be written
   bool lacks_open_tag_ = false;  ///< such a call may be prose, so it is announced only when whole
+  bool is_in_section_ = false;
   bool is_announced_ = false;
   bool has_content_ = false;
   bool is_after_call_ = false;

@@ -7,6 +7,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "chat/constraints/reply_planner.h"
+#include "chat/dialects/reasoning_syntax.h"
 #include "chat/prompt_writer.h"
 #include "chat/snapshots.h"
 #include "formats/diagnostics.h"
@@ -54,11 +55,21 @@ bool uses_tools(const Conversation& conversation) {
 }
 
 /// Without the space that SentencePiece would put first.
-std::vector<TokenId> end_of_reasoning(const Tokenizer& tokenizer) {
-  std::vector<TokenId> tokens =
-      tokenizer.encode(kEndOfReasoning, {.add_bos = false, .parse_control = true});
-  std::erase_if(tokens, [&](TokenId token) { return tokenizer.bytes(token) == " "; });
+std::vector<TokenId> encode_markup(const Tokenizer& tokenizer, std::string_view text) {
+  std::vector<TokenId> tokens = tokenizer.encode(text, {.add_bos = false, .parse_control = true});
+  if (tokenizer.adds_leading_space()) {
+    std::erase_if(tokens, [&](TokenId token) { return tokenizer.bytes(token) == " "; });
+  }
   return tokens;
+}
+
+/// Whether the markers may come anywhere in a reply, and each is one control token.
+bool marks_by_tokens(const ReasoningSyntax* syntax, const Tokenizer& tokenizer) {
+  return syntax != nullptr && syntax->reopens &&
+         std::ranges::all_of(syntax->markers(), [&](std::string_view marker) {
+           const std::vector<TokenId> tokens = encode_markup(tokenizer, marker);
+           return tokens.size() == 1 && tokenizer.is_control(tokens[0]);
+         });
 }
 
 }  // namespace
@@ -114,11 +125,6 @@ PreparedChat ChatModel::prepare(const Conversation& conversation,
   }
   check_stop_strings(conversation.stop);
   check_tools(conversation);
-  if (!supports_tools() && uses_tools(conversation)) {
-    fail(
-        "the chat template writes no tool calls in a known form: give one that does with "
-        "--chat-template-file");
-  }
   WrittenPrompt written = writer.write(conversation);
 
   PreparedChat chat;
@@ -130,8 +136,11 @@ PreparedChat ChatModel::prepare(const Conversation& conversation,
 
   const ChatSettings& settings = conversation.settings;
   const ChatSettings& defaults = writer.defaults();
+  const std::shared_ptr<const ReasoningSyntax>& reasoning = writer.traits().reasoning;
   const ReplyFormat format{
       .reasoning = written.reasoning,
+      .reasoning_syntax = reasoning,
+      .markers_are_tokens = marks_by_tokens(reasoning.get(), tokenizer),
       .raw_reasoning = settings.raw_reasoning.value_or(defaults.raw_reasoning == true),
       .dialect = writer.traits().dialect,
       .continues_text = !written.begun_content.empty(),
@@ -142,16 +151,18 @@ PreparedChat ChatModel::prepare(const Conversation& conversation,
       settings.thinking_budget ? settings.thinking_budget : defaults.thinking_budget;
   if (budget && written.reasoning != ReasoningState::kClosed) {
     rules->thinking_budget = budget;
-    rules->end_of_reasoning = end_of_reasoning(tokenizer);
+    rules->end_of_reasoning = encode_markup(tokenizer, reasoning->ending);
+    const std::string header = reasoning->messages ? reasoning->messages->answer_headers[0] : "";
+    rules->start_of_answer = encode_markup(tokenizer, reasoning->ending + header);
   }
   chat.rules = rules;
   return chat;
 }
 
-bool ChatModel::supports_tools() const {
-  return parts_->writer_for(true).traits().dialect != nullptr;
+std::string_view ChatModel::tool_dialect() const {
+  return parts_->writer_for(true).traits().dialect->name;
 }
 
-bool ChatModel::supports_reasoning() const { return parts_->writer.traits().reasoning; }
+bool ChatModel::supports_reasoning() const { return parts_->writer.traits().reasoning != nullptr; }
 
 }  // namespace thinbit

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/token.h"
@@ -72,8 +73,8 @@ class ChatModel {
   [[nodiscard]] PreparedChat prepare(const Conversation& conversation,
                                      const EncodeLimits& limits = {}) const;
 
-  /// Whether the template writes tool calls in a form that can be read back.
-  [[nodiscard]] bool supports_tools() const;
+  /// The name of the syntax of tool calls: "generic" if the template writes none that is known.
+  [[nodiscard]] std::string_view tool_dialect() const;
   [[nodiscard]] bool supports_reasoning() const;
 
  private:

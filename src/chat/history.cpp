@@ -1,9 +1,11 @@
 #include "chat/history.h"
 
+#include <map>
 #include <string_view>
 #include <utility>
 
 #include "base/error.h"
+#include "chat/dialects/generic.h"
 #include "formats/diagnostics.h"
 
 namespace thinbit {
@@ -42,6 +44,32 @@ std::vector<Message> serialise_calls(std::vector<Message> messages) {
   return serial;
 }
 
+/// Numbers the ids in the order of their first use, so that a longer conversation keeps them.
+void shorten_ids(std::vector<Message>& messages) {
+  std::map<std::string, std::size_t> numbers;
+  const auto shorten = [&](std::string& id) {
+    id = fmt::format("{:09}", numbers.try_emplace(id, numbers.size()).first->second);
+  };
+  for (Message& message : messages) {
+    for (ToolCall& call : message.tool_calls) shorten(call.id);
+    if (message.role == "tool") shorten(message.tool_call_id);
+  }
+}
+
+void append_paragraph(std::string& text, std::string_view paragraph) {
+  text.append(text.empty() ? "" : "\n\n").append(paragraph);
+}
+
+/// Whether the template would refuse `message` after `last`, or misread it.
+bool must_join(const Message& last, const Message& message, const TemplateTraits& traits) {
+  if (message.role == "user") {
+    return (last.role == "user" && !traits.repeated_user) ||
+           (last.role == "tool" && !traits.user_after_result);
+  }
+  return message.role == "assistant" && last.role == "assistant" && last.tool_calls.empty() &&
+         !traits.repeated_assistant;
+}
+
 }  // namespace
 
 std::vector<Message> normalise_history(std::span<const Message> messages,
@@ -49,30 +77,46 @@ std::vector<Message> normalise_history(std::span<const Message> messages,
   std::vector<Message> history;
   bool is_leading = true;
   for (std::size_t index = 0; index < messages.size(); ++index) {
-    const Message& message = messages[index];
-    std::string_view role = known_role(message.role, index);
-    if (!message.tool_calls.empty() && role != "assistant") {
+    Message message = messages[index];
+    message.role = std::string(known_role(message.role, index));
+    if (!message.tool_calls.empty() && message.role != "assistant") {
       fail("messages[{}] has tool calls, but is not the assistant's", index);
     }
-    is_leading &= role == "system";
-    if (role == "system" && !(is_leading ? traits.system : traits.late_system)) {
+    if (traits.dialect->is_generic) write_tools_as_text(message);
+    if (!traits.content_with_reasoned_calls && !message.tool_calls.empty() &&
+        !message.content.empty()) {
+      append_paragraph(message.reasoning, std::exchange(message.content, {}));
+    }
+    is_leading &= message.role == "system";
+    bool joins = is_leading;
+    if (message.role == "system" && !(is_leading ? traits.system : traits.late_system)) {
       // As a user's it would count as a new question, and templates drop the reasoning before one.
-      if (!history.empty() && history.back().role == "tool") {
-        history.back().content.append("\n\n").append(message.content);
-        continue;
-      }
-      role = "user";
+      joins |= !history.empty() && history.back().role == "tool";
+      message.role = "user";
     }
-
-    const bool repeats = !history.empty() && history.back().role == role;
-    if (repeats && (is_leading || (role == "user" && !traits.repeated_user))) {
-      history.back().content.append("\n\n").append(message.content);
-    } else {
-      history.emplace_back(message).role = role;
+    if (history.empty() || !(joins || must_join(history.back(), message, traits))) {
+      history.push_back(std::move(message));
+      continue;
     }
+    Message& last = history.back();
+    last.content.append("\n\n").append(message.content);
+    if (!message.reasoning.empty()) append_paragraph(last.reasoning, message.reasoning);
+    last.tool_calls = std::move(message.tool_calls);
   }
+  if (!traits.long_ids) shorten_ids(history);
   if (traits.parallel_calls) return history;
   return serialise_calls(std::move(history));
+}
+
+void add_tool_list(std::span<const Tool> tools, const TemplateTraits& traits,
+                   std::vector<Message>& history) {
+  if (tools.empty() || history.empty()) return;
+  const char* const role = traits.system ? "system" : "user";
+  if (history[0].role != role) history.insert(history.begin(), {role});
+  std::string& content = history[0].content;
+  std::string list = describe_tools(tools, *traits.dialect);
+  if (!traits.system) std::swap(content, list);  // the user's question stays last
+  append_paragraph(content, list);
 }
 
 }  // namespace thinbit

@@ -19,8 +19,8 @@ using Kind = ReplyDelta::Kind;
 /// The calls that some reasoning ends with, which have only white space between them.
 std::string_view last_calls(std::string_view reasoning, const Dialect& dialect) {
   std::size_t begin = reasoning.size();
-  while (trim_spaces(reasoning.substr(0, begin)).ends_with(dialect.close)) {
-    const std::size_t open = reasoning.substr(0, begin).rfind(dialect.open);
+  while (trim_spaces(reasoning.substr(0, begin)).ends_with(dialect.closing())) {
+    const std::size_t open = reasoning.substr(0, begin).rfind(dialect.opening());
     if (open == std::string_view::npos) break;
     begin = open;
   }
@@ -46,24 +46,25 @@ class ReplyParser::State {
       : format_(std::move(format)),
         tokenizer_(std::move(tokenizer)),
         decoder_(tokenizer_, {.continues_text = format_->continues_text}),
-        splitter_(format_->reasoning),
+        splitter_(make_splitter(*format_)),
         answer_(*format_, out_) {}
 
   std::vector<ReplyDelta> push(TokenId token) {
     if (std::ranges::binary_search(tokenizer_.end_tokens(), token)) return {};
-    const bool was_reasoning = splitter_.state() == ReasoningState::kOpen;
+    const bool was_reasoning = splitter_->state() == ReasoningState::kOpen;
     push_text(decoder_.push(token));
-    if (tokenizer_.is_control(token) && is_reply_tag(tokenizer_.bytes(token))) {
-      push_text(decoder_.flush().append(tokenizer_.bytes(token)));
+    if (tokenizer_.is_control(token) && format_->is_marker(tokenizer_.bytes(token))) {
+      push_text(decoder_.flush());
+      push_text(tokenizer_.bytes(token), /*is_control=*/true);
     }
-    if (was_reasoning || splitter_.state() == ReasoningState::kOpen) ++reasoning_tokens_;
+    if (was_reasoning || splitter_->state() == ReasoningState::kOpen) ++reasoning_tokens_;
     return std::exchange(out_.deltas, {});
   }
 
   std::vector<ReplyDelta> finish(Ending ending) {
     push_text(decoder_.flush());
     ReasoningSplitter::Parts parts;
-    splitter_.finish(parts);
+    splitter_->finish(ending == Ending::kCutShort, parts);
     hand_on(parts);
     answer_.finish(ending);
     if (ending == Ending::kComplete && !answer_.has_answer()) recover_calls();
@@ -75,23 +76,29 @@ class ReplyParser::State {
   [[nodiscard]] std::size_t reasoning_tokens() const { return reasoning_tokens_; }
 
  private:
-  void push_text(std::string_view text) {
+  void push_text(std::string_view text, bool is_control = false) {
     for (const char byte : text) {
       ReasoningSplitter::Parts parts;
-      splitter_.push(byte, parts);
+      const bool may_mark = format_->markers_are_tokens ? is_control : !answer_.is_in_value();
+      splitter_->push(byte, may_mark, parts);
       hand_on(parts);
     }
   }
 
   void hand_on(const ReasoningSplitter::Parts& parts) {
     // Raw reasoning gets its tags back, including one that was the prompt's.
-    const bool needs_tags = format_->raw_reasoning && splitter_.state() == ReasoningState::kOpen;
+    const bool needs_tags =
+        format_->raw_reasoning &&
+        (splitter_->state() == ReasoningState::kOpen || !parts.reasoning.empty());
+    if (answer_.done()) return;
     if (std::exchange(is_between_tags_, needs_tags) != needs_tags) {
       out_.add(Kind::kContent, needs_tags ? "<think>\n" : kEndOfReasoning);
     }
     out_.add(format_->raw_reasoning ? Kind::kContent : Kind::kReasoning, parts.reasoning);
     if (format_->dialect != nullptr) reasoning_ += parts.reasoning;
+    if (!parts.call.empty()) answer_.begin_message_to(parts.call);
     answer_.push(parts.answer);
+    if (parts.ends_message) answer_.end_message();
   }
 
   /// A model whose reasoning ends with calls, and which says no more, meant those calls.
@@ -117,7 +124,7 @@ class ReplyParser::State {
   std::shared_ptr<const ReplyFormat> format_;
   Tokenizer tokenizer_;
   TextDecoder decoder_;
-  ReasoningSplitter splitter_;
+  std::unique_ptr<ReasoningSplitter> splitter_;
   ReplyWriter out_;
   AnswerParser answer_;
   std::string reasoning_;  ///< kept if it may end with calls

@@ -6,7 +6,7 @@
 
 namespace thinbit::test {
 
-Tokenizer make_tokenizer(const Strings& pieces) {
+Tokenizer make_tokenizer(const Strings& pieces, const Strings& controls) {
   TokenizerSpec spec{.split_rules = {SplitRule::kQwen2}, .merges = {{{"Ċ", "Ċ"}}}, .eos = kEnd};
   const auto add = [&](std::string_view bytes) {
     spec.tokens.push_back({to_piece(Alphabet::kByteLevel, bytes), TokenKind::kNormal});
@@ -17,6 +17,7 @@ Tokenizer make_tokenizer(const Strings& pieces) {
   }
   add("\n\n");
   for (const std::string& piece : pieces) add(piece);
+  for (const std::string& name : controls) spec.tokens.push_back({name, TokenKind::kControl});
   return Tokenizer(std::move(spec));
 }
 

@@ -31,8 +31,8 @@ inline constexpr TokenId kThinkEnd = 258;  ///< a control token, as some files h
 inline constexpr TokenId kBlankLine = 259;
 inline constexpr TokenId kFirstPiece = 260;
 
-/// The tokens above, then `pieces`, which only a model writes.
-Tokenizer make_tokenizer(const Strings& pieces = {});
+/// The tokens above, then `pieces`, which only a model writes, and more control tokens.
+Tokenizer make_tokenizer(const Strings& pieces = {}, const Strings& controls = {});
 
 std::string template_source(const std::string& name);
 ChatModel make_model(const std::string& template_name, const ChatSettings& defaults = {});

@@ -43,9 +43,8 @@ TEST(Prompt, FitsATemplateThatWantsTurnsToAlternate) {
   const Messages messages{
       {"system", "A"}, {"user", "B"}, {"assistant", "C"}, {"user", "D"}, {"system", "E"}};
   EXPECT_EQ(model.prepare({.messages = messages}).text, "[A\n\nB][C][D\n\nE]");
-  EXPECT_FALSE(model.supports_tools());
+  EXPECT_EQ(model.tool_dialect(), "generic");
   EXPECT_FALSE(model.supports_reasoning());
-  EXPECT_ERROR(model.prepare(with_tools()), "no tool calls", "--chat-template-file");
 }
 
 /// Like Hermes 3's, it iterates over the tools, and so fails without them.
@@ -66,7 +65,7 @@ TEST(Prompt, UsesTheTemplateForToolsOnlyWithTools) {
   ChatTemplateSources sources("Plain {{ messages[0].content }}");
   sources.for_tools = kToolsOnly;
   const ChatModel model(make_tokenizer(), sources);
-  EXPECT_TRUE(model.supports_tools());
+  EXPECT_EQ(model.tool_dialect(), "tagged_json");
   EXPECT_EQ(model.prepare({.messages = {{"user", "Go"}}}).text, "Plain Go");
   EXPECT_EQ(model.prepare(with_tools()).text, "[write][now]<user>Go");
 }

@@ -16,7 +16,7 @@ namespace {
 class ReplyConstraint final : public TokenConstraint {
  public:
   explicit ReplyConstraint(std::shared_ptr<const ReplyRules> rules)
-      : rules_(std::move(rules)), splitter_(rules_->format.reasoning) {
+      : rules_(std::move(rules)), splitter_(make_splitter(rules_->format)) {
     check_budget();
   }
 
@@ -31,11 +31,12 @@ class ReplyConstraint final : public TokenConstraint {
       std::ranges::for_each(tokenizer.end_tokens(), allow);  // for a request that ignores them
     } else if (rules_->grammar) {
       matcher().fill_mask(mask);
+      for (const TokenId token : rules_->hidden_tokens) mask_forbid(mask.data(), token);
       const bool is_stuck = std::ranges::max(mask) == 0;
       if (may_end(is_stuck)) std::ranges::for_each(tokenizer.end_tokens(), allow);
     } else if (owes_answer_) {
       for (TokenId token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
-        if (is_reply_text(tokenizer, token)) allow(token);
+        if (is_reply_text(token)) allow(token);
       }
     } else {
       return false;
@@ -47,14 +48,16 @@ class ReplyConstraint final : public TokenConstraint {
     owes_answer_ = forced_.size() == 1;
     if (!forced_.empty()) forced_ = forced_.subspan(1);
     const bool was_reasoning = is_reasoning();
-    if (is_reply_text(rules_->tokenizer, token)) {
+    if (is_reply_text(token)) {
       const std::string_view bytes = rules_->tokenizer.bytes(token);
       if (rules_->grammar) {
         if (!matcher().advance(bytes)) fail("token {} was outside its mask", token);
         checker_->push(token);
       }
       ReasoningSplitter::Parts unused;
-      for (const char byte : bytes) splitter_.push(byte, unused);
+      const bool may_mark =
+          !rules_->format.markers_are_tokens || rules_->tokenizer.is_control(token);
+      for (const char byte : bytes) splitter_->push(byte, may_mark, unused);
     }
     has_ended_ = std::ranges::binary_search(rules_->tokenizer.end_tokens(), token);
     if (was_reasoning) ++reasoning_tokens_;
@@ -63,14 +66,20 @@ class ReplyConstraint final : public TokenConstraint {
 
   [[nodiscard]] std::size_t free_tokens() const noexcept override {
     if (rules_->grammar || owes_answer_ || !forced_.empty()) return 0;
-    if (!rules_->thinking_budget || splitter_.state() == ReasoningState::kClosed) {
-      return std::numeric_limits<std::size_t>::max();
-    }
-    return *rules_->thinking_budget - reasoning_tokens_;
+    if (!budget_) return std::numeric_limits<std::size_t>::max();
+    return *budget_ - std::min(*budget_, reasoning_tokens_);
   }
 
  private:
-  [[nodiscard]] bool is_reasoning() const { return splitter_.state() == ReasoningState::kOpen; }
+  [[nodiscard]] bool is_reasoning() const { return splitter_->state() == ReasoningState::kOpen; }
+
+  /// Whether a token adds its bytes to the reply's text.
+  [[nodiscard]] bool is_reply_text(TokenId token) const {
+    const Tokenizer& tokenizer = rules_->tokenizer;
+    if (tokenizer.bytes(token).empty()) return false;
+    if (std::ranges::binary_search(tokenizer.end_tokens(), token)) return false;
+    return !tokenizer.is_control(token) || rules_->format.is_marker(tokenizer.bytes(token));
+  }
 
   /// Made on first use, which is on the thread that may take long.
   grammar::Matcher& matcher() {
@@ -94,28 +103,27 @@ class ReplyConstraint final : public TokenConstraint {
   }
 
   void check_budget() {
-    const std::optional<std::size_t> budget = rules_->thinking_budget;
-    if (!budget || !is_reasoning() || reasoning_tokens_ < *budget || !forced_.empty()) return;
-    forced_ = rules_->end_of_reasoning;
+    if (splitter_->state() == ReasoningState::kClosed) budget_.reset();
+    if (!budget_ || !is_reasoning() || reasoning_tokens_ < *budget_ || !forced_.empty()) return;
+    // A model that writes headers may choose a call next, but not reasoning for ever.
+    const bool may_choose =
+        rules_->grammar || (rules_->format.dialect && !std::exchange(was_cut_off_, true));
+    forced_ = may_choose ? rules_->end_of_reasoning : rules_->start_of_answer;
   }
 
   std::shared_ptr<const ReplyRules> rules_;
   std::optional<grammar::Matcher> matcher_;
   std::optional<ReplyChecker> checker_;  ///< with the matcher
-  ReasoningSplitter splitter_;
+  std::unique_ptr<ReasoningSplitter> splitter_;
+  std::optional<std::size_t> budget_ = rules_->thinking_budget;  ///< until the answer begins
   std::size_t reasoning_tokens_ = 0;
   std::span<const TokenId> forced_;
+  bool was_cut_off_ = false;
   bool has_ended_ = false;
   bool owes_answer_ = false;  ///< a model that is cut off may well try to end its reply
 };
 
 }  // namespace
-
-bool is_reply_text(const Tokenizer& tokenizer, TokenId token) {
-  if (tokenizer.bytes(token).empty()) return false;
-  if (std::ranges::binary_search(tokenizer.end_tokens(), token)) return false;
-  return !tokenizer.is_control(token) || is_reply_tag(tokenizer.bytes(token));
-}
 
 std::unique_ptr<TokenConstraint> make_reply_constraint(
     const std::shared_ptr<const ReplyRules>& rules) {

@@ -22,12 +22,12 @@ struct ReplyRules {
       budget;  ///< which `choices` and `grammar` count toward
   AnswerChoices choices;
   std::optional<grammar::Grammar> grammar;  ///< if `choices` are enforced
+  std::vector<TokenId> hidden_tokens;       ///< with a grammar: control tokens that are no markers
   std::optional<std::size_t> thinking_budget;
-  std::vector<TokenId> end_of_reasoning;  ///< with a thinking budget
+  // With a thinking budget: what ends the reasoning, and the same with the header of an answer.
+  std::vector<TokenId> end_of_reasoning;
+  std::vector<TokenId> start_of_answer;
 };
-
-/// Whether a token adds its bytes to a reply's text.
-[[nodiscard]] bool is_reply_text(const Tokenizer& tokenizer, TokenId token);
 
 [[nodiscard]] std::unique_ptr<TokenConstraint> make_reply_constraint(
     const std::shared_ptr<const ReplyRules>& rules);

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kMaxMaskedCalls = 64;
 
 /// What a reply may be after its reasoning: calls of `tools`, or content.
 struct AnswerChoices {
-  const Dialect* dialect = nullptr;
+  std::shared_ptr<const Dialect> dialect;
   std::vector<ToolRule> tools;
   bool single_call = false;
   bool allows_content = true;
@@ -27,7 +27,7 @@ struct AnswerChoices {
 };
 
 /// Fails if a schema allows nothing. The result points into `choices`, which must outlive it.
-[[nodiscard]] grammar::Grammar make_reply_grammar(ReasoningState reasoning,
+[[nodiscard]] grammar::Grammar make_reply_grammar(const ReplyFormat& format,
                                                   const AnswerChoices& choices,
                                                   std::shared_ptr<const grammar::Compiler> compiler,
                                                   const CacheScope& scope);

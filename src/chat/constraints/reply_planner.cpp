@@ -1,10 +1,11 @@
 #include "chat/constraints/reply_planner.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/error.h"
-#include "chat/prompt_writer.h"
+#include "chat/template_input.h"
 #include "formats/diagnostics.h"
 
 namespace thinbit {
@@ -18,11 +19,11 @@ bool must_call(const ToolChoice& choice) {
   return choice.kind == Choice::kRequired || choice.kind == Choice::kNamed;
 }
 
-bool needs_masks(const Conversation& conversation) {
+bool needs_masks(const Conversation& conversation, const Dialect* dialect) {
   // Refused tools stay in the prompt, for the cache's sake, so the model must be kept from them.
   const auto is_constrained = [&](const Tool& tool) {
     return conversation.tool_choice.kind != Choice::kAuto || tool.strict ||
-           !is_free(tool.input_format);
+           !is_free(tool.input_format) || dialect->is_generic;
   };
   return !is_free(conversation.response_format) ||
          std::ranges::any_of(conversation.tools, is_constrained);
@@ -59,7 +60,9 @@ std::shared_ptr<ReplyRules> ReplyPlanner::plan(const Conversation& conversation,
     fail("a begun reply cannot be continued under a forced tool call");
   const bool has_format = !is_free(conversation.response_format);
   const bool continues_format = has_format && !begun.empty();
-  const bool is_masked = needs_masks(conversation);
+  const bool is_masked = needs_masks(conversation, format.dialect.get());
+  format.has_response_format = has_format;
+  format.markers_are_tokens &= !is_masked;  // masks see only bytes
   if (conversation.tools.empty() || continues_format) format.dialect = nullptr;
 
   auto rules = std::make_shared<ReplyRules>(ReplyRules{tokenizer_, std::move(format), memory_});
@@ -76,8 +79,8 @@ std::shared_ptr<ReplyRules> ReplyPlanner::plan(const Conversation& conversation,
       choices.content.emplace(conversation.response_format, "the response format's schema");
     if (!continues_format) list_tools(conversation, is_masked, *rules);
     if (is_masked)
-      rules->grammar = make_reply_grammar(rules->format.reasoning, choices, vocabulary,
-                                          conversation.cache_scope);
+      rules->grammar =
+          make_reply_grammar(rules->format, choices, vocabulary, conversation.cache_scope);
     if (continues_format && !grammar::Matcher(*rules->grammar).advance(begun)) {
       fail("the assistant's last message is no start of a reply in the response format");
     }
@@ -88,8 +91,11 @@ std::shared_ptr<ReplyRules> ReplyPlanner::plan(const Conversation& conversation,
   if (reading.tools.empty()) reading.dialect = nullptr;
   // Under masks the model ends after its one call, once that has been checked.
   reading.single_call = choices.single_call && !is_masked;
-  reading.calls_after_content =
-      !has_format && reading.dialect != nullptr && reading.dialect->is_tagged();
+  if (is_masked) {
+    std::ranges::remove_copy_if(
+        control_tokens_, std::back_inserter(rules->hidden_tokens),
+        [&](TokenId token) { return reading.is_marker(tokenizer_.bytes(token)); });
+  }
   return rules;
 }
 
@@ -97,7 +103,9 @@ std::shared_ptr<const grammar::Compiler> ReplyPlanner::compiler() const {
   std::call_once(compiler_once_, [this] {
     std::vector<std::string> tokens(tokenizer_.size());
     for (TokenId token = 0; std::cmp_less(token, tokens.size()); ++token) {
-      if (is_reply_text(tokenizer_, token)) tokens[token] = tokenizer_.bytes(token);
+      if (std::ranges::binary_search(tokenizer_.end_tokens(), token)) continue;
+      tokens[token] = tokenizer_.bytes(token);
+      if (tokenizer_.is_control(token)) control_tokens_.push_back(token);
     }
     compiler_ = std::make_shared<const grammar::Compiler>(std::move(tokens));
   });

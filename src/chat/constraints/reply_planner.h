@@ -4,6 +4,7 @@
 #include <mutex>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "chat/constraints/reply_constraint.h"
 #include "chat/conversation.h"
@@ -30,6 +31,7 @@ class ReplyPlanner {
   grammar::WorkBudget::Total memory_ = std::make_shared<std::atomic<std::int64_t>>();
   mutable std::once_flag compiler_once_;
   mutable std::shared_ptr<const grammar::Compiler> compiler_;
+  mutable std::vector<TokenId> control_tokens_;  ///< those that the compiler has
 };
 
 }  // namespace thinbit

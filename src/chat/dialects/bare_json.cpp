@@ -1,13 +1,14 @@
 // {"name": ..., "parameters": {...}} as the whole reply, as in Llama 3.
-#include "chat/dialects/dialect.h"
+#include "chat/dialects/call_forms.h"
+#include "chat/dialects/tags.h"
 
 namespace thinbit {
 
-constinit const Dialect kBareJson{
-    .probe = R"({"name":"probe","parameters":{"key0")",
-    .make_reader = make_json_call_reader,
-    .write_rules = [](auto& syntax,
-                      auto& tool) { return write_json_call(syntax, tool, "parameters"); },
-};
+std::optional<Dialect> find_bare_json(const TemplateSample& sample) {
+  if (!holds(without_spaces(sample.one_call), R"({"name":"probe","parameters":{"key0")")) {
+    return std::nullopt;
+  }
+  return with_json_call({.name = "bare_json", .is_bare = true}, {.arguments = "parameters"});
+}
 
 }  // namespace thinbit

@@ -1,27 +1,17 @@
 #include "chat/dialects/dialect.h"
 
-#include <algorithm>
-#include <array>
+#include <utility>
 
-#include "base/ascii.h"
+#include "chat/dialects/generic.h"
 
 namespace thinbit {
 
-constexpr std::array kDialects{&kXml, &kTaggedJson, &kBareJson};
-
-const Dialect* find_dialect(std::string prompt) {
-  std::erase_if(prompt, [](char byte) { return is_one_of(byte, kSpaces); });
-  for (const Dialect* dialect : kDialects) {
-    if (prompt.find(dialect->probe) != std::string::npos) return dialect;
+Dialect find_dialect(const TemplateSample& sample) {
+  for (const auto find : {find_harmony, find_muse, find_gemma4, find_mistral, find_deepseek,
+                          find_glm, find_xml, find_tagged_json, find_bare_json}) {
+    if (std::optional<Dialect> dialect = find(sample)) return *std::move(dialect);
   }
-  return nullptr;
-}
-
-bool is_reply_tag(std::string_view text) {
-  const auto has_tag = [&](const Dialect* dialect) {
-    return dialect->is_tagged() && (text == dialect->open || text == dialect->close);
-  };
-  return text == kThinkOpen || text == kThinkClose || std::ranges::any_of(kDialects, has_tag);
+  return generic_dialect();
 }
 
 }  // namespace thinbit

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/reply_format.h"
 #include "chat/text_rule.h"
@@ -45,37 +48,71 @@ struct ToolRule {
   }
 };
 
-/// A syntax of tool calls. Each is defined in a file of its own, and listed in dialect.cpp.
-/// A tag has '<' at its start and nowhere else, on which the parser and the grammar rely.
+/// A syntax of tool calls. Each has a file of its own, and is listed in dialect.cpp.
+/// Any tag may be empty. With none at all, a call is bare, or is a message whose header names it.
 struct Dialect {
-  /// How templates begin the call probe(key0="v"), with the white space taken out.
-  std::string_view probe;
-  /// The tags around a call. Without them, a call is an object that starts the reply.
-  std::string_view open, close;
+  std::string_view name;
+  /// The tags around all the calls of a reply.
+  std::string section_open, section_close;
+  /// Whether the section holds its calls in a JSON array.
+  bool is_list = false;
+  /// The tags around one call. In a section without them, a call is a JSON object.
+  std::string open, close;
+  bool pads_inside = false;  ///< whether a newline may follow `open`
   /// A tag that begins the inside of every call, before which models sometimes leave out `open`.
-  std::string_view inner_open;
+  std::string inner_open;
+  /// The tags within a call, which a vocabulary may have as control tokens.
+  std::vector<std::string> inner_tags;
+  /// Whether a call is a JSON object that starts the reply.
+  bool is_bare = false;
+  /// Whether the template knows nothing of calls, so that they are plain messages to it.
+  bool is_generic = false;
   /// Whether reading needs the tools' schemas, because the syntax shows no types.
   bool needs_schemas = false;
-  /// `format` must outlive the reader.
-  std::unique_ptr<CallReader> (*make_reader)(const ReplyFormat& format) = nullptr;
+  grammar::BareString bare_string;
+  /// A call to show the model, if its template does not list the tools.
+  std::string example;
+  /// Ends a turn; a template may stop there after a tool's result, and leave out `turn_opening`.
+  std::string turn_ending, turn_opening;
+  /// `format` must outlive the reader. Unset if headers name the calls.
+  std::function<std::unique_ptr<CallReader>(const ReplyFormat& format)> make_reader;
   /// Adds the rules for what stands between the tags of a call of `tool`.
-  grammar::Expr (*write_rules)(grammar::Syntax& syntax, const ToolRule& tool) = nullptr;
+  std::function<grammar::Expr(grammar::Syntax& syntax, const ToolRule& tool)> write_rules;
 
-  [[nodiscard]] bool is_tagged() const { return !open.empty(); }
+  // The first and the last tag of a reply's calls.
+  [[nodiscard]] const std::string& opening() const {
+    return section_open.empty() ? open : section_open;
+  }
+  [[nodiscard]] const std::string& closing() const {
+    return section_close.empty() ? close : section_close;
+  }
+  [[nodiscard]] bool is_tagged() const { return !opening().empty(); }
+  static constexpr std::size_t kOpeningTags = 3;  ///< the first of tags()
+  [[nodiscard]] std::array<std::string_view, 5> tags() const {
+    return {section_open, open, inner_open, close, section_close};
+  }
 };
 
-// The reader and the rules of every dialect whose calls are JSON objects.
-[[nodiscard]] std::unique_ptr<CallReader> make_json_call_reader(const ReplyFormat& format);
-[[nodiscard]] grammar::Expr write_json_call(grammar::Syntax& syntax, const ToolRule& tool,
-                                            std::string_view arguments_key);
+/// What a template writes after a user's first message, for a few replies of the assistant.
+struct TemplateSample {
+  std::string_view source;
+  std::string answer;     ///< "Yes", after the reasoning "Hm"
+  std::string one_call;   ///< probe(key0="v") after that reasoning, and its result
+  std::string two_calls;  ///< that and probe(key1="v"); empty if the template takes only one
+};
 
-extern const Dialect kBareJson, kTaggedJson, kXml;
+/// The dialect that the template writes, or else the generic one.
+[[nodiscard]] Dialect find_dialect(const TemplateSample& sample);
 
-/// The dialect in which `prompt` holds the call probe(key0="v"), or null.
-[[nodiscard]] const Dialect* find_dialect(std::string prompt);
-
-/// Whether `text` is a tag of reasoning or of any dialect. Vocabularies may mark those as control
-/// tokens, which replies otherwise leave out.
-[[nodiscard]] bool is_reply_tag(std::string_view text);
+// Each gives its dialect if the template writes it.
+[[nodiscard]] std::optional<Dialect> find_harmony(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_muse(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_gemma4(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_mistral(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_deepseek(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_glm(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_xml(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_tagged_json(const TemplateSample& sample);
+[[nodiscard]] std::optional<Dialect> find_bare_json(const TemplateSample& sample);
 
 }  // namespace thinbit

@@ -1,19 +1,23 @@
+// A call that is one JSON object.
 #include <cstdint>
 #include <optional>
 #include <utility>
 
 #include "base/ascii.h"
-#include "chat/dialects/dialect.h"
+#include "chat/dialects/call_forms.h"
 #include "chat/dialects/json_repair.h"
 #include "formats/json_text.h"
 
 namespace thinbit {
 namespace {
 
+using namespace grammar;
+
 /// An object with a name and arguments, in either order.
 class JsonCallReader final : public CallReader {
  public:
-  explicit JsonCallReader(const ReplyFormat& format) : format_(&format) {}
+  JsonCallReader(const ReplyFormat& format, const CallKeys& keys)
+      : format_(&format), keys_(&keys) {}
 
   bool push(char byte, std::string& arguments) override {
     if (reads_token_) {
@@ -21,9 +25,9 @@ class JsonCallReader final : public CallReader {
       if (token().has_ended()) end_token();
       if (taken && !(is_broken() && name_.empty())) return true;
     }
-    if (place_ == Place::kAfter && is_bare()) {
+    if (place_ == Place::kAfter && format_->dialect->close.empty()) {
       // Prose on the same line may be the rest of a string that seemed to end the call.
-      if (is_one_of(byte, "\n{")) return false;
+      if (is_one_of(byte, format_->dialect->is_list ? "\n{]" : "\n{")) return false;
       if (is_one_of(byte, ";,")) return true;
     }
     if (!is_broken() && !is_one_of(byte, kSpaces)) push_punctuation(byte, arguments);
@@ -58,10 +62,9 @@ class JsonCallReader final : public CallReader {
     kBroken,
   };
 
-  [[nodiscard]] bool is_bare() const { return !format_->dialect->is_tagged(); }
   [[nodiscard]] bool streams() const { return place_ == Place::kStreamedValue; }
   [[nodiscard]] bool is_arguments_key() const {
-    return key_ == "arguments" || key_ == "parameters";
+    return key_ == keys_->arguments || key_ == "arguments" || key_ == "parameters";
   }
   JsonRepair& token() { return streams() ? *streamed_ : token_; }
   [[nodiscard]] const JsonRepair& token() const { return streams() ? *streamed_ : token_; }
@@ -109,19 +112,20 @@ class JsonCallReader final : public CallReader {
   bool take_key(const std::string& json) {
     key_ = unquote_json(json);
     if (is_arguments_key()) return !streamed_ && !whole_arguments_;
-    return key_ == "name" ? name_.empty() : key_ == "type" || key_ == "id";
+    return key_ == keys_->name ? name_.empty() : key_ == "type" || key_ == keys_->id;
   }
 
   bool take_value(const std::string& json) {
     if (is_arguments_key()) return (whole_arguments_ = repair_arguments(json)).has_value();
-    if (key_ != "name") return true;
+    if (key_ != keys_->name) return true;
     name_ = unquote_json(json);
     // Without tags, only the keys and the name tell a call from an answer in JSON.
-    if (is_bare() && !format_->tools.contains(name_)) name_.clear();
+    if (format_->dialect->is_bare && !format_->tools.contains(name_)) name_.clear();
     return !name_.empty();
   }
 
   const ReplyFormat* format_;
+  const CallKeys* keys_;
   Place place_ = Place::kBefore;
   bool reads_token_ = false;
   JsonRepair token_;  ///< the key or value being read, unless it is streamed
@@ -132,25 +136,40 @@ class JsonCallReader final : public CallReader {
   std::optional<std::string> whole_arguments_;  ///< if before the name, or inside a string
 };
 
-}  // namespace
-
-std::unique_ptr<CallReader> make_json_call_reader(const ReplyFormat& format) {
-  return std::make_unique<JsonCallReader>(format);
+Expr object_of(Syntax& syntax, const Expr& members) {
+  return sequence({literal("{"), syntax.gap(), members, syntax.gap(), literal("}")});
 }
 
-grammar::Expr write_json_call(grammar::Syntax& syntax, const ToolRule& tool,
-                              std::string_view arguments_key) {
-  using namespace grammar;
-  const auto object = [&](const Expr& members) {
-    return sequence({literal("{"), syntax.gap(), members, syntax.gap(), literal("}")});
-  };
+Expr write_json_call(Syntax& syntax, const ToolRule& tool, const CallKeys& keys) {
+  const Expr comma = sequence({literal(","), syntax.gap()});
+  Expr members = sequence({syntax.key(keys.name), literal(quote_json(tool.name)), comma,
+                           syntax.key(keys.arguments), write_json_arguments(syntax, tool)});
+  if (keys.has_id) {
+    const Expr id = sequence({syntax.key(keys.id), syntax.ebnf.regex(R"("[0-9A-Za-z_-]{1,64}")")});
+    members = keys.id_is_first ? sequence({maybe(sequence({id, comma})), members})
+                               : sequence({members, maybe(sequence({comma, id}))});
+  }
+  return object_of(syntax, members);
+}
+
+}  // namespace
+
+Expr write_json_arguments(Syntax& syntax, const ToolRule& tool) {
+  if (!tool.input) return JsonRules(syntax, *tool.arguments, tool.latitude())[Schema::kRoot];
   const Expr quote = literal("\"");
-  const Expr arguments =
-      tool.input ? object(sequence({syntax.key("input"), quote,
-                                    tool.input->write(syntax, Quoting::kJsonString), quote}))
-                 : JsonRules(syntax, *tool.arguments, tool.latitude())[Schema::kRoot];
-  return object(sequence({syntax.key("name"), literal(quote_json(tool.name) + ","), syntax.gap(),
-                          syntax.key(arguments_key), arguments}));
+  return object_of(syntax, sequence({syntax.key("input"), quote,
+                                     tool.input->write(syntax, Quoting::kJsonString), quote}));
+}
+
+Dialect with_json_call(Dialect dialect, const CallKeys& keys) {
+  dialect.pads_inside = true;
+  dialect.make_reader = [keys](const ReplyFormat& format) {
+    return std::make_unique<JsonCallReader>(format, keys);
+  };
+  dialect.write_rules = [keys](Syntax& syntax, const ToolRule& tool) {
+    return write_json_call(syntax, tool, keys);
+  };
+  return dialect;
 }
 
 }  // namespace thinbit

@@ -24,6 +24,7 @@ class JsonRepair {
   [[nodiscard]] bool has_ended() const { return expected_ == Expected::kNothing; }
   [[nodiscard]] bool is_broken() const { return expected_ == Expected::kBroken; }
   [[nodiscard]] bool is_in_string() const { return quote_ != 0 && !is_broken(); }
+  [[nodiscard]] bool expects_key() const { return expected_ == Expected::kKey && quote_ == 0; }
 
  private:
   enum class Expected : std::uint8_t { kValue, kItem, kKey, kColon, kComma, kNothing, kBroken };

@@ -42,7 +42,8 @@ Json describe_properties(const ServedModel& model) {
       [&](const SamplingSetting& setting, auto value) { params.add(setting.json_field, value); },
       sampling);
   const Json capabilities = Json::object(
-      {{"supports_tools", requests.can_chat() && requests.chat().supports_tools()},
+      {{"supports_tools", requests.can_chat()},
+       {"tool_dialect", requests.can_chat() ? requests.chat().tool_dialect() : ""},
        {"supports_reasoning", requests.can_chat() && requests.chat().supports_reasoning()}});
   return Json::object({{"default_generation_settings",
                         Json::object({{"n_ctx", model.context}, {"params", params}})},

@@ -303,7 +303,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ({"logit_bias": {"99999": 1}, "stream": True}, "99999"),
         ({"reasoning_effort": "heroic"}, "heroic"),
         ({"response_format": {"type": "json_schema"}}, "schema is required"),
-        ({"tools": TOOLS}, "--chat-template-file"),
         ({"tool_choice": "sometimes"}, "tool_choice must be"),
         ({"mirostat": 2}, "mirostat is not supported"),
     ],

@@ -1,0 +1,47 @@
+// Muse's messages: ` to=self<|message|>...<|eom|>` for reasoning, `to=user` for the answer, and
+// `to=NAME` around <atem:function_calls><atem:invoke name="NAME">... for a call.
+#include <algorithm>
+
+#include "chat/dialects/call_forms.h"
+#include "chat/dialects/reasoning_syntax.h"
+#include "chat/dialects/tags.h"
+
+namespace thinbit {
+namespace {
+
+constexpr const char* kAnswerHeader = " to=user<|message|>";
+
+Route route(std::span<const std::string_view> words, const ReplyFormat& /*format*/) {
+  const auto word = std::ranges::find_if(
+      words, [](std::string_view each) { return each.starts_with(kRecipient); });
+  if (word == words.end() || *word == "to=user") return {};
+  if (*word == "to=self") return {.is_reasoning = true};
+  return {.tool = std::string(word->substr(kRecipient.size()))};
+}
+
+grammar::Expr write_call_header(const std::string& tool) {
+  return grammar::literal(" to=" + tool + std::string(kMessageBody));
+}
+
+}  // namespace
+
+std::optional<Dialect> find_muse(const TemplateSample& sample) {
+  if (!holds(sample.one_call, R"(<atem:invoke name="probe">)")) return std::nullopt;
+  return invoke_dialect("muse", "<atem:function_calls>", "atem:");
+}
+
+std::optional<ReasoningSyntax> find_muse_reasoning(const TemplateSample& sample) {
+  if (!holds(sample.answer, kAnswerHeader)) return std::nullopt;
+  ReasoningSyntax syntax =
+      reasoning_in_messages(" to=self<|message|>", "<|eom|>",
+                            {.route = route,
+                             .answer_headers = {kAnswerHeader, std::string(kMessageBody)},
+                             .preamble_header = kAnswerHeader,
+                             .write_call_header = write_call_header});
+  if (holds(sample.source, "reasoning_strength")) syntax.effort_variable = "reasoning_strength";
+  using enum ReasoningEffort;
+  syntax.efforts = {kLow, kMedium, kHigh, kXHigh};
+  return syntax;
+}
+
+}  // namespace thinbit

@@ -1,0 +1,129 @@
+#include "chat/template_input.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "chat/dialects/json_repair.h"
+#include "formats/diagnostics.h"
+#include "formats/json_text.h"
+
+namespace thinbit {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr auto kEffortNames =
+    std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+
+/// One bad call must not make every later turn fail.
+Json arguments_json(const std::string& text) {
+  Json kept;
+  kept["input"] = text;
+  const std::optional<std::string> repaired = repair_arguments(text);
+  try {
+    return repaired ? parse_ordered_json(*repaired, "") : kept;
+  } catch (const Error&) {
+    return kept;
+  }
+}
+
+Json function_json(const Tool& tool) {
+  Json function;
+  function["name"] = tool.name;
+  function["description"] = tool.description;
+  function["parameters"] = parse_object(
+      parameters_of(tool), fmt::format("the schema of the tool '{}'", printable(tool.name)));
+  return function;
+}
+
+void set_reasoning(const Message& message, ReasoningField field, Json& json) {
+  json["reasoning_content"] = message.reasoning;
+  if (field == ReasoningField::kThinking) json["thinking"] = message.reasoning;
+  if (field != ReasoningField::kChunk) return;
+  json["content"] = Json::array({{{"type", "thinking"}, {"thinking", message.reasoning}},
+                                 {{"type", "text"}, {"text", message.content}}});
+}
+
+}  // namespace
+
+std::string_view name_of(ReasoningEffort effort) {
+  return kEffortNames[static_cast<std::size_t>(effort)];
+}
+
+std::optional<ReasoningEffort> find_reasoning_effort(std::string_view name) {
+  const auto* const found = std::ranges::find(kEffortNames, name);
+  if (found == kEffortNames.end()) return std::nullopt;
+  return static_cast<ReasoningEffort>(found - kEffortNames.begin());
+}
+
+ReasoningEffort parse_reasoning_effort(std::string_view name) {
+  if (const auto effort = find_reasoning_effort(name)) return *effort;
+  fail("the reasoning effort '{}' is not none, minimal, low, medium, high, xhigh or max",
+       printable(name));
+}
+
+Json parse_object(std::string_view text, std::string_view source) {
+  Json json = parse_ordered_json(text, source);
+  if (!json.is_object()) fail("{} must be a JSON object", source);
+  return json;
+}
+
+std::string function_text(const Tool& tool) {
+  return function_json(tool).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string arguments_text(const ToolCall& call) {
+  return arguments_json(call.arguments).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void append_messages(std::span<const Message> messages, ReasoningField field, Json& array) {
+  std::map<std::string_view, std::string_view> called;
+  for (const Message& message : messages) {
+    Json& json = array.emplace_back();
+    json["role"] = message.role;
+    json["content"] = message.content;
+    if (!message.reasoning.empty()) set_reasoning(message, field, json);
+    for (const ToolCall& call : message.tool_calls) {
+      called[call.id] = call.name;
+      Json& entry = json["tool_calls"].emplace_back();
+      entry["id"] = call.id;
+      entry["type"] = "function";
+      entry["function"]["name"] = call.name;
+      entry["function"]["arguments"] = arguments_json(call.arguments);
+    }
+    if (message.role != "tool") continue;
+    json["tool_call_id"] = message.tool_call_id;
+    json["name"] = called[message.tool_call_id];
+  }
+}
+
+void set_tools(std::span<const Tool> tools, Json& variables) {
+  if (tools.empty()) return;
+  Json& array = variables["tools"] = Json::array();
+  for (const Tool& tool : tools) {
+    Json& json = array.emplace_back();
+    json["type"] = "function";
+    json["function"] = function_json(tool);
+  }
+}
+
+std::string try_render(const ChatTemplate& chat_template, Json& messages,
+                       std::span<const Message> more, ReasoningField field, const Json& variables,
+                       bool add_generation_prompt) {
+  auto& array = messages.get_ref<Json::array_t&>();
+  const std::size_t size = array.size();
+  append_messages(more, field, messages);
+  std::string text;
+  try {
+    text = chat_template.render(messages, add_generation_prompt, variables).text;
+  } catch (const Error&) {
+    text.clear();
+  }
+  array.resize(size);
+  return text;
+}
+
+}  // namespace thinbit
