@@ -79,7 +79,7 @@ bool depends_on_ignore_merges(TokenizerSpec spec) {
   std::string left_out;
   for (TokenId token = 0; std::cmp_less(token, given.size()); ++token) {
     const std::string_view word = given.bytes(token);
-    if (find_invalid_utf8(word)) continue;
+    if (given.is_control(token) || find_invalid_utf8(word)) continue;
     if (given.encode(word, {}, &left_out) != other.encode(word, {}, &left_out)) return true;
   }
   return false;
