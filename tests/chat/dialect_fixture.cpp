@@ -2,17 +2,17 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 #include "base/os/text_file.h"
 
 namespace thinbit::test {
-namespace {
 
 std::string dialect_source(const std::string& name) {
   return read_text_file("tests/chat/templates/" + name + ".jinja", 1 << 20);
 }
-
-}  // namespace
 
 const Tokenizer& marker_tokenizer() {
   static const Tokenizer tokenizer = make_tokenizer({}, {"<|start|>",
@@ -74,11 +74,20 @@ Reply read_reply(const std::string& template_name, std::string_view text, const 
   return reply;
 }
 
+Ids allowed_tokens(TokenConstraint& constraint, const Tokenizer& tokenizer) {
+  std::vector<std::uint32_t> mask(mask_words(tokenizer.size()));
+  const bool is_masked = constraint.fill_mask(mask);
+  Ids tokens;
+  for (TokenId token = 0; std::cmp_less(token, tokenizer.size()); ++token) {
+    if (!is_masked || mask_allows(mask.data(), token)) tokens.push_back(token);
+  }
+  return tokens;
+}
+
 bool masks_accept(const PreparedChat& chat, const Ids& tokens) {
   const auto constraint = chat.make_constraint();
   const auto allows = [&](TokenId token) {
-    std::vector<std::uint32_t> mask(mask_words(marker_tokenizer().size()));
-    return !constraint->fill_mask(mask) || mask_allows(mask.data(), token);
+    return std::ranges::binary_search(allowed_tokens(*constraint, marker_tokenizer()), token);
   };
   try {
     for (const TokenId token : tokens) {

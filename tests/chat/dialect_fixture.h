@@ -13,6 +13,7 @@ inline const Strings kDialectTemplates{"harmony", "muse",     "gemma4", "mistral
 
 /// A token for each byte, and the control tokens of every dialect.
 const Tokenizer& marker_tokenizer();
+std::string dialect_source(const std::string& name);
 ChatModel dialect_model(const std::string& template_name);
 
 /// The tokens of a reply, with a control token for each name of one.
@@ -23,6 +24,8 @@ Ids with_markers(std::string_view text);
 Reply read_reply(const std::string& template_name, std::string_view text,
                  const Conversation& chat = with_tools(),
                  ReplyParser::Ending ending = ReplyParser::Ending::kComplete);
+
+Ids allowed_tokens(TokenConstraint& constraint, const Tokenizer& tokenizer);
 
 /// Whether the masks allow these tokens as a whole reply.
 bool masks_accept(const PreparedChat& chat, const Ids& tokens);

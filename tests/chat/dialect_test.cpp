@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -157,15 +158,7 @@ TEST_P(EachDialect, EndsReasoningAtItsBudget) {
     chat.settings.thinking_budget = 12;
     const PreparedChat prepared = model_.prepare(chat);
     const auto constraint = prepared.make_constraint();
-    const auto options = [&] {
-      std::vector<std::uint32_t> mask(mask_words(marker_tokenizer().size()));
-      Ids tokens;
-      const bool is_masked = constraint->fill_mask(mask);
-      for (TokenId token = 0; std::cmp_less(token, marker_tokenizer().size()); ++token) {
-        if (!is_masked || mask_allows(mask.data(), token)) tokens.push_back(token);
-      }
-      return tokens;
-    };
+    const auto options = [&] { return allowed_tokens(*constraint, marker_tokenizer()); };
     Ids tokens;
     const auto write = [&](const Ids& more) {
       for (const TokenId token : more) {
@@ -254,13 +247,40 @@ TEST_P(EachDialect, AnyReplyGivesValidDeltasAndFinishedCallsAreJson) {
   EXPECT_GT(calls, 3U);
 }
 
+TEST_P(EachDialect, WhateverTheMasksAllowIsReadAsAWholeCall) {
+  const Strings closers{
+      "</atem:parameter>", "</arg_value>", "</｜DSML｜parameter>", "<|\"|>", "\"", "}", "]"};
+  const Tokenizer tokenizer = make_tokenizer(closers);
+  Conversation chat = with_tools();
+  chat.tool_choice = {Choice::kNamed, "write"};
+  const PreparedChat prepared = ChatModel(tokenizer, dialect_source(GetParam())).prepare(chat);
+  std::mt19937 random(3);
+  for (int round = 0; round < 8; ++round) {
+    const auto constraint = prepared.make_constraint();
+    Ids tokens = spell_out(say_.thought);
+    for (const TokenId token : tokens) constraint->accept(token);
+    while (tokens.back() != kEnd) {
+      ASSERT_LT(tokens.size(), 3000U) << tokenizer.spell(tokens);
+      const Ids options = allowed_tokens(*constraint, tokenizer);
+      const TokenId closer = kFirstPiece + static_cast<TokenId>(random() % closers.size());
+      const bool closes = std::ranges::binary_search(options, closer);
+      tokens.push_back(closes ? closer : options.at(random() % options.size()));
+      constraint->accept(tokens.back());
+    }
+    const Reply reply = parse(prepared.make_parser(), tokens);
+    ASSERT_EQ(reply.tool_calls.size(), 1U) << tokenizer.spell(tokens);
+    EXPECT_TRUE(is_json(reply.tool_calls[0].arguments) && reply.content.empty())
+        << tokenizer.spell(tokens);
+  }
+}
+
 TEST(Harmony, AMessageIsACallJustIfItsOwnHeaderNamesAFunction) {
   const std::string body = R"(<|message|>{"text":"é"})";
   for (const char* header :
        {"<|channel|>analysis to=functions.write", " to=functions.write<|channel|>commentary json",
         "<|channel|>commentary to=functions.write<|constrain|>json"}) {
     EXPECT_EQ(read_reply("harmony", header + body), (Reply{"", "", {kWrite}})) << header;
-    EXPECT_EQ(read_reply("harmony", header + body + kNext + kAnalysis + "{}"),
+    EXPECT_EQ(read_reply("harmony", fmt::format("{}{}{}{}{{}}", header, body, kNext, kAnalysis)),
               (Reply{"{}", "", {kWrite}}));
   }
   const std::string prose = R"(Use to=functions.write {"text":"é"})";
@@ -283,7 +303,7 @@ TEST(Harmony, ADamagedHeaderLeavesTheTextAndNoMarkers) {
   }
   for (const char* header : {"<|channel|>commentary<|channel|>analysis<|message|>",
                              "<|channel|>analysis?<|message|>", "<|channel|>analysis "}) {
-    EXPECT_EQ(read_reply("harmony", header + ("Hm" + kNext) + kFinal + "Hi<|end|>"),
+    EXPECT_EQ(read_reply("harmony", fmt::format("{}Hm{}{}Hi<|end|>", header, kNext, kFinal)),
               (Reply{"Hm", "Hi"}));
   }
   const std::string endless(5000, 'x');

@@ -37,7 +37,8 @@ std::string without_spaces(std::string text) {
 
 bool LabelReader::push(char byte) {
   if (matched_ < before_.size()) {
-    return (matched_ == 0 && is_one_of(byte, kSpaces)) || byte == before_[matched_++];
+    if (matched_ == 0 && is_one_of(byte, kSpaces)) return true;
+    return byte == before_[matched_++];
   }
   text_ += byte;
   const std::size_t label_end = std::min(text_.find_first_of("<\n"), text_.size());

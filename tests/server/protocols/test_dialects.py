@@ -42,7 +42,9 @@ def test_a_call_is_the_same_streamed_masked_or_whole(scripted: Scripted, templat
         assert json.loads(call["function"]["arguments"]) == ARGUMENTS
 
     events = Call(server, CHAT, {"messages": HELLO, "tools": TOOLS, "stream": True}).events()
-    calls = [each for event in events for each in event["choices"][0]["delta"].get("tool_calls", [])]
+    calls = [
+        each for event in events for each in event["choices"][0]["delta"].get("tool_calls", [])
+    ]
     assert len(calls) > 2
     assert "".join(each["function"]["arguments"] for each in calls) == call["function"]["arguments"]
 
