@@ -27,6 +27,16 @@ Tokenizer paired_tokenizer() {
   return test::make_tokenizer(pairs);
 }
 
+std::vector<ChatModel> model_of_each_dialect(const Tokenizer& tokenizer) {
+  std::vector<ChatModel> models;
+  for (const auto& name : {test::kTaggedJson, test::kTaggedXml, test::kBareJson})
+    models.emplace_back(tokenizer, test::template_source(name));
+  for (const char* name :
+       {"harmony", "muse", "gemma4", "mistral", "glm", "deepseek", "dsml", "json_list", "plain"})
+    models.emplace_back(tokenizer, test::dialect_source(name));
+  return models;
+}
+
 /// With the last token that fits at each place, which is a longest.
 test::Ids spell_greedily(const Tokenizer& tokenizer, std::string_view text) {
   test::Ids tokens;
@@ -117,14 +127,10 @@ void fuzz_template(std::string_view input) {
 
 void fuzz_tool_calls(std::string_view input) {
   static const Tokenizer tokenizer = paired_tokenizer();
-  static const std::array models{
-      ChatModel(tokenizer, test::template_source(test::kTaggedJson)),
-      ChatModel(tokenizer, test::template_source(test::kTaggedXml)),
-      ChatModel(tokenizer, test::template_source(test::kBareJson)),
-  };
+  static const std::vector<ChatModel> models = model_of_each_dialect(tokenizer);
   // Each digit of `options` is one choice.
   const auto [options, reply, schema, stop] = split_parts<4>(input);
-  const auto choose = [digits = options](std::size_t place, unsigned count) {
+  const auto choose = [digits = options](std::size_t place, std::size_t count) {
     return place < digits.size() ? static_cast<unsigned char>(digits[place]) % count : 0;
   };
   if (find_invalid_utf8(schema) || find_invalid_utf8(stop)) return;  // they come from JSON
@@ -142,7 +148,7 @@ void fuzz_tool_calls(std::string_view input) {
     conversation.tools.front().parameters = schema;
   }
   if (!stop.empty()) conversation.stop.emplace_back(stop);
-  const PreparedChat chat = models.at(choose(0, 3)).prepare(conversation);
+  const PreparedChat chat = models.at(choose(0, models.size())).prepare(conversation);
 
   test::Ids tokens = spell_greedily(tokenizer, reply);
   const Ending ending = choose(7, 2) == 0 ? Ending::kComplete : Ending::kCutShort;

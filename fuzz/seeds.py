@@ -128,6 +128,10 @@ def tool_calls() -> Iterator[bytes]:
     for form, reply in enumerate((SEEDS / "replies.txt").read_text().split("\n\n\n")):
         for options in ("0000000", "2011300", "3100001", "1001000"):
             yield join(f"{form % 3}{options}", reply, "", "STOP")
+    # In the order of the target's models, after its first three.
+    for form, reply in enumerate(json.loads((SEEDS / "dialects.json").read_text()).values(), 3):
+        for options in ("0001000", "2011300"):
+            yield join(chr(ord("0") + form) + options, reply)
     cases = (TESTS / "chat/schemas.txt").read_text()
     for index, (schema, rest) in enumerate(re.findall(r"^schema (.*)\n((?: .*\n)*)", cases, re.M)):
         value = "".join(re.findall(r"^ +valid (.*)", rest, re.M)[-1:])

@@ -25,6 +25,10 @@ std::string template_source(const std::string& name) {
   return read_text_file("tests/jinja/templates/" + name + ".jinja", 1 << 20);
 }
 
+std::string dialect_source(const std::string& name) {
+  return read_text_file("tests/chat/templates/" + name + ".jinja", 1 << 20);
+}
+
 ChatModel make_model(const std::string& template_name, const ChatSettings& defaults) {
   return {make_tokenizer(), template_source(template_name), defaults};
 }

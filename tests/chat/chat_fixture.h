@@ -35,6 +35,8 @@ inline constexpr TokenId kFirstPiece = 260;
 Tokenizer make_tokenizer(const Strings& pieces = {}, const Strings& controls = {});
 
 std::string template_source(const std::string& name);
+/// A template under tests/chat/templates.
+std::string dialect_source(const std::string& name);
 ChatModel make_model(const std::string& template_name, const ChatSettings& defaults = {});
 
 /// A question, with the tools "write" and "now".

@@ -6,13 +6,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/os/text_file.h"
 
 namespace thinbit::test {
-
-std::string dialect_source(const std::string& name) {
-  return read_text_file("tests/chat/templates/" + name + ".jinja", 1 << 20);
-}
 
 const Tokenizer& marker_tokenizer() {
   static const Tokenizer tokenizer = make_tokenizer({}, {"<|start|>",

@@ -13,7 +13,6 @@ inline const Strings kDialectTemplates{"harmony", "muse",     "gemma4", "mistral
 
 /// A token for each byte, and the control tokens of every dialect.
 const Tokenizer& marker_tokenizer();
-std::string dialect_source(const std::string& name);
 ChatModel dialect_model(const std::string& template_name);
 
 /// The tokens of a reply, with a control token for each name of one.
