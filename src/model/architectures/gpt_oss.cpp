@@ -128,12 +128,9 @@ void import_gpt_oss(Importer& importer) {
       "truncate": false, "original_max_position_embeddings": 4096}})");
   config.require("swiglu_limit", kGluLimit, "a clamp");
   config.require("swiglu_alpha", 1.702, "a slope of the gate's sigmoid");
-  // Other methods leave the key unread, so that import_decoder() refuses them.
-  const HfConfig unmarked = config;
   const char* key = "quantization_config";
-  const bool is_mxfp4 =
-      config.is_on(key) && unmarked.object(key).text("quant_method", "") == "mxfp4";
-  if (is_mxfp4) config.read.insert(key);
+  const bool is_mxfp4 = config.is_on(key) && config.object(key).text("quant_method", "") == "mxfp4";
+  if (!is_mxfp4) config.read.erase(key);  // so that import_decoder() refuses it
 
   importer.import_sliding_layers(kSlidingPeriod);
   importer.import_experts({.size_key = "intermediate_size", .module = ""});
