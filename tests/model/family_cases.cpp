@@ -10,12 +10,19 @@ namespace {
 constexpr float kLargePostNorms = 1e5F;
 
 TinyModel small(const std::string& architecture, const char* type) {
-  return {.architecture = architecture,
-          .type = type,
-          .hidden_size = 128,
-          .intermediate_size = 160,
-          .tied_head = architecture.starts_with("gemma"),
-          .expert_size = 96};
+  TinyModel model{.architecture = architecture,
+                  .type = type,
+                  .hidden_size = 128,
+                  .intermediate_size = 160,
+                  .tied_head = architecture.starts_with("gemma"),
+                  .expert_size = 96};
+  // Clamped experts dominate the residual, where a sharp router would multiply rounding errors.
+  if (model.has_clamps()) {
+    model.router_scale = 2;
+    model.used_experts = 7;
+    model.seed = 2;
+  }
+  return model;
 }
 
 TinyModel with_experts(TinyModel gemma4, std::uint64_t seed) {
@@ -46,6 +53,8 @@ TinyModel smallest(const std::string& architecture) {
   model.head_size = 16;
   model.experts = 3;
   model.used_experts = 2;
+  model.router_scale = TinyModel{}.router_scale;
+  model.seed = TinyModel{}.seed;
   return model;
 }
 
@@ -81,8 +90,6 @@ std::vector<LogitCase> family_cases() {
   };
   TinyModel published_heads = with(small("gemma4", "q8_0"), &TinyModel::head_size, 256);
   published_heads.keys_are_values = true;
-  TinyModel packed = with(small("gpt-oss", "q8_0"), &TinyModel::expert_type, "mxfp4");
-  packed.seed = 2;
   TinyModel ternary = small("maple", "tq2_0");
   ternary.hidden_size = ternary.expert_size = 256;
   ternary.head_size = 128;
@@ -97,7 +104,7 @@ std::vector<LogitCase> family_cases() {
       {"gemma4_published_heads", published_heads},
       {"gemma4_experts", with_experts(small("gemma4", "f32"), 3)},
       {"gemma4_experts_q4_0", with_experts(small("gemma4", "q4_0"), 1)},
-      {"gemma4_experts_large_residual", large(with_experts(small("gemma4", "q8_0"), 5))},
+      {"gemma4_experts_large_residual", large(with_experts(small("gemma4", "q8_0"), 7))},
       {"gemma4_experts_shared_kv", with_layer_inputs(with_experts(small("gemma4", "f16"), 7), 4)},
       {"gemma4_layer_inputs", with_layer_inputs(small("gemma4", "f32"), 6)},
       {"gemma4_layer_inputs_q8_0", with_layer_inputs(small("gemma4", "q8_0"), 4)},
@@ -105,7 +112,7 @@ std::vector<LogitCase> family_cases() {
       {"gemma4_layer_inputs_large_residual_q8_0",
        large(with_layer_inputs(small("gemma4", "q8_0"), 4))},
       {"gpt_oss", small("gpt-oss", "f32")},
-      {"gpt_oss_mxfp4", packed},
+      {"gpt_oss_mxfp4", with(small("gpt-oss", "q8_0"), &TinyModel::expert_type, "mxfp4")},
       {"mistral3", small("mistral3", "f32")},
       {"mistral3_q4_0", small("mistral3", "q4_0")},
       {"muse_glimmer", with(small("muse-glimmer", "f32"), &TinyModel::layers, 3)},

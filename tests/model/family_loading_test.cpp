@@ -299,9 +299,13 @@ TEST_F(FamilyLoading, ConvertKeepsATruncatedRampAndMaplesFloatTables) {
   EXPECT_NE(facts(folder), untruncated);
   EXPECT_EQ(facts_of(convert_to(open(folder), "bf16").model()), facts(folder));
 
-  const ModelFile maple = convert_to(open(tiny("maple_ternary").hugging_face()), "tq2_0");
+  TinyModel ternary = tiny("maple_ternary");
+  ternary.type = "tq1_0";
+  const ModelFile maple = convert_to(open(ternary.hugging_face()), "tq2_0");
   const TensorTable& tensors = maple.gguf()->tensors();
   EXPECT_EQ(tensors.get("blk.0.ffn_up_exps.weight").type->name, "tq2_0");
+  EXPECT_EQ(tensors.get("blk.0.ffn_up_exps.weight").to_floats(),
+            open(ternary.gguf()).gguf()->tensors().get("blk.0.ffn_up_exps.weight").to_floats());
   EXPECT_EQ(tensors.get("token_embd.weight").type->name, "f32");
   EXPECT_EQ(tensors.get("output.weight").type->name, "f32");
 }
