@@ -325,7 +325,12 @@ TEST_F(FamilyLoading, KeysThatWouldChangeTheMathsAreRefused) {
   EXPECT_ERROR(with_key("mistral3", "attention.sliding_window", 64U), "sliding-window");
   EXPECT_ERROR(with_key("mistral3", "attention.rope_pattern", std::vector{true, false}),
                "without RoPE");
+  EXPECT_ERROR(with_key("mistral3", "rope.scaling.mscale", 2.0F), "mscale other than 1");
   EXPECT_ERROR(with_key("muse_glimmer", "attention.shared_kv_layers", 1U), "shared_kv_layers");
+
+  GgufWriter file = tiny("gemma4").gguf();
+  file.erase("rope_freqs.weight");
+  EXPECT_ERROR(load(file), "rope_freqs.weight", "missing");
 }
 
 TEST_F(FamilyLoading, SettingsThatWouldChangeTheMathsAreRefused) {
@@ -337,6 +342,7 @@ TEST_F(FamilyLoading, SettingsThatWouldChangeTheMathsAreRefused) {
                             R"({"sliding_attention": {"rope_type": "linear", "factor": 2}})"),
                "scaled RoPE in sliding layers");
   EXPECT_ERROR(with_setting("gemma4", "use_bidirectional_attention", R"("all")"), "non-causal");
+  EXPECT_ERROR(with_setting("gemma4", "rope_parameters", "{}"), "other than proportional");
   EXPECT_ERROR(with_setting("gpt_oss", "swiglu_limit", "10"), "swiglu_limit", "other than 7");
   EXPECT_ERROR(with_setting("gpt_oss", "swiglu_alpha", "1"), "swiglu_alpha");
   for (const char* name : {"gpt_oss", "mistral3"}) {

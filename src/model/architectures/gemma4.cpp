@@ -76,6 +76,10 @@ Value attention(const Layer& layer, Value x, bool shares_cache) {
                                  .sliding_period = kGemmaSlidingPeriod,
                                  .sliding_rope = SlidingRope::kUnscaled};
   Attention step = read_attention(layer, options);
+  // Nothing else in a GGUF file says which pairs of a full layer turn.
+  const Checkpoint& checkpoint = layer.builder.checkpoint;
+  if (step.window == 0 && !checkpoint.is_folder())
+    static_cast<void>(checkpoint.tensor(kRopeDivisors));
   if (shares_cache) {
     share_cache(layer, step);
   } else {
@@ -190,7 +194,10 @@ void import_heads(Importer& importer, const std::vector<HeadShape>& heads,
   std::vector<std::int32_t> kv_heads(heads.size());
   std::ranges::transform(heads, kv_heads.begin(), &HeadShape::kv_heads);
   keys.set("attention.head_count_kv", kv_heads);
-  importer.result.folder_rope = read_rope(importer.config, full_size, 1);
+  if (importer.result.folder_rope.emplace(read_rope(importer.config, full_size, 1))
+          .divisors.empty()) {
+    importer.config.refuse("rope_parameters", "RoPE other than proportional in full layers");
+  }
 }
 
 std::vector<TensorRule> gemma4_rules() {

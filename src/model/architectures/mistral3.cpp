@@ -34,7 +34,9 @@ void build_mistral3(ModelBuilder& b) {
 void normalize_mistral3(GgufNormalizer& file) {
   file.alias_key("rope.scaling.mscale_all_dim", kLogMultiplier);
   file.alias_key("rope.scaling_beta", kBeta);
-  file.alias_key("rope.scaling.llama_4_scaling_beta", kBeta);
+  if (const char* key = "rope.scaling.mscale"; file.stated.get<double>(key, 1) != 1) {
+    file.stated.refuse(key, "an mscale other than 1");
+  }
 }
 
 void import_mistral3(Importer& importer) {
