@@ -49,7 +49,7 @@ struct ExpertPart {
   std::size_t step;   ///< from one of its outputs to the next
 };
 
-const TensorInfo& with_shape(const TensorInfo& tensor, const std::vector<std::size_t>& shape) {
+TensorInfo with_shape(const TensorInfo& tensor, const std::vector<std::size_t>& shape) {
   if (tensor.shape == shape) return tensor;
   fail("tensor '{}' is [{}], but should be [{}]", tensor.name, fmt::join(tensor.shape, " x "),
        fmt::join(shape, " x "));
@@ -108,14 +108,14 @@ void import_part(TensorRenamer& renamer, const LayerPrefixes& prefixes, const Ex
           with_shape(renamer.take_packed(source + "_scales"), {count, outputs, blocks}).bytes,
           (expert * outputs) + part.first, part.step);
     } else {
-      const TensorInfo& all = with_shape(renamer.take(source), {count, part.columns, outputs});
+      const TensorInfo all = with_shape(renamer.take(source), {count, part.columns, outputs});
       matrix.type = all.type;
       origin.read_row =
           strided(all, (expert * part.columns * outputs) + part.first, part.step, outputs);
     }
     renamer.add(std::move(matrix), std::move(origin));
   }
-  const TensorInfo& bias = with_shape(renamer.take(source + "_bias"), {count, outputs});
+  const TensorInfo bias = with_shape(renamer.take(source + "_bias"), {count, outputs});
   renamer.add({fmt::format("{}{}.bias", prefixes.gguf, part.gguf), bias.type, {count, part.rows}},
               {.name = bias.name, .read_row = strided(bias, part.first, outputs, part.step)});
 }
