@@ -28,7 +28,10 @@ std::string first_tag(std::string_view text) {
   return end == std::string_view::npos ? "" : checked_tag(text.substr(0, end + 1));
 }
 
-std::string closing_tag(std::string tag) { return tag.empty() ? tag : tag.insert(1, "/"); }
+std::string closing_tag(std::string tag) {
+  if (!tag.empty()) tag.insert(tag.begin() + 1, '/');
+  return tag;
+}
 
 std::string without_spaces(std::string text) {
   std::erase_if(text, [](char byte) { return is_one_of(byte, kSpaces); });
