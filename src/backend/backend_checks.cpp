@@ -41,6 +41,25 @@ void check_experts(const Experts& step) {
   }
 }
 
+bool same_rope(const Rope& a, const Rope& b) {
+  return a.pairing == b.pairing && a.frequencies == b.frequencies && a.mscale == b.mscale;
+}
+
+void check_combine(const Model& model, const Combine& step) {
+  if (step.norm && step.norm->weight.size() != step.size) {
+    fail("step '{}' has {} values but a norm of {}", step.label, step.size,
+         step.norm->weight.size());
+  }
+  if (step.offset == 0) return;
+  for (const BufferId input : {step.input, step.add.value_or(step.input)}) {
+    if (step.offset % 4 != 0 || input == step.output ||
+        step.offset + step.size > model.buffer_sizes.at(input)) {
+      fail("step '{}' cannot read {} values from column {} of buffer {}", step.label, step.size,
+           step.offset, input);
+    }
+  }
+}
+
 void check_steps(const Model& model) {
   const auto check_not_logits = [&](BufferId buffer) {
     if (buffer == model.logits)
@@ -51,6 +70,7 @@ void check_steps(const Model& model) {
     if (const auto* combine = std::get_if<Combine>(&step)) {
       check_not_logits(combine->input);
       if (combine->add) check_not_logits(*combine->add);
+      if (combine->gate) check_not_logits(*combine->gate);
     }
   }
   for (const Step& step : model.head) {
@@ -59,6 +79,7 @@ void check_steps(const Model& model) {
       fail("attention in the head cannot own a cache, since it skips most tokens");
   }
   std::vector<int> owners(model.caches.size());
+  std::vector<const Rope*> ropes(model.caches.size());
   const auto check_caching_step = [&](const auto& step) {
     check_not_logits(step.input);
     if (step.cache >= owners.size() || model.caches[step.cache] != step.needed_cache()) {
@@ -76,16 +97,12 @@ void check_steps(const Model& model) {
           fail("step '{}' is precise, so it can only store", step.label);
         }
       },
-      [](const Combine& step) {
-        if (step.norm && step.norm->weight.size() != step.size) {
-          fail("step '{}' has {} values but a norm of {}", step.label, step.size,
-               step.norm->weight.size());
-        }
-        if (step.offset % 4 != 0)
-          fail("step '{}' has an offset of {}, which is no multiple of 4", step.label, step.offset);
-      },
+      [&](const Combine& step) { check_combine(model, step); },
       [&](const Attention& step) {
         check_caching_step(step);
+        if (step.owns_cache()) ropes[step.cache] = &step.rope;
+        if (!same_rope(*ropes[step.cache], step.rope))
+          fail("the steps that share cache {} differ in their RoPE", step.cache);
         // Softmax takes the highest score before scaling.
         if (!(step.score_scale() > 0))
           fail("an attention scale of {} is not positive", step.score_scale());

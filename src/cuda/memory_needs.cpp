@@ -52,7 +52,7 @@ std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
 }
 
 MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
-  MemoryUse use{.scratch = kFixedAllowance + kMaxExchangeBytes + graph_bytes(model, capacity)};
+  MemoryUse use{.scratch = kFixedAllowance + graph_bytes(model, capacity)};
   const auto allocate = [&](std::size_t& account, std::size_t bytes) {
     account += bytes;
     use.scratch += round_up(bytes, kGranule) - bytes;
@@ -60,6 +60,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
 
   WeightStore weights;
   std::size_t expert_bytes = 0;
+  std::size_t widest_head = 0;
   model.for_each_step(
       [&](const Embedding& step) { weights.add(Stack::of(step.table, capacity.base3)); },
       [&](const Projection& step) {
@@ -78,7 +79,9 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
         allocate(use.scratch, draft_log_bytes(step, capacity));
         use.scratch += 3 * step.convolution.size() * sizeof(float);  // each head has its own taps
       },
-      [](const Combine&) {}, [](const Attention&) {});
+      [](const Combine&) {},
+      [&](const Attention& step) { widest_head = std::max(widest_head, step.head_size); });
+  use.scratch += max_exchange_bytes(static_cast<int>(widest_head));
   allocate(use.weights, weights.bytes() + expert_bytes);
   const Overloaded allocate_cache{
       [&](const KvCache& cache) {

@@ -149,6 +149,10 @@ TEST_P(Combines, AMalformedStepIsRefused) {
   model.body = {step};
   EXPECT_ERROR(make_backend(model, kCapacity), "9 values but a norm of 8");
   step.size = 8;
+  step.offset = 400;
+  model.body = {step};
+  EXPECT_ERROR(make_backend(model, kCapacity), "8 values from column 400");
+  step.offset = 0;
   step.add = model.logits;
   model.body = {step};
   EXPECT_ERROR(make_backend(model, kCapacity), "only head steps");

@@ -69,6 +69,19 @@ TEST_P(TableProjections, APromptKeepsMatricesThatLieWhollyOutsideFp16) {
   check({1, 9, 33}, exact_);
 }
 
+TEST_P(TableProjections, AnMxfp4GroupOfZerosMayHaveAnyScale) {
+  const TensorType& type = tensor_type("mxfp4");
+  const Matrix small = with_scale_codes("mxfp4", 100, 20);
+  std::vector bytes(small.bytes.begin(), small.bytes.end());
+  for (std::size_t block = 0; const int scale : {127, 254}) {
+    const auto group = std::span(bytes).subspan(block++ * type.block_bytes, type.block_bytes);
+    std::ranges::fill(group, std::byte{0x80});  // 0 and -0
+    group[type.scale_offset] = static_cast<std::byte>(scale);
+  }
+  add({builder_.matrix(type, 20, std::move(bytes))});
+  check({1, 9, 33}, exact_);
+}
+
 TEST_P(TableProjections, EachNvfp4MatrixHasItsOwnScale) {
   add({scaled_nvfp4(21, 3), scaled_nvfp4(7, 0.2F), scaled_nvfp4(40, -1.5F)}, {.bias = true});
   add({scaled_nvfp4(37, 2.5F), scaled_nvfp4(37, 0.3F)}, {Epilogue::kGated, true});

@@ -172,7 +172,8 @@ TEST(ExpertPlan, BothKernelsFitEveryCardAndLayout) {
         SCOPED_TRACE(testing::Message() << device.name << ' ' << type->name << ' ' << tokens);
         const PackedMatrix matrix{.layout = type->layout, .rows = 1536, .columns = 4096};
         const ExpertLoad load{{.experts = 128, .used = 8}, tokens};
-        EXPECT_EQ(plan_expert_gemv(matrix, load, device).has_value(), type->layout.is_integer());
+        EXPECT_EQ(plan_expert_gemv(matrix, load, true, device).has_value(),
+                  type->layout.is_integer());
         const int width = load.gemm_tile_tokens(device.has_wgmma());
         EXPECT_LE(width, load.gemm_tile_tokens(/*wgmma=*/true));  // as the scratch memory assumes
         const GemmPlan plan = plan_grouped_gemm(

@@ -233,7 +233,7 @@ TEST_P(Resident, AgreesInMaple) {
   check({.architecture = "maple", .type = "tq2_0", .head_size = 128, .window = 512});
 }
 
-TEST_P(Resident, AgreesInALargeModelWhoseInputComesInWindows) {
+TEST_P(Resident, AgreesInALargeModelWhoseInputComesInSlabs) {
   check({.type = "q1_0",
          .layers = 1,
          .hidden_size = 1024,

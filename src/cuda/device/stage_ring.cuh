@@ -48,9 +48,9 @@ __device__ __forceinline__ void prefetch(const void* start, int bytes) {
   }
 }
 
-/// Keeps the stores to shared memory that this thread has made or waited for before any copies that
-/// it then starts, or lets start.
-__device__ __forceinline__ void order_before_copies() {
+/// Keeps the stores to shared memory that this thread has made or waited for before any bulk copy
+/// or wgmma that it then starts, or lets start.
+__device__ __forceinline__ void fence_async_proxy() {
   if constexpr (kBulkCopies) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -103,7 +103,7 @@ struct Stage {
     if (static_cast<int>(threadIdx.x) >= stages) return;
     init_barrier(barriers + 16 * threadIdx.x, filling_arrivals);
     init_barrier(barriers + 16 * threadIdx.x + 8, 32 * consumer_warps);
-    order_before_copies();
+    fence_async_proxy();
   }
 
   /// Announces all that will be copied into the stage.

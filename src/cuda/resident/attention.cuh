@@ -17,17 +17,12 @@ class AttentionTask {
 
   /// The producer warp brings the first of the task's pages into L2.
   __device__ void prefetch_cache() const {
-    const int width = head_width(attention_.head_size);
-    const int bytes = kPagePositions * attention_.cache.position_bytes(width);
-    const int end = min(task_.cached_end, task_.split.begin + min_split_positions(width));
-    const SequenceTables& tables = attention_.sequences;
+    const int end = min(task_.cached_end,
+                        task_.split.begin + min_split_positions(head_width(attention_.head_size)));
     const int sequence = block_.memory.rows[task_.row].sequence;
 #pragma unroll 1
-    for (int at = task_.split.begin & -kPagePositions; at < end; at += kPagePositions) {
-      const std::ptrdiff_t page = tables.pages[tables.page_index({sequence, at})];
-      prefetch(attention_.cache.pages + (page * attention_.kv_heads + task_.gqa.kv_head) * bytes,
-               bytes);
-    }
+    for (int at = task_.split.begin & -kPagePositions; at < end; at += kPagePositions)
+      prefetch_page(attention_, {sequence, at}, task_.gqa.kv_head);
   }
 
   /// Called by the consumer warps.
@@ -77,22 +72,25 @@ class AttentionTask {
       const Head& head, const HeadTransform<kWidth>& transform,
       float2 (&pairs)[HeadTransform<kWidth>::kLanePairs]) const {
     constexpr int kPairs = HeadTransform<kWidth>::kLanePairs;
-    int2 at[kPairs];
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) at[i] = transform.dimensions(i);
+    constexpr int kAtOnce = kPairs < 4 ? kPairs : 4;  // more would spill registers
     const ExchangeSlot slot =
         head.role == HeadRole::kQuery ? step_.input : step_.attention.kv_input;
     const int size = attention_.head_size;
-    uint4 packets[2 * kPairs];
-    block_.exchange.receive(slot.link, packets, [&](int i) {
-      const int dimension = i % 2 == 0 ? at[i / 2].x : at[i / 2].y;
-      return PendingLoad{block_.exchange.packet_of_float(slot, head.row, head.column + dimension),
-                         dimension < size};
-    });
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      pairs[i] = {Exchange::float_in(packets[2 * i], at[i].x),
-                  Exchange::float_in(packets[2 * i + 1], at[i].y)};
+    for (int first = 0; first < kPairs; first += kAtOnce) {
+      uint4 packets[2 * kAtOnce];
+      block_.exchange.receive(slot.link, packets, [&](int i) {
+        const int2 at = transform.dimensions(first + i / 2);
+        const int dimension = i % 2 == 0 ? at.x : at.y;
+        return PendingLoad{block_.exchange.packet_of_float(slot, head.row, head.column + dimension),
+                           dimension < size};
+      });
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int2 at = transform.dimensions(first + i);
+        pairs[first + i] = {Exchange::float_in(packets[2 * i], at.x),
+                            Exchange::float_in(packets[2 * i + 1], at.y)};
+      }
     }
   }
 
@@ -162,7 +160,7 @@ class AttentionTask {
   };
 
   __device__ __forceinline__ void finish(const float* partials, int width) const {
-    const int shift = min(width / 128, 3);  // log2 of the pieces of a head
+    const int shift = __ffs(width / 64) - 1;  // log2 of the pieces of a head
     const auto piece_at = [shift](int index) {
       return Piece{index >> shift, index & ((1 << shift) - 1)};
     };

@@ -94,7 +94,7 @@ class RingProducer : public ByteRing {
     const bool lands = own_.flying && copied_ - own_.copied > kLeadBytes;
     await_phases(drains || lands, filled(lane_) + (drains ? 8 : 0), own_.parity);
     // The producer fences, since a consumer's fence would wait for its packet stores.
-    if (drains && own_.lent) order_before_copies();
+    if (drains && own_.lent) fence_async_proxy();
     __syncwarp();
     own_.held = own_.held && !drains;
     own_.flying = own_.flying && !drains && !lands;

@@ -4,7 +4,8 @@
 
 namespace thinbit::cuda {
 
-/// A Combine step, a value to a thread. It waits for the operands in the order in which they come.
+/// A Combine step, a value to a thread. It waits for the oldest operands first, which have most
+/// likely arrived.
 __device__ __forceinline__ void combine(const ResidentBlock& block, const ResidentStep& step,
                                         const ResidentTask& task) {
   const ResidentCombine& params = step.combine;

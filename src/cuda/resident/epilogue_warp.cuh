@@ -99,7 +99,7 @@ class EpilogueWarp {
     const ResidentRouting& routing = matmul_.routing;
     const int choice = task * matmul_.task_strips / routing.expert_strips;
     const int strip = task * matmul_.task_strips - choice * routing.expert_strips;
-    outputs.column += choice * routing.padding * kBlockColumns;
+    outputs.column += choice * routing.padding_blocks * kBlockColumns;
     if (matmul_.bias != nullptr) {
       const int first = __shfl_sync(kAllLanes, own_.expert, choice) * routing.expert_strips;
       outputs.biases = biases_of(first + strip, first + routing.expert_strips);
@@ -110,7 +110,7 @@ class EpilogueWarp {
         output_.codes_by_32.exists() ? output_.codes_by_32 : output_.codes_by_16;
     const int next_packet = (outputs.column / kBlockColumns + 1) * kBlockPackets;
     block_.exchange.send_if(strip + matmul_.task_strips == routing.expert_strips &&
-                                lane_ < routing.padding * kBlockPackets,
+                                lane_ < routing.padding_blocks * kBlockPackets,
                             codes.link, block_.exchange.packet(codes, 0, next_packet + lane_), {});
   }
 
@@ -232,7 +232,7 @@ class EpilogueWarp {
       static_assert(kConsumerWarps == 8);
       total = ((total + of(0) + of(1)) + (of(2) + of(3))) + ((of(4) + of(5)) + (of(6) + of(7)));
       slot.release();
-      first += block_.p.schedule.window_pairs;
+      first += block_.p.schedule.slab_pairs;
     } while (first < matmul_.strip_pairs);
     return total;
   }

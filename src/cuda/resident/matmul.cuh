@@ -73,7 +73,7 @@ __device__ __forceinline__ void stream_experts(const ResidentMatmul& matmul,
 }
 
 /// The tile pairs whose columns of the input are in shared memory.
-struct Window {
+struct InputSlab {
   int first;
   int pairs;
 };
@@ -86,15 +86,15 @@ struct ResidentInput {
   [[nodiscard]] __device__ Tile tile(int index) const { return {tiles, kRows, index}; }
 
   __device__ __forceinline__ void receive(const ResidentBlock& block, const ResidentStep& step,
-                                          Window window) const {
+                                          InputSlab slab) const {
     // A warp's load brings two tiles of one row.
     constexpr int kLoads = kRows == 1 ? 6 : 3;
     constexpr int kTilePackets = kTileBlocks * kBlockPackets;
     constexpr int kLoadPackets = 2 * kConsumerWarps * kTilePackets;
     const unsigned lane = lane_index();
     const ExchangeSlot slot = step.input;
-    const int start = window.first * kTilePackets;
-    const int tiled_packets = window.pairs * kTilePackets;
+    const int start = slab.first * kTilePackets;
+    const int tiled_packets = slab.pairs * kTilePackets;
     const int packets = min(tiled_packets, step.matmul.input_packets - start);
     int own_tile = static_cast<int>(lane / kTilePackets);
     __syncwarp();
@@ -142,31 +142,31 @@ class StripMultiplier {
   __device__ explicit StripMultiplier(ResidentBlock& block)
       : block_(block), input_{block.input_tiles()}, slices_{Slices(input_), Slices(input_)} {}
 
-  /// Queues the sums of each strip, or if the input does not fit of each window of each.
+  /// Queues the sums of each strip, or if the input does not fit of each slab of each.
   __device__ __forceinline__ void run(const ResidentStep& step, const ResidentTask& task) {
     const int strip_pairs = step.matmul.strip_pairs;
-    const int window_pairs = block_.p.schedule.window_pairs;
+    const int slab_pairs = block_.p.schedule.slab_pairs;
     const int split_k_pairs = task.split_k.pairs;
     const int split_k_slice = task.split_k.first_pair / kConsumerWarps;
     int split_k = task.split_k.strips;
     int strips = task.count + split_k;
-    const int at_once = strip_pairs <= window_pairs ? strips : 1;
+    const int at_once = strip_pairs <= slab_pairs ? strips : 1;
     int first = 0;
     do {
-      const Window window{first, min(window_pairs, strip_pairs - first)};
-      input_.receive(block_, step, window);
+      const InputSlab slab{first, min(slab_pairs, strip_pairs - first)};
+      input_.receive(block_, step, slab);
       go_to(split_k_slice);
       int left = at_once;
 #pragma unroll 1
       do {
-        const int pairs = split_k > 0 ? split_k_pairs : window.pairs;
+        const int pairs = split_k > 0 ? split_k_pairs : slab.pairs;
         const Accumulator sums = multiply(pairs, --split_k > 0 ? split_k_slice : 0);
         const Stage slot = block_.sums.reserve();
         sums.store_by_lane(reinterpret_cast<ConsumerSums*>(slot.memory)->of_consumer[block_.warp] +
                            slices_[0].lane);
         slot.hand_over();
       } while (--left > 0);
-      first += window_pairs;
+      first += slab_pairs;
       if (first < strip_pairs) continue;
       first = 0;
       strips -= at_once;

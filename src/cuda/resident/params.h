@@ -66,7 +66,7 @@ struct ResidentRouting {
   int expert_strips;
   int expert_pairs;  ///< in a strip
   /// Blocks of 32 zeros after each expert's outputs, which fill the down matrix's last tile.
-  std::uint8_t padding;
+  std::uint8_t padding_blocks;
   bool weighs;   ///< whether the outputs take the weights
   bool adds_up;  ///< whether it is the down matmul
 };
@@ -254,7 +254,7 @@ static_assert(sizeof(ResidentMemory) <= 12 * 1024,
               "more would cost an RTX card the fourth stage of a ternary 8B's ring");
 
 struct ResidentSchedule {
-  int window_pairs = 0;  ///< columns of a matmul's input that are in shared memory at once, / 128
+  int slab_pairs = 0;  ///< columns of a matmul's input that are in shared memory at once, / 128
   int consumer_input_bytes = 0;
   int ring_at = 0;
   int ring_bytes = 0;

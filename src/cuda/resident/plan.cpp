@@ -7,25 +7,24 @@ namespace {
 
 constexpr int kInputAt = sizeof(ResidentMemory);
 
-/// Shared memory for a matmul's input: on an RTX, 4 rows of 6,144 columns. More takes windows.
+/// Shared memory for a matmul's input: on an RTX, 4 rows of 6,144 columns. More comes in slabs.
 int most_input_bytes(const DeviceTraits& device) {
   return std::min(device.shared_bytes_per_block - (63 * 1024), 96 * 1024);
 }
 
 ResidentSchedule lay_out(const ResidentProgram& program, int rows, int codebook,
                          const DeviceTraits& device) {
-  constexpr int kWindowStep = 2 * kConsumerWarps;  // a multiple of every layout's stage
-  int pairs = kWindowStep;
+  constexpr int kSlabStep = 2 * kConsumerWarps;  // a multiple of every layout's stage
+  int pairs = kSlabStep;
   int tile_bytes = tile_token_bytes(InputKind::kInt8By32);
   for (const ResidentStep& step : program.steps) {
     if (step.kind != StepKind::kMatmul) continue;
-    pairs = std::max(pairs, round_up(step.matmul.strip_pairs, kWindowStep));
+    pairs = std::max(pairs, round_up(step.matmul.strip_pairs, kSlabStep));
     tile_bytes = std::max(tile_bytes, tile_token_bytes(step.matmul.input_kind));
   }
-  pairs =
-      std::min(pairs, most_input_bytes(device) / (rows * tile_bytes) / kWindowStep * kWindowStep);
+  pairs = std::min(pairs, most_input_bytes(device) / (rows * tile_bytes) / kSlabStep * kSlabStep);
   const int ring_at = kInputAt + (pairs * rows * tile_bytes);
-  return {.window_pairs = pairs,
+  return {.slab_pairs = pairs,
           .consumer_input_bytes = pairs / kConsumerWarps * rows * tile_bytes,
           .ring_at = ring_at,
           .ring_bytes = device.shared_bytes_per_block - ring_at - codebook,

@@ -90,7 +90,7 @@ class ProgramWriter {
   [[nodiscard]] int step_count() const { return static_cast<int>(steps_.size()); }
 
   ResidentProgram finish(int body_steps) {
-    if (sizeof(Packet) * kResidentRows * allocator_.size() > kMaxExchangeBytes ||
+    if (sizeof(Packet) * kResidentRows * allocator_.size() > max_exchange_bytes(widest_head_) ||
         links_.size() > kMaxLinks) {
       throw Declined("the model is too wide or too deep for the exchange buffer");
     }
@@ -302,7 +302,8 @@ class ProgramWriter {
     for (BoundMatrix part : std::span(parts).first(parts.size() - 1)) {
       const int link = begin_link(rule.used * padded_size);
       ResidentRouting routing = routing_of(part, link);
-      routing.padding = static_cast<std::uint8_t>((padded_size - part.outputs) / kBlockColumns);
+      routing.padding_blocks =
+          static_cast<std::uint8_t>((padded_size - part.outputs) / kBlockColumns);
       routing.weighs = part.epilogue != FusedEpilogue::kStore;
       part.matrix.rows *= rule.used;
       part.outputs *= rule.used;
@@ -422,6 +423,7 @@ class ProgramWriter {
     const int link = begin_mixer(step, {attention.input, attention.input_pitch, input_width},
                                  attention.heads * attention.head_size);
 
+    widest_head_ = std::max(widest_head_, attention.head_size);
     // The largest GQA groups that fit, since each reads its KV head's whole cache.
     const int width = head_width(attention.head_size);
     int most_heads = kGqaHeads;
@@ -508,6 +510,7 @@ class ProgramWriter {
   const float* last_output_ = nullptr;
   const void* expert_input_ = nullptr;  // null outside an expert layer
   int depth_ = 0;
+  int widest_head_ = 0;
   bool follows_matmul_ = true;
   int next_block_ = 0;
 };

@@ -9,12 +9,14 @@
 
 namespace thinbit::cuda {
 
-/// What the memory plan allows for a program's exchange buffer.
-inline constexpr std::size_t kMaxExchangeBytes = std::size_t{24} << 20;
+/// What the memory plan allows for a program's exchange buffer. Most of it is attention's partials.
+constexpr std::size_t max_exchange_bytes(int widest_head) {
+  return static_cast<std::size_t>(head_warps(head_width(widest_head))) * 12 << 20;
+}
 /// A link's slot is free so many links after its last reader. Any four links hold a matmul,
 /// which sends nothing until it has all of its input, so by then that reader has finished.
 /// The links of an expert layer, from its router on, count as one: not all wait for each other.
-/// A Combine counts with the link before it.
+/// A Combine adds nothing to the count, so that any four still hold a matmul.
 inline constexpr int kLinksUntilReuse = 4;
 inline constexpr int kMaxLinks = 4000;
 

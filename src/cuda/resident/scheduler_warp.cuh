@@ -114,7 +114,7 @@ class SchedulerWarp {
     };
     ResidentTask task{.index = first, .stride = blocks};
     int unsplit = ceil_div(matmul.strips, matmul.task_strips);
-    if (matmul.part_pairs > 0 && matmul.strip_pairs <= block_.p.schedule.window_pairs) {
+    if (matmul.part_pairs > 0 && matmul.strip_pairs <= block_.p.schedule.slab_pairs) {
       unsplit -= unsplit % blocks;
       const int parts = ceil_div(matmul.strip_pairs, matmul.part_pairs);
       const int index = unsplit + first / parts;

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cuda/cuda_backend.h"
 #include "cuda/resident/params.h"
 #include "cuda/steps/projection/projection_parts.h"
@@ -41,14 +43,15 @@ std::string why_no_combine(const Combine& combine) {
                      combine.size, kBlockColumns);
 }
 
-/// Whether a projection's output is for later steps than the next.
+/// Whether the next step does not read a projection's output, as with Gemma's per-layer inputs. A
+/// router is no such projection, though a shared expert follows it.
 bool is_side_input(const Projection& projection, const Step& next) {
-  const Overloaded skips{[](const Embedding&) { return true; },
-                         [&](const Projection& other) {
-                           return !projection.precise && other.input == projection.input;
-                         },
-                         [](const auto&) { return false; }};
-  return std::visit(skips, next);
+  const Overloaded passes_over{[](const Embedding&) { return true; },
+                               [&](const Projection& other) {
+                                 return !projection.precise && other.input == projection.input;
+                               },
+                               [](const auto&) { return false; }};
+  return std::visit(passes_over, next);
 }
 
 }  // namespace
@@ -66,10 +69,13 @@ std::size_t prologue_steps(std::span<const Step> body) {
 }
 
 std::size_t resident_head_steps(const Model& model) {
-  std::span head(model.head);
-  while (!head.empty() && std::holds_alternative<Combine>(head.back()))
-    head = head.first(head.size() - 1);
-  return why_not_resident(head).empty() ? head.size() : 0;
+  const auto stays_separate = [&](const Step& step) {
+    const auto* combine = std::get_if<Combine>(&step);
+    return (combine != nullptr && combine->input == model.logits) ||
+           !why_not_resident({&step, 1}).empty();
+  };
+  return static_cast<std::size_t>(std::ranges::find_if(model.head, stays_separate) -
+                                  model.head.begin());
 }
 
 std::string why_not_resident(std::span<const Step> steps) {

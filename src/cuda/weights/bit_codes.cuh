@@ -87,8 +87,8 @@ class Base3Words {
   unsigned last_;
 };
 
-/// The table's bytes for the four codes from bit `shift` of a word. What is done before the shift,
-/// the word's two operands share.
+/// The table's bytes for the four codes from bit `shift` of a word. Masks come before the shift, so
+/// that a word's two operands share them.
 template <Table kTable>
 __device__ __forceinline__ unsigned look_up(unsigned word, int shift) {
   constexpr uint4 kWords{table_word(kTable, 0), table_word(kTable, 1), table_word(kTable, 2),

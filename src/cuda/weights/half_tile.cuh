@@ -10,7 +10,7 @@ namespace thinbit::cuda {
 
 /// One lane's view of a tile of any layout, as fp16 weights with their scales applied.
 /// operand(step) is the A operand of an m16k16 product for columns 16 * step on, in
-/// InputKind::kHalf's order. `factor` is PackedMatrix::half_factor.
+/// InputKind::kHalf's order. `factor` is PackedMatrix::fp16_prescale.
 template <Layout L, bool kInteger = L.is_integer()>
 class HalfTile {
   using Codes = IntegerTile<L>;

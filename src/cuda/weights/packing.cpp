@@ -188,24 +188,23 @@ void pack_rows(const Layout& layout, const TileFormat& format, const RowPair& ro
   }
 }
 
-/// A bound on the weights of an FP4 row. Groups of zeros do not count, whatever their scale.
-float largest_fp4_weight(const Layout& layout, std::span<const Slice> row, float matrix_scale) {
-  constexpr float kLargestLevel = 12;
-  constexpr float kLargestE4M3 = 480;
-  if (layout.scales == ScaleKind::kE4M3)
-    return kLargestLevel * kLargestE4M3 / 2 * std::abs(matrix_scale);
+/// A bound on the weights of an FP4 row. A group of zeros loses its scale, which may be so far
+/// above the others that as fp16 it would be infinite.
+float bound_fp4_weights(const Layout& layout, std::span<Slice> row, float matrix_scale) {
+  constexpr float kLargestFp4 = 6;
+  constexpr float kLargestE4M3 = 448;
+  if (layout.scales == ScaleKind::kE4M3) return kLargestFp4 * kLargestE4M3 * std::abs(matrix_scale);
+  const auto size = static_cast<std::size_t>(layout.group);
   int exponent = 0;
-  for (const Slice& slice : row) {
-    for (int group = 0; group < kTileColumns / layout.group; ++group) {
-      const int own = static_cast<std::uint8_t>(slice.sub_scales[group]);
-      const auto codes = std::span(slice.codes)
-                             .subspan(static_cast<std::size_t>(group) * layout.group, layout.group);
-      if (own > exponent &&
-          std::ranges::any_of(codes, [&](int code) { return layout.level(code) != 0; }))
-        exponent = own;
+  for (Slice& slice : row) {
+    for (std::size_t group = 0; group < kTileColumns / size; ++group) {
+      const auto codes = std::span(slice.codes).subspan(group * size, size);
+      if (std::ranges::all_of(codes, [](int code) { return code % 8 == 0; }))
+        slice.sub_scales[group] = 0;
+      exponent = std::max<int>(exponent, static_cast<std::uint8_t>(slice.sub_scales[group]));
     }
   }
-  return std::min(std::ldexp(kLargestLevel, exponent - 128), std::numeric_limits<float>::max());
+  return std::min(std::ldexp(kLargestFp4, exponent - 127), std::numeric_limits<float>::max());
 }
 
 /// The largest finite magnitude among bf16 or float32 values, which order as their bits do.
@@ -238,7 +237,7 @@ float pack_integer_tiles(const Stack& stack, std::size_t first_row, std::byte* f
         if (exceeds_half_range(shape.layout)) {
           largest = std::max(
               largest,
-              largest_fp4_weight(shape.layout, {&slices[half * count], count}, matrix->scale));
+              bound_fp4_weights(shape.layout, {&slices[half * count], count}, matrix->scale));
         }
       } else {
         std::fill_n(&slices[half * count], count, Slice{});

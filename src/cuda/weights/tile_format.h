@@ -220,7 +220,7 @@ struct PackedMatrix {
   int columns = 0;
   /// A power of two by which the GEMM multiplies weights as it makes them fp16, so that the largest
   /// just fits. It is 1 unless the layout exceeds_half_range().
-  float half_factor = 1;
+  float fp16_prescale = 1;
 
   [[nodiscard]] THINBIT_HOST_DEVICE constexpr int strips() const {
     return ceil_div(rows, kStripRows);

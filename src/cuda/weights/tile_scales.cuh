@@ -55,7 +55,7 @@ class TileScales {
   }
 
   /// The fp16 scales of both rows at `column`, then their minima. `factor` is
-  /// PackedMatrix::half_factor.
+  /// PackedMatrix::fp16_prescale.
   [[nodiscard]] __device__ uint2 half_scales(unsigned column, float factor) const {
     if constexpr (L.scales == ScaleKind::kHalf) {
       const int group = static_cast<int>(column / L.group);

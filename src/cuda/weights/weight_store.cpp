@@ -20,7 +20,7 @@ struct Piece {
 };
 
 /// Brings a weight to between 2^14 and 2^15, as far as the inverse stays well within a float.
-float half_factor_for(float largest_weight) {
+float fp16_prescale_for(float largest_weight) {
   return std::ldexp(1.0F, std::clamp(14 - std::ilogb(largest_weight), -80, 80));
 }
 
@@ -99,7 +99,7 @@ void WeightStore::upload_to(std::byte* memory, Gpu& gpu, ThreadPool& threads) {
   for (const Piece& piece : pieces)
     largest[piece.matrix] = std::max(largest[piece.matrix], piece.largest_weight);
   for (std::size_t index = 0; index < largest.size(); ++index) {
-    if (largest[index] > 0) matrices_[index].half_factor = half_factor_for(largest[index]);
+    if (largest[index] > 0) matrices_[index].fp16_prescale = fp16_prescale_for(largest[index]);
   }
   pending_.clear();
 }

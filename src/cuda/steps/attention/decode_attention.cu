@@ -64,6 +64,12 @@ __device__ void attend(const DecodeAttentionParams& p) {
   const GqaGroup gqa = gqa_group_of(step, static_cast<int>(blockIdx.x), kGqaHeads);
   const int heads = gqa.heads;
 
+  // The small L1 limits the loads in flight, so a block reads L2 twice as fast as memory.
+  if (const int position = (split.begin & -kPagePositions) + warp * kPagePositions;
+      position < min(split.end, split.begin + min_split_positions(kWidth))) {
+    prefetch_page(step, {row.sequence, position}, gqa.kv_head);
+  }
+
   // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
   // loads during the wait.
   if (!p.stores_kv) pdl_wait();

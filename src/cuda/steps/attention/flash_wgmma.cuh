@@ -9,7 +9,7 @@
 
 // Flash attention for Hopper, over an fp16 cache. Two consumer warpgroups have 64 queries each, and
 // a producer warpgroup fills a ring with keys and values. It uses cp.async, which unlike TMA can
-// zero the stale end of a page. A consumer's softmax runs while its last weights meet their values.
+// zero the stale end of a page. A consumer's softmax of one tile overlaps P * V of the tile before.
 namespace thinbit::cuda {
 
 /// kRows rows of halves in shared memory as wgmma reads them: slabs of 64 columns, each with the
@@ -91,7 +91,7 @@ class WgmmaAttention {
     queries_.template copy_to<kWidth>(query_rows_.from_row(16 * warp_index()));
     queries_.count_sinks(softmax_);
     wait_for_copies();
-    order_before_copies();
+    fence_async_proxy();
     sync_first(kConsumerWarps * kWarpLanes);
 
     int position = first_position();
@@ -101,7 +101,7 @@ class WgmmaAttention {
     wgmma_wait<0>();
     first_keys.release();
     weigh(position);
-    keep_weights();
+    pack_weights();
     Stage next = ring_.acquire();
 #pragma unroll 1
     for (position += kPositions; position <= queries_.last.position; position += kPositions) {
@@ -118,7 +118,7 @@ class WgmmaAttention {
       keys.release();
       values.release();
       softmax_.rescale();
-      keep_weights();
+      pack_weights();
     }
     fence();
     start_output(next);
@@ -133,7 +133,7 @@ class WgmmaAttention {
 
   /// The products that follow see what cp.async has written, and the registers.
   __device__ static void fence() {
-    order_before_copies();
+    fence_async_proxy();
     wgmma_fence();
   }
 
@@ -166,7 +166,7 @@ class WgmmaAttention {
     keep_here(softmax_.scores[0]);
   }
 
-  __device__ __forceinline__ void keep_weights() {
+  __device__ __forceinline__ void pack_weights() {
 #pragma unroll
     for (int step = 0; step < kPositions / 16; ++step) {
       weights_[step] = softmax_.weights(0, step);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/device/stage_ring.cuh"
 #include "cuda/steps/attention/attention_params.h"
 #include "cuda/steps/attention/decode_softmax.cuh"
 
@@ -26,6 +27,14 @@ __device__ __forceinline__ Split split_of(const AttentionStep& step, int positio
                             round_up(ceil_div(length, most), kWarpPositions));
   return {index, ceil_div(length, positions), first + index * positions,
           first + min(length, (index + 1) * positions)};
+}
+
+/// Asks for one KV head's part of the page that holds `row` to be brought into L2. Called by a
+/// whole warp.
+__device__ __forceinline__ void prefetch_page(const AttentionStep& step, Row row, int kv_head) {
+  const int bytes = kPagePositions * step.cache.position_bytes(head_width(step.head_size));
+  const std::ptrdiff_t page = step.sequences.pages[step.sequences.page_index(row)];
+  prefetch(step.cache.pages + (page * step.kv_heads + kv_head) * bytes, bytes);
 }
 
 /// A lane's dimensions, 32 apart, of one head's attention over part of the context.
@@ -68,7 +77,7 @@ class SplitSweep {
         kv_head_(gqa.kv_head),
         position_(split.begin + warp / head_warps(kWidth) * kWarpPositions),
         end_(split.end),
-        first_head_(split.index == 0 && position_ == split.begin ? gqa.first_head : -1),
+        first_sink_(split.index == 0 && position_ == split.begin ? gqa.first_head : -1),
         cached_end_(min(split.end, cached_end)),
         first_keys_(rows_at(position_, HeadRole::kKey)),
         first_values_(rows_at(position_, HeadRole::kValue)) {}
@@ -90,8 +99,8 @@ class SplitSweep {
                                       float* partials, Patch patch) {
     const int own = static_cast<int>(thread_index()) / (kWarpLanes * head_warps(kWidth));
     WarpAttention<kWidth, kQuantized> attention(partials + own * heads * partial_floats(kWidth));
-    if (step_.sinks != nullptr && first_head_ >= 0)
-      attention.start_from(step_.sinks + first_head_, heads);
+    if (step_.sinks != nullptr && first_sink_ >= 0)
+      attention.start_from(step_.sinks + first_sink_, heads);
     const int begin = window_start(row_.position, step_.window);
     const __half* query = queries[min(lane_index() / 4, heads - 1)];
     for (; position_ < end_; position_ += sweep_positions(kWidth)) {
@@ -120,7 +129,7 @@ class SplitSweep {
   int kv_head_;
   int position_;
   int end_;
-  int first_head_;  // negative unless this warp counts the sinks
+  int first_sink_;  // negative unless this warp is the one that counts sinks
   int cached_end_;
   Rows first_keys_;
   Rows first_values_;

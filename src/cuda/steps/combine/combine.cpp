@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <string>
 
 #include "cuda/steps/combine/combine_params.h"
@@ -27,13 +26,15 @@ class CombineOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
-    const int threads = round_up(ceil_div(rule_.size, kCombineKept), kWarpLanes);
-    const int blocks = rule_.norm_weight != nullptr ? 1 : ceil_div(threads, kCombineThreads);
+    const int fours = ceil_div(rule_.size, 4);
+    const int parts =
+        ceil_div(fours, kCombineThreads);  // blocks, or with a norm rounds of one block
+    const int blocks = rule_.norm_weight != nullptr ? 1 : parts;
     workspace_.gpu.stream.launch(
         kernel_,
         {.label = label_,
          .blocks = {blocks, pass.size()},
-         .threads = std::min(threads, kCombineThreads)},
+         .threads = round_up(ceil_div(fours, parts), kWarpLanes)},
         {.input = input_->start_of(pass) + offset_,
          .added = added_ != &absent_ ? added_->start_of(pass) + offset_ : nullptr,
          .gate = gate_->start_of(pass),

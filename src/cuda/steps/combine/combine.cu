@@ -1,55 +1,61 @@
-// A Combine step: an optional RMS norm, and then elementwise arithmetic.
-#include "cuda/device/float_math.cuh"
+// A Combine step: an optional RMS norm, and then elementwise arithmetic, four values to a thread.
 #include "cuda/steps/combine/combine_params.h"
+#include "cuda/steps/projection/projection_io.cuh"
 
 namespace thinbit::cuda {
 
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     combine(const __grid_constant__ CombineParams p) {
   const CombineRule& rule = p.rule;
-  const std::ptrdiff_t row = blockIdx.y;
-  const int first = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
-  const int stride = static_cast<int>(gridDim.x * blockDim.x);
-  const int rest = first + kCombineKept * stride;
-  const auto weight_at = [&](int i) {
-    return rule.norm_weight != nullptr && i < rule.size ? rule.norm_weight[i] : 1;
+  const int first = static_cast<int>(4 * (blockIdx.x * blockDim.x + threadIdx.x));
+  const int stride = static_cast<int>(4 * gridDim.x * blockDim.x);
+  const auto load = [&](const float* rows, std::ptrdiff_t pitch, int at, float absent) {
+    if (rows == nullptr) return float4{absent, absent, absent, absent};
+    return load_four<true>(rows + blockIdx.y * pitch, at, rule.size);
   };
-  const auto input_at = [&](int i) { return i < rule.size ? p.input[row * p.input_pitch + i] : 0; };
-  const auto added_at = [&](int i) {
-    return p.added != nullptr && i < rule.size ? p.added[row * p.added_pitch + i] : 0;
-  };
-
   pdl_launch_dependents();
-  float weights[kCombineKept];
-#pragma unroll
-  for (int i = 0; i < kCombineKept; ++i) weights[i] = weight_at(first + i * stride);
+  float4 weights = load(rule.norm_weight, 0, first, 1);
   pdl_wait();
-  float inputs[kCombineKept];
-  float added[kCombineKept];
-#pragma unroll
-  for (int i = 0; i < kCombineKept; ++i) {
-    inputs[i] = input_at(first + i * stride);
-    added[i] = added_at(first + i * stride);
-  }
+  float4 x = load(p.input, p.input_pitch, first, 0);
+  float4 added = load(p.added, p.added_pitch, first, 0);
   float factor = 1;
   if (rule.norm_weight != nullptr) {
-    float squares = 0;
-#pragma unroll
-    for (const float x : inputs) squares += x * x;
-    for (int i = rest; i < rule.size; i += stride) squares += input_at(i) * input_at(i);
+    float squares = dot(x, x);
+#pragma unroll 1
+    for (int at = first + stride; at < rule.size; at += stride) {
+      const float4 more = load(p.input, p.input_pitch, at, 0);
+      squares += dot(more, more);
+    }
     squares = across_block(squares, 0.0F, [](float a, float b) { return a + b; });
     factor = inverse_rms(squares, rule.size, rule.epsilon);
   }
 
-  const auto store = [&](int i, float x, float weight, float other) {
-    if (i >= rule.size) return;
-    const float y = rule.formula(x * factor * weight, other);
-    p.output[row * p.output_pitch + i] =
-        p.gate != nullptr ? gated(rule.activation, p.gate[row * p.gate_pitch + i], y) : y;
-  };
-#pragma unroll
-  for (int i = 0; i < kCombineKept; ++i) store(first + i * stride, inputs[i], weights[i], added[i]);
-  for (int i = rest; i < rule.size; i += stride) store(i, input_at(i), weight_at(i), added_at(i));
+#pragma unroll 1
+  for (int at = first; at < rule.size; at += stride) {
+    if (at != first) {
+      weights = load(rule.norm_weight, 0, at, 1);
+      x = load(p.input, p.input_pitch, at, 0);
+      added = load(p.added, p.added_pitch, at, 0);
+    }
+    x = x * factor * weights;
+    float* output = p.output + static_cast<std::ptrdiff_t>(blockIdx.y) * p.output_pitch + at;
+    // The usual case has short code of its own, since fetching code is much of this kernel's time.
+    if (rule.formula.soft_cap == 0 && p.gate == nullptr && at + 4 <= rule.size) {
+      const CombineFormula uncapped{0, rule.formula.times, rule.formula.scale};
+      *reinterpret_cast<float4*>(output) = {uncapped(x.x, added.x), uncapped(x.y, added.y),
+                                            uncapped(x.z, added.z), uncapped(x.w, added.w)};
+      continue;
+    }
+    const float4 gates = load(p.gate, p.gate_pitch, at, 0);
+    const auto store = [&](int i, float value, float other, float gate) {
+      const float y = rule.formula(value, other);
+      if (at + i < rule.size) output[i] = p.gate != nullptr ? gated(rule.activation, gate, y) : y;
+    };
+    store(0, x.x, added.x, gates.x);
+    store(1, x.y, added.y, gates.y);
+    store(2, x.z, added.z, gates.z);
+    store(3, x.w, added.w, gates.w);
+  }
 }
 
 }  // namespace thinbit::cuda

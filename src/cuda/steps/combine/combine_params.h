@@ -6,12 +6,9 @@ namespace thinbit::cuda {
 
 inline constexpr int kCombineThreads = 1024;
 
-/// The values that a thread keeps in registers while its block finds the norm.
-inline constexpr int kCombineKept = 6;
-
 /// A Combine step's arithmetic, which the resident kernel shares.
 struct CombineRule {
-  const float* norm_weight;  ///< null for no norm
+  const float* norm_weight;  ///< null for no norm; padded to a multiple of 4
   int size;
   float epsilon;
   CombineFormula formula;

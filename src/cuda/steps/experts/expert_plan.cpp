@@ -60,7 +60,7 @@ ExpertPrefetch plan_prefetch(const PackedMatrix& matrix, const ExpertLoad& load,
 }
 
 std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
-                                                   const ExpertLoad& load,
+                                                   const ExpertLoad& load, bool gathers,
                                                    const DeviceTraits& device) {
   if (!matrix.layout.is_integer()) return std::nullopt;
   // Strips are split until the warps would fill the card.
@@ -69,6 +69,15 @@ std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
   ExpertGemvSchedule schedule{.splits = 1};
   while (2 * schedule.splits <= std::min(kExpertWarps, matrix.strip_pairs()) &&
          strips * schedule.splits < wanted_warps) {
+    schedule.splits *= 2;
+  }
+  // One wave leaves some multiprocessors three blocks and others two. A few waves even that out,
+  // which gains 2% for Gemma 4's 8 streams on an H200. The down matmul starts early, and gains
+  // nothing.
+  constexpr int kLeastWarpPairs = 5;
+  while (gathers &&
+         2 * schedule.splits <= std::min(kExpertWarps, matrix.strip_pairs() / kLeastWarpPairs) &&
+         strips * schedule.splits < 3 * wanted_warps) {
     schedule.splits *= 2;
   }
   const int stages =

@@ -36,9 +36,9 @@ struct ExpertLoad {
 ExpertPrefetch plan_prefetch(const PackedMatrix& matrix, const ExpertLoad& load,
                              const DeviceTraits& device);
 
-/// Nothing for a float layout, or if a tile's input does not fit.
+/// Nothing for a float layout, or if a tile's input does not fit. `gathers` is as in ExpertBatch.
 std::optional<ExpertGemvSchedule> plan_expert_gemv(const PackedMatrix& matrix,
-                                                   const ExpertLoad& load,
+                                                   const ExpertLoad& load, bool gathers,
                                                    const DeviceTraits& device);
 
 }  // namespace thinbit::cuda

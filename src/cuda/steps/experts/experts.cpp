@@ -190,7 +190,8 @@ class ExpertsOperation final : public Operation {
 
   [[nodiscard]] std::optional<ExpertGemvSchedule> gemv_schedule(const Part& part,
                                                                 const ExpertLoad& load) const {
-    return plan_expert_gemv(workspace_.weights[part.weights], load, stream().device());
+    return plan_expert_gemv(workspace_.weights[part.weights], load, &part != &parts_.back(),
+                            stream().device());
   }
 
   void launch_gemv(const Part& part, const Matmul& matmul, const ExpertBatch& batch,

@@ -25,7 +25,7 @@ class WarpStream {
         source_(p.tiles + (std::ptrdiff_t{expert} * p.strips + strip) * end_pair_ * kPairBytes) {
     if constexpr (kBulkCopies) {
       if (lane_index() < kStages) init_barrier(barriers_ + 8 * lane_index(), 1);
-      order_before_copies();
+      fence_async_proxy();
       __syncwarp();
     }
 #pragma unroll

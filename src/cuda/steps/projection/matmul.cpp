@@ -114,16 +114,27 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .warps = plan.warps,
        .stages = plan.stages,
        .stage_bytes = plan.stage_bytes,
-       .half_factor = matrix.half_factor,
-       .sum_factor = kind == InputKind::kHalf ? 1 / matrix.half_factor : 1});
+       .fp16_prescale = matrix.fp16_prescale,
+       .sum_factor = kind == InputKind::kHalf ? 1 / matrix.fp16_prescale : 1});
 }
 
 void PreciseMatmul::launch(const Matmul& matmul, Stream& stream) const {
+  if (matmul.tokens <= kGemvMaxTokens) {
+    return stream.launch(
+        gemv_,
+        {.label = matmul.label,
+         .blocks = {ceil_div(matmul.matrix.rows, kPreciseGemvRows),
+                    ceil_div(matmul.tokens, kPreciseGemvTokens)},
+         .threads = kPreciseGemvThreads,
+         .bytes_read = matmul.matrix.bytes()},
+        {matmul.matrix, matmul.input, matmul.output, matmul.tokens, kPreciseGemvTokens});
+  }
   // One block fits a multiprocessor, so the tokens are cut to make one wave.
   const int tiles = ceil_div(matmul.matrix.rows, kTileRows);
   const int runs = std::max(1, stream.device().multiprocessors / tiles);
-  const int block_tokens = round_up(ceil_div(matmul.tokens, runs), kPreciseRoundTokens);
-  stream.launch(kernel_,
+  const int block_tokens =
+      std::min(round_up(ceil_div(matmul.tokens, runs), kPreciseRoundTokens), kPreciseBlockTokens);
+  stream.launch(gemm_,
                 {.label = matmul.label,
                  .blocks = {tiles, ceil_div(matmul.tokens, block_tokens)},
                  .threads = kPreciseWarps * kWarpLanes,

@@ -56,12 +56,15 @@ class Gemm {
 /// Launches matmuls of a float layout in float32.
 class PreciseMatmul {
  public:
-  explicit PreciseMatmul(Gpu& gpu) : kernel_(gpu.modules.kernel<PreciseParams>("precise_matmul")) {}
+  explicit PreciseMatmul(Gpu& gpu)
+      : gemv_(gpu.modules.kernel<PreciseParams>("precise_gemv")),
+        gemm_(gpu.modules.kernel<PreciseParams>("precise_gemm")) {}
 
   void launch(const Matmul& matmul, Stream& stream) const;
 
  private:
-  Kernel<PreciseParams> kernel_;
+  Kernel<PreciseParams> gemv_;
+  Kernel<PreciseParams> gemm_;
 };
 
 }  // namespace thinbit::cuda

@@ -168,10 +168,10 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
   load_codebook<L>(p.warps * kWarpLanes);
   if constexpr (kWgmma) {
     multiply_wgmma<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs,
-                               p.half_factor);
+                               p.fp16_prescale);
   } else {
     multiply_portable<L, kTokens>(sums, ring, kInputBytes + warp * kPairBytes, share.pairs,
-                                  p.half_factor);
+                                  p.fp16_prescale);
   }
   pdl_wait();
   const ExpertTile tokens = share.tokens<kTokens>(p);

@@ -54,9 +54,9 @@ struct GemmParams {
   int tokens;
   int warps;
   int stages;
-  int stage_bytes;    ///< a multiple of 1,024, as the swizzle needs
-  float half_factor;  ///< PackedMatrix::half_factor
-  float sum_factor;   ///< undoes that, where the weights become fp16
+  int stage_bytes;      ///< a multiple of 1,024, as the swizzle needs
+  float fp16_prescale;  ///< PackedMatrix::fp16_prescale
+  float sum_factor;     ///< undoes that, where the weights become fp16
 };
 
 }  // namespace thinbit::cuda

@@ -28,15 +28,15 @@ __device__ __forceinline__ int half_step_at(int step) {
 /// Hopper's main loop: 32 columns are unpacked while the tensor cores multiply the 32 before.
 template <Layout L, int kTokens>
 __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRing& ring,
-                                               int pair_at, int count, float half_factor) {
+                                               int pair_at, int count, float fp16_prescale) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   Stage last{};
   for (int index = 0; index < count; ++index) {
     const Stage stage = ring.acquire();
     const std::uint64_t input = wgmma_descriptor(stage.memory);
     const HalfTile<L> tiles[kStripTiles] = {
-        {stage.memory + pair_at, lane_index(), half_factor},
-        {stage.memory + pair_at + kTileBytes, lane_index(), half_factor}};
+        {stage.memory + pair_at, lane_index(), fp16_prescale},
+        {stage.memory + pair_at + kTileBytes, lane_index(), fp16_prescale}};
 #pragma unroll
     for (int block = 0; block < kTileBlocks; ++block) {
       uint4 weights[2][kStripTiles];
@@ -65,10 +65,10 @@ __device__ __forceinline__ void multiply_wgmma(StripSums<kTokens>& sums, StageRi
 /// One stage by mma.sync, for float layouts.
 template <Layout L, int kTokens>
 __device__ __forceinline__ void add_half(StripSums<kTokens>& sums, const std::byte* input,
-                                         const std::byte* pair, float half_factor) {
+                                         const std::byte* pair, float fp16_prescale) {
   const int lane = lane_index();
-  const HalfTile<L> tiles[kStripTiles] = {{pair, lane, half_factor},
-                                          {pair + TileFormat(L).bytes, lane, half_factor}};
+  const HalfTile<L> tiles[kStripTiles] = {{pair, lane, fp16_prescale},
+                                          {pair + TileFormat(L).bytes, lane, fp16_prescale}};
 #pragma unroll 2
   for (int step = 0; step < kTileSteps; ++step) {
     const uint4 weights[kStripTiles] = {tiles[0].operand(step), tiles[1].operand(step)};
@@ -154,13 +154,13 @@ __device__ __forceinline__ void add_int8(StripSums<kTokens>& sums, const std::by
 
 template <Layout L, int kTokens>
 __device__ __forceinline__ void multiply_portable(StripSums<kTokens>& sums, StageRing& ring,
-                                                  int pair_at, int count, float half_factor) {
+                                                  int pair_at, int count, float fp16_prescale) {
   for (int index = 0; index < count; ++index) {
     const Stage stage = ring.acquire();
     if constexpr (L.is_integer()) {
       add_int8<L, kTokens>(sums, stage.memory, stage.memory + pair_at);
     } else {
-      add_half<L, kTokens>(sums, stage.memory, stage.memory + pair_at, half_factor);
+      add_half<L, kTokens>(sums, stage.memory, stage.memory + pair_at, fp16_prescale);
     }
     stage.release();
   }

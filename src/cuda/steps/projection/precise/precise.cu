@@ -1,8 +1,10 @@
-// A matmul with nearly float32's precision, for a router: there a rounding can change the choice.
-// Each factor is split into two tf32 numbers, and three products of those keep 21 bits (3xTF32).
+// Matmuls with float32's precision, for a router: there a rounding can change the choice.
 //
-// A block takes 16 rows, and each of its warps every 16th tile of them. Up to 2,048 columns that is
-// one tile, which stays in registers for all the block's tokens and loads before the input exists.
+// In the GEMM, each factor is split into two tf32 numbers, and three products of those keep 21 bits
+// (3xTF32). A block takes 16 rows, in passes of 2,048 columns. Each warp has one tile of a pass,
+// which stays in registers for all the block's tokens. That of the first pass loads before the
+// input exists.
+#include "cuda/device/stage_ring.cuh"
 #include "cuda/steps/projection/precise/precise_params.h"
 #include "cuda/steps/projection/projection_io.cuh"
 #include "cuda/weights/float_tile.cuh"
@@ -64,34 +66,40 @@ struct LaneWeights {
   float4 fours[kOperands];
 };
 
-/// One warp's sums for a round's tokens: of each row, and then of the input's squares.
-using WarpSums = float[kRound][kTileRows + 1];
-
-/// Called by the first kRound * kTileRows threads.
-__device__ void store_round(const PreciseParams& p, int first_token,
-                            const WarpSums (&sums)[kPreciseWarps]) {
-  const int member = static_cast<int>(threadIdx.x) / kTileRows;
-  const int own = static_cast<int>(threadIdx.x) % kTileRows;
-  float y = 0;
-  float squares = 0;
-#pragma unroll
-  for (const WarpSums& part : sums) {
-    y += part[member][own];
-    squares += part[member][kTileRows];
-  }
-  const std::ptrdiff_t token = first_token + member;
-  const int row = static_cast<int>(blockIdx.x) * kTileRows + own;
+__device__ void store_sum(const PreciseParams& p, std::ptrdiff_t token, int row, float y,
+                          float squares) {
   if (token >= p.tokens || row >= p.output.count) return;
   if (p.input.norm_weight != nullptr) y *= inverse_rms(p.input, squares);
   if (p.output.bias != nullptr) y += p.output.bias[row];
   store_output(FusedEpilogue::kStore, p.output, token * p.output.pitch + row, y);
 }
 
+/// One warp's sums for a round's tokens: of each row, and then of the input's squares.
+using WarpSums = float[kRound][kTileRows + 1];
+
+/// Adds up a round's sums, and those that `carried` has from earlier passes. The last pass stores
+/// them. Called by the first kRound * kTileRows threads.
+__device__ void finish_round(const PreciseParams& p, int first_token, int first_pair,
+                             const WarpSums (&sums)[kPreciseWarps], float2& carried) {
+  const int member = static_cast<int>(threadIdx.x) / kTileRows;
+  const int own = static_cast<int>(threadIdx.x) % kTileRows;
+  auto [y, squares] = first_pair > 0 ? carried : float2{};
+#pragma unroll
+  for (const WarpSums& part : sums) {
+    y += part[member][own];
+    squares += part[member][kTileRows];
+  }
+  carried = {y, squares};
+  if (first_pair + kPreciseWarps < p.matrix.strip_pairs()) return;
+  store_sum(p, first_token + member, static_cast<int>(blockIdx.x) * kTileRows + own, y, squares);
+}
+
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kPreciseWarps* kWarpLanes)
-    precise_matmul(const __grid_constant__ PreciseParams p) {
+    precise_gemm(const __grid_constant__ PreciseParams p) {
   __shared__ WarpSums warp_sums[2][kPreciseWarps];  // rounds take turns, which spares a barrier
+  __shared__ float2 carried[kPreciseBlockTokens * kTileRows];
   const ProjectionInput& input = p.input;
   const int warp = warp_index();
   const int lane = lane_index();
@@ -99,39 +107,117 @@ extern "C" __global__ void __launch_bounds__(kPreciseWarps* kWarpLanes)
   const int begin = static_cast<int>(blockIdx.y) * p.block_tokens;
   const int end = min(begin + p.block_tokens, p.tokens);
   pdl_launch_dependents();
+  if (const int next = warp + kPreciseWarps; next < pairs) {
+    with_float_layout(p.matrix.layout, [&]<Layout L>() THINBIT_INLINE {
+      prefetch(float_tile<L>(p.matrix, static_cast<int>(blockIdx.x) * kTileRows, next),
+               TileFormat(L).bytes);
+    });
+  }
 
-  LaneWeights weights;
+  int turn = 0;
 #pragma unroll 1
-  for (int first = begin; first < end; first += kRound) {
-    const float* row = input_row(input, min(first + lane / 4, end - 1));
-    Products products;
-    float squares = 0;
+  for (int pair = warp; pair - warp < pairs; pair += kPreciseWarps) {
+    LaneWeights weights{};
+    if (pair < pairs) weights.load(p, pair);
+    pdl_wait();
 #pragma unroll 1
-    for (int pair = warp; pair < pairs; pair += kPreciseWarps) {
-      if (first == begin || pairs > kPreciseWarps) weights.load(p, pair);
-      pdl_wait();
+    for (int first = begin; first < end; first += kRound, turn ^= 1) {
+      const float* row = input_row(input, min(first + lane / 4, end - 1));
       BlockValues values[kTileBlocks];
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block)
         values[block] = load_block<true>(row, kTileBlocks * pair + block, input.columns);
+      Products products;
+      float squares = 0;
 #pragma unroll
       for (int block = 0; block < kTileBlocks; ++block) {
         squares += dot(values[block], values[block]);
         weights.add(products, block, values[block]);
       }
-    }
 
-    auto& round_sums = warp_sums[first / kRound % 2];
+      auto& round_sums = warp_sums[turn];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      round_sums[warp][2 * (lane % 4) + i % 2][8 * (i / 2) + lane / 4] =
-          products.leading[i] + products.corrections[i];
+      for (int i = 0; i < 4; ++i) {
+        round_sums[warp][2 * (lane % 4) + i % 2][8 * (i / 2) + lane / 4] =
+            products.leading[i] + products.corrections[i];
+      }
+      squares = lane_sum<1, 4>(squares);
+      if (lane % 4 == 0) round_sums[warp][lane / 4][kTileRows] = squares;
+      __syncthreads();
+      if (threadIdx.x < kRound * kTileRows)
+        finish_round(p, first, pair - warp, round_sums,
+                     carried[(first - begin) * kTileRows + threadIdx.x]);
     }
-    squares = lane_sum<1, 4>(squares);
-    if (lane % 4 == 0) round_sums[warp][lane / 4][kTileRows] = squares;
-    __syncthreads();
-    if (threadIdx.x < kRound * kTileRows) store_round(p, first, round_sums);
   }
+}
+
+/// For a few tokens, where the GEMM's few blocks would each make several trips to memory. A block
+/// takes a few rows and tokens. Up to 3,072 columns, its weights load before the input exists.
+extern "C" __global__ void __launch_bounds__(kPreciseGemvThreads)
+    precise_gemv(const __grid_constant__ PreciseParams p) {
+  constexpr int kRows = kPreciseGemvRows;
+  constexpr int kTokens = kPreciseGemvTokens;
+  constexpr int kBatch = 3;
+  constexpr int kStride = 4 * kPreciseGemvThreads;
+  __shared__ float warp_sums[kPreciseGemvThreads / kWarpLanes][kTokens][kRows + 1];
+  const ProjectionInput& input = p.input;
+  const int first_row = static_cast<int>(blockIdx.x) * kRows;
+  const int first_token = static_cast<int>(blockIdx.y) * kTokens;
+  pdl_launch_dependents();
+
+  float sums[kTokens][kRows + 1] = {};  // the last is the sum of squares
+#pragma unroll 1
+  for (int first = 0; first < input.columns; first += kBatch * kStride) {
+    const auto column = [&](int i) {
+      return first + i * kStride + static_cast<int>(4 * threadIdx.x);
+    };
+    float4 weights[kBatch][kRows];
+    with_float_layout(p.matrix.layout, [&]<Layout L>() THINBIT_INLINE {
+#pragma unroll
+      for (int i = 0; i < kBatch * kRows; ++i) {
+        const int at =
+            min(column(i / kRows), (input.columns - 1) & -4);  // past the end, they meet zeros
+        weights[i / kRows][i % kRows] = row_weights<L>(p.matrix, first_row + i % kRows, at);
+      }
+    });
+    if (input.norm_weight != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const float4 norm_weight = load_four<false>(input.norm_weight, column(i), input.columns);
+        for (float4& four : weights[i]) four = four * norm_weight;
+      }
+    }
+    pdl_wait();
+#pragma unroll
+    for (int token = 0; token < kTokens; ++token) {
+      const float* values = input_row(input, min(first_token + token, p.tokens - 1));
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const float4 x = load_four<true>(values, column(i), input.columns);
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) sums[token][row] += dot(x, weights[i][row]);
+        sums[token][kRows] += dot(x, x);
+      }
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < kTokens * (kRows + 1); ++i) {
+    const float sum = lane_sum(sums[i % kTokens][i / kTokens]);
+    if (lane_index() == 0) warp_sums[threadIdx.x / kWarpLanes][i % kTokens][i / kTokens] = sum;
+  }
+  __syncthreads();
+  if (threadIdx.x >= kTokens * kRows) return;
+  const int token = static_cast<int>(threadIdx.x) / kRows;
+  const int row = static_cast<int>(threadIdx.x) % kRows;
+  float y = 0;
+  float squares = 0;
+#pragma unroll
+  for (const auto& part : warp_sums) {
+    y += part[token][row];
+    squares += part[token][kRows];
+  }
+  store_sum(p, first_token + token, first_row + row, y, squares);
 }
 
 }  // namespace thinbit::cuda
