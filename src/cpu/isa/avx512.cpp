@@ -4,6 +4,11 @@
 
 #ifdef __x86_64__
 
+// fmt's pragmas leave __OPTIMIZE__ defined in a header that GCC 12 precompiles at -O0. The gather
+// would then be a function, whose scale is a constant only to the optimiser.
+#ifdef __NO_INLINE__
+#undef __OPTIMIZE__
+#endif
 #include <immintrin.h>
 
 #define THINBIT_TARGET [[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma")]]
