@@ -6,6 +6,7 @@
 #include "cli/flags/model_source.h"
 #include "cli/terminal/output.h"
 #include "cuda/cuda_backend.h"
+#include "model/builder.h"
 #include "tokenizer/tokenizer.h"
 
 namespace thinbit::cli {
@@ -74,7 +75,9 @@ class InfoCommand final : public Command {
     attempt([&] {
       print_model(file.summary());
       if (!local.options.quant.empty()) return;  // the steps would need the weights quantised
-      const std::string why = cuda::why_not_resident(file.model().body);
+      // Types and shapes decide it, and ModelFile::model might repack gigabytes of weights.
+      const Checkpoint checkpoint = file.checkpoint();
+      const std::string why = cuda::why_not_resident(ModelBuilder(checkpoint).build().body);
       print_field("resident kernel", why.empty() ? "yes, on a GPU" : "no: " + why);
     });
     attempt([&] {
