@@ -118,8 +118,18 @@ void read_merges(const Metadata& metadata, TokenizerSpec& spec) {
   spec.eos = special_token(metadata, spec, "eos");
 }
 
+/// Ollama's converter writes "default" for any pre-tokenizer that it does not recognise.
+std::optional<std::string_view> find_pre_tokenizer(const Metadata& metadata) {
+  const auto name = metadata.find<std::string_view>("tokenizer.ggml.pre");
+  if (name != "default") return name;
+  const auto architecture = metadata.find<std::string_view>("general.architecture");
+  if (architecture == "gptoss") return "gpt-4o";
+  if (architecture == "mistral3") return "tekken";
+  return name;
+}
+
 void read_byte_level(const Metadata& metadata, TokenizerSpec& spec) {
-  const auto pre_tokenizer = metadata.find<std::string_view>("tokenizer.ggml.pre");
+  const auto pre_tokenizer = find_pre_tokenizer(metadata);
   if (!pre_tokenizer) {
     fail(
         "tokenizer.ggml.pre is missing, so there is no telling how to split text; "
@@ -181,18 +191,21 @@ Tokenizer Tokenizer::from_gguf(const Metadata& metadata) {
         printable(model));
   }
   refuse_unsupported_keys(metadata);
+  // Ollama's files name Gemma 4's tokenizer only as the pre-tokenizer.
+  const bool is_gemma4 =
+      model == "gemma4" || (model == "llama" && find_pre_tokenizer(metadata) == "gemma4");
 
   TokenizerSpec spec;
   spec.tokens = read_tokens(metadata);
   if (model == "gpt2") {
     read_byte_level(metadata, spec);
-  } else if (model == "gemma4") {
+  } else if (is_gemma4) {
     read_gemma4(metadata, spec);
   } else {
     read_sentence_piece(metadata, spec);
   }
   spec.add_bos = metadata.find<bool>("tokenizer.ggml.add_bos_token").value_or(spec.add_bos);
-  if (model == "gemma4") spec.add_bos = true;  // which its early files wrongly deny
+  if (is_gemma4) spec.add_bos = true;  // which its early files wrongly deny
   spec.add_bos_to_prompts = true;
   spec.nfc = metadata.find<bool>("tokenizer.ggml.normalizer.nfc").value_or(spec.nfc);
   read_prepend_scheme(metadata, spec);

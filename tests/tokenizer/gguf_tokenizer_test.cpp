@@ -82,6 +82,23 @@ TEST(GgufTokenizer, Gemma4MergesByRankWithinLinesAndAlwaysAddsBos) {
   file.set("tokenizer.ggml.bos_token_id", 0);
   file.set("tokenizer.ggml.add_bos_token", false);
   EXPECT_EQ(load(file).encode("a aa\n\n a"), (Ids{0, 1, 2, 5, 7, 4}));
+  file.set("tokenizer.ggml.pre", "gemma4");
+  EXPECT_EQ(load_with(file, "model", "llama").encode("a aa\n\n a"), (Ids{0, 1, 2, 5, 7, 4}))
+      << "as Ollama writes it";
+}
+
+TEST(GgufTokenizer, OllamasDefaultPreTokenizerIsThatOfTheArchitecture) {
+  const auto encode = [](const char* architecture) {
+    GgufWriter file = small_byte_level();
+    file.set("general.architecture", architecture);
+    file.set("tokenizer.ggml.tokens", Strings{"1", "11", "1111"});
+    file.set("tokenizer.ggml.merges", Strings{"1 1", "11 11"});
+    file.set("tokenizer.ggml.add_bos_token", false);
+    return load_with(file, "pre", "default").encode("1111");
+  };
+  EXPECT_EQ(encode("gptoss"), (Ids{1, 0, 0})) << "digits in threes";
+  EXPECT_EQ(encode("mistral3"), (Ids{0, 0, 0, 0})) << "each digit alone";
+  EXPECT_ERROR(encode("llama"), "'default'", "not supported");
 }
 
 TEST(GgufTokenizer, FollowsWhatTheFileDeclares) {
