@@ -1,9 +1,11 @@
 #include "chat/history.h"
 
+#include <algorithm>
 #include <map>
 #include <string_view>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "chat/dialects/generic.h"
 #include "formats/diagnostics.h"
@@ -60,6 +62,16 @@ void append_paragraph(std::string& text, std::string_view paragraph) {
   text.append(text.empty() ? "" : "\n\n").append(paragraph);
 }
 
+/// Clients that keep reasoning in the content send it back there.
+void separate_reasoning(Message& message) {
+  if (!message.reasoning.empty() || !message.content.starts_with(kThinkOpen)) return;
+  const std::string raw = message.content.substr(kThinkOpen.size());
+  const std::size_t end = std::min(raw.find(kThinkClose), raw.size());
+  const std::size_t answer = raw.find_first_not_of('\n', end + kThinkClose.size());
+  message.reasoning = trim_spaces(std::string_view(raw).substr(0, end));
+  message.content = raw.substr(std::min(answer, raw.size()));
+}
+
 /// Whether the template would refuse `message` after `last`, or misread it.
 bool must_join(const Message& last, const Message& message, const TemplateTraits& traits) {
   if (message.role == "user") {
@@ -82,6 +94,7 @@ std::vector<Message> normalise_history(std::span<const Message> messages,
     if (!message.tool_calls.empty() && message.role != "assistant") {
       fail("messages[{}] has tool calls, but is not the assistant's", index);
     }
+    if (traits.reasoning && message.role == "assistant") separate_reasoning(message);
     if (traits.dialect->is_generic) write_tools_as_text(message);
     if (!traits.content_with_reasoned_calls && !message.tool_calls.empty() &&
         !message.content.empty()) {

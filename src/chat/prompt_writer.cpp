@@ -96,16 +96,6 @@ void append_user_text(ChatPrompt& prompt, std::string_view text) {
   prompt.text += text;
 }
 
-/// Clients that keep reasoning in the content send it back there.
-void separate_reasoning(Message& message) {
-  if (!message.reasoning.empty() || !message.content.starts_with(kThinkOpen)) return;
-  const std::string raw = message.content.substr(kThinkOpen.size());
-  const std::size_t end = std::min(raw.find(kThinkClose), raw.size());
-  const std::size_t answer = raw.find_first_not_of('\n', end + kThinkClose.size());
-  message.reasoning = trim_spaces(std::string_view(raw).substr(0, end));
-  message.content = raw.substr(std::min(answer, raw.size()));
-}
-
 void open_reasoning(std::string_view text, const ReasoningSyntax& syntax, WrittenPrompt& written) {
   if (written.reasoning == ReasoningState::kUndecided) written.prompt.text += syntax.opening;
   written.reasoning = ReasoningState::kOpen;
@@ -189,7 +179,6 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
 
   if (traits_.reasoning) {
     written.reasoning = state_after(written.prompt, *traits_.reasoning);
-    separate_reasoning(begun);
     settle_reasoning(begun, settings.forbids_thinking() && opens_reply, !conversation.tools.empty(),
                      *traits_.reasoning, written);
   }

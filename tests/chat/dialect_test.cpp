@@ -90,6 +90,19 @@ TEST_P(EachDialect, KeepsReasoningOutOfTheContent) {
   EXPECT_EQ(read_reply(GetParam(), text, chat).content, "<think>\nHm\n</think>\n\nIt is 4.");
 }
 
+TEST_P(EachDialect, RawReasoningInTheHistoryIsReasoningAgain) {
+  const auto text = [&](const std::string& raw, const std::string& reasoning) {
+    Conversation chat = with_tools();
+    chat.messages.insert(chat.messages.end(), {{"assistant", raw + "Yes", reasoning},
+                                               {"user", "<think>mine</think>"},
+                                               {"assistant", raw, reasoning, {{"1", "now", "{}"}}},
+                                               {"tool", "Noon", "", {}, "1"}});
+    return model_.prepare(chat).text;
+  };
+  EXPECT_EQ(text("<think>\nHm\n</think>\n\n", ""), text("", "Hm"));
+  EXPECT_THAT(text("", "Hm"), HasSubstr("<think>mine</think>"));
+}
+
 TEST_P(EachDialect, StreamsArgumentsAndReportsACallThatIsCutShort) {
   EXPECT_EQ(read_reply(GetParam(), say_.thought + say_.call()), (Reply{"Hm", "", {kWrite}}));
   const std::string begun = say_.before_text + "a lo";
