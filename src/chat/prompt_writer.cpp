@@ -143,7 +143,7 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
   settings.apply(conversation.settings);
   Json variables = settings.finish();
   if (traits_.needs_tools) variables.emplace("tools", Json::array());
-  if (!traits_.dialect->is_generic) set_tools(conversation.tools, variables);
+  if (!traits_.dialect->is_generic) set_tools(conversation.tools, traits_, variables);
 
   std::vector<Message> history = normalise_history(conversation.messages, traits_);
   if (!traits_.lists_tools) add_tool_list(conversation.tools, traits_, history);

@@ -18,6 +18,10 @@ using Json = nlohmann::ordered_json;
 constexpr auto kEffortNames =
     std::to_array<std::string_view>({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 
+std::string one_line(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 /// One bad call must not make every later turn fail.
 Json arguments_json(const std::string& text) {
   Json kept;
@@ -37,6 +41,18 @@ Json function_json(const Tool& tool) {
   function["parameters"] = parse_object(
       parameters_of(tool), fmt::format("the schema of the tool '{}'", printable(tool.name)));
   return function;
+}
+
+/// gpt-oss's template appends the default of a parameter with choices to a string.
+void write_defaults_as_text(Json& schema) {
+  if (!schema.contains("properties")) return;
+  for (Json& parameter : schema["properties"]) {
+    const auto has = [&](const char* key) {
+      return parameter.contains(key) && !parameter[key].empty();
+    };
+    if (!parameter.contains("default") || !(has("enum") || has("oneOf"))) continue;
+    if (Json& value = parameter["default"]; !value.is_string()) value = one_line(value);
+  }
 }
 
 void set_reasoning(const Message& message, ReasoningField field, Json& json) {
@@ -71,12 +87,10 @@ Json parse_object(std::string_view text, std::string_view source) {
   return json;
 }
 
-std::string function_text(const Tool& tool) {
-  return function_json(tool).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string function_text(const Tool& tool) { return one_line(function_json(tool)); }
 
 std::string arguments_text(const ToolCall& call) {
-  return arguments_json(call.arguments).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return one_line(arguments_json(call.arguments));
 }
 
 void append_messages(std::span<const Message> messages, ReasoningField field, Json& array) {
@@ -100,13 +114,15 @@ void append_messages(std::span<const Message> messages, ReasoningField field, Js
   }
 }
 
-void set_tools(std::span<const Tool> tools, Json& variables) {
+void set_tools(std::span<const Tool> tools, const TemplateTraits& traits, Json& variables) {
   if (tools.empty()) return;
   Json& array = variables["tools"] = Json::array();
   for (const Tool& tool : tools) {
     Json& json = array.emplace_back();
     json["type"] = "function";
     json["function"] = function_json(tool);
+    Json& schema = json["function"]["parameters"];
+    if (!traits.any_default) write_defaults_as_text(schema);
   }
 }
 

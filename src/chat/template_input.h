@@ -30,7 +30,9 @@ namespace thinbit {
 
 void append_messages(std::span<const Message> messages, ReasoningField field,
                      nlohmann::ordered_json& array);
-void set_tools(std::span<const Tool> tools, nlohmann::ordered_json& variables);
+/// Fits the template's copy of each schema to what the template can write.
+void set_tools(std::span<const Tool> tools, const TemplateTraits& traits,
+               nlohmann::ordered_json& variables);
 
 /// The text of `messages` followed by `more`, or none if the template refuses them.
 [[nodiscard]] std::string try_render(const ChatTemplate& chat_template,

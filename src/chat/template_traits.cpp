@@ -33,7 +33,7 @@ class Prober {
   Prober(const ChatTemplate& chat_template, std::string_view source)
       : template_(&chat_template), source_(source) {
     const Tool tool{"probe", "Probes", R"({"type":"object","properties":{},"required":[]})"};
-    set_tools({&tool, 1}, with_tool_);
+    set_tools({&tool, 1}, traits_, with_tool_);
     const std::optional<std::string> alone = render_alone(chat_template, user_);
     // A template that is meant only for tools may refuse every conversation without them.
     traits_.needs_tools = !alone;
@@ -48,6 +48,7 @@ class Prober {
     probe_reasoning_field();
     probe_syntax();
     probe_calls();
+    probe_schemas();
     probe_roles();
     probe_efforts();
     return std::move(traits_);
@@ -104,6 +105,18 @@ class Prober {
         accepts([](Messages& m) { m[0].tool_calls[0].id = m[1].tool_call_id = "a_longer_id"; });
     traits_.content_with_reasoned_calls = accepts([](Messages& m) { m[0].content = "Yes"; });
     traits_.user_after_result = accepts([](Messages& m) { m.push_back({"user", "Go on"}); });
+  }
+
+  void probe_schemas() {
+    const auto render_with = [&](const char* name, const Json& parameter) {
+      Json variables = with_tool_;
+      variables["tools"][0]["function"]["parameters"]["properties"][name] = parameter;
+      return render({user_}, variables);
+    };
+    Json parameter{{"type", "integer"}, {"description", "Counts"}, {"enum", {1, 2}}};
+    const std::string usual = render_with("count", parameter);
+    parameter["default"] = 1;
+    traits_.any_default = usual.empty() || !render_with("count", parameter).empty();
   }
 
   void probe_roles() {

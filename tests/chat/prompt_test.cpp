@@ -61,6 +61,26 @@ TEST(Prompt, KeepsASystemMessageForATemplateThatNeedsTools) {
   EXPECT_EQ(model.prepare(chat).text, "[now]<system>A<user>B");
 }
 
+std::string render_schema(const std::string& lister, const std::string& properties) {
+  const ChatModel model(make_tokenizer(), lister + kToolsOnly);
+  const Tool tool{"now", "", fmt::format(R"({{"properties": {}}})", properties)};
+  return model.prepare({.messages = {{"user", "B"}}, .tools = {tool}}).text;
+}
+
+TEST(Prompt, GivesDefaultsAsTextToATemplateThatTakesNoOthersAmongChoices) {
+  const std::string each =
+      "{% for p in tools[0].function.parameters.properties.values() if 'default' in p %}";
+  const std::string properties = R"({"a": {"enum": [1, 2], "default": 1},
+      "b": {"oneOf": [{}], "default": null}, "c": {"enum": ["x"], "default": "x"},
+      "d": {"default": 2}})";
+  EXPECT_EQ(render_schema(each + "{{ '=' + (p.default if p.enum or p.oneOf else p.default | "
+                                 "tojson) }}{% endfor %}",
+                          properties),
+            "=1=null=x=2[now]<user>B");
+  EXPECT_EQ(render_schema(each + "={{ p.default | tojson }}{% endfor %}", properties),
+            R"(=1=null="x"=2[now]<user>B)");
+}
+
 TEST(Prompt, UsesTheTemplateForToolsOnlyWithTools) {
   ChatTemplateSources sources("Plain {{ messages[0].content }}");
   sources.for_tools = kToolsOnly;
