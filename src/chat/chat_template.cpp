@@ -66,6 +66,19 @@ Value message_from_json(Heap& heap, const Json& message, std::size_t index) {
   return heap.dict(std::move(entries));
 }
 
+jinja::Text without_hidden_marks(jinja::Text text) {
+  std::size_t at = text.view().find(kHiddenMark);
+  if (at == std::string_view::npos) return text;
+  jinja::Text kept;
+  std::size_t from = 0;
+  for (; at != std::string_view::npos; at = text.view().find(kHiddenMark, from)) {
+    kept.append(text, from, at);
+    from = at + kHiddenMark.size();
+  }
+  kept.append(text, from, text.size());
+  return kept;
+}
+
 }  // namespace
 
 struct ChatTemplate::Parsed {
@@ -100,7 +113,7 @@ ChatPrompt ChatTemplate::render(const Json& messages, bool add_generation_prompt
   for (const std::string_view name : {"tools", "documents"}) {
     if (heap.find(defined, name) == nullptr) define(name, Value::none());
   }
-  const jinja::Text text = jinja::render(parsed_->program, heap, defined);
+  const jinja::Text text = without_hidden_marks(jinja::render(parsed_->program, heap, defined));
   return {std::string(text.view()), text.user_ranges()};
 }
 

@@ -19,6 +19,10 @@ struct ChatPrompt {
   std::vector<TextRange> user_text;
 };
 
+/// Put into a string, this keeps a template from recognising it; render() takes it out again. It is
+/// two of the noncharacters that Unicode reserves for a program's own use.
+inline constexpr std::string_view kHiddenMark = "\uFDD0\uFDEF";
+
 /// A model's Jinja chat template. Immutable, so threads may share one.
 class ChatTemplate {
  public:

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "chat/dialects/json_repair.h"
+#include "chat/dialects/reasoning_syntax.h"
 #include "formats/diagnostics.h"
 #include "formats/json_text.h"
 
@@ -55,6 +56,34 @@ void write_defaults_as_text(Json& schema) {
   }
 }
 
+/// Gemma 4's template takes parameters with these names for keywords, and leaves them out.
+void hide_keyword_parameters(Json& schema) {
+  constexpr auto kKeywords = std::to_array<std::string_view>(
+      {"description", "type", "properties", "required", "nullable"});
+  if (schema.contains("items")) hide_keyword_parameters(schema["items"]);
+  if (!schema.contains("properties") || !schema["properties"].is_object()) return;
+  Json renamed = Json::object();
+  for (auto& [name, parameter] : schema["properties"].get_ref<Json::object_t&>()) {
+    hide_keyword_parameters(parameter);
+    const std::string_view mark = std::ranges::count(kKeywords, name) > 0 ? kHiddenMark : "";
+    // Appended, since operator[] would search all the names before it.
+    renamed.get_ref<Json::object_t&>().emplace_back(fmt::format("{}{}", name, mark),
+                                                    std::move(parameter));
+  }
+  schema["properties"] = std::move(renamed);
+}
+
+void hide_marker(std::string_view marker, std::string& text) {
+  std::string hidden;
+  std::size_t from = 0;
+  for (std::size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, from)) {
+    const std::size_t last = at + marker.size() - 1;
+    hidden.append(text, from, last - from).append(kHiddenMark);
+    from = last;
+  }
+  if (from > 0) text = hidden.append(text, from);
+}
+
 void set_reasoning(const Message& message, ReasoningField field, Json& json) {
   json["reasoning_content"] = message.reasoning;
   if (field == ReasoningField::kThinking) json["thinking"] = message.reasoning;
@@ -93,6 +122,19 @@ std::string arguments_text(const ToolCall& call) {
   return one_line(arguments_json(call.arguments));
 }
 
+void hide_quoted_markers(const ReasoningSyntax& syntax, std::span<Message> messages) {
+  // Some clients leave it to the template to take out what ends with </think>.
+  if (!syntax.reopens) return;
+  const std::vector<std::string_view> markers = syntax.markers();
+  for (Message& message : messages) {
+    if (message.role != "assistant") continue;
+    for (const std::string_view marker : markers) {
+      hide_marker(marker, message.content);
+      hide_marker(marker, message.reasoning);
+    }
+  }
+}
+
 void append_messages(std::span<const Message> messages, ReasoningField field, Json& array) {
   std::map<std::string_view, std::string_view> called;
   for (const Message& message : messages) {
@@ -123,6 +165,7 @@ void set_tools(std::span<const Tool> tools, const TemplateTraits& traits, Json& 
     json["function"] = function_json(tool);
     Json& schema = json["function"]["parameters"];
     if (!traits.any_default) write_defaults_as_text(schema);
+    if (!traits.keyword_parameters) hide_keyword_parameters(schema);
   }
 }
 

@@ -28,6 +28,10 @@ namespace thinbit {
 [[nodiscard]] std::string function_text(const Tool& tool);
 [[nodiscard]] std::string arguments_text(const ToolCall& call);
 
+/// Keeps the template from seeing the markers of reasoning that the assistant has quoted.
+/// gpt-oss's would refuse the message, and Gemma 4's would cut it.
+void hide_quoted_markers(const ReasoningSyntax& syntax, std::span<Message> messages);
+
 void append_messages(std::span<const Message> messages, ReasoningField field,
                      nlohmann::ordered_json& array);
 /// Fits the template's copy of each schema to what the template can write.

@@ -115,6 +115,8 @@ class Prober {
     };
     Json parameter{{"type", "integer"}, {"description", "Counts"}, {"enum", {1, 2}}};
     const std::string usual = render_with("count", parameter);
+    traits_.keyword_parameters =
+        !holds(usual, "Counts") || holds(render_with("type", parameter), "Counts");
     parameter["default"] = 1;
     traits_.any_default = usual.empty() || !render_with("count", parameter).empty();
   }

@@ -24,9 +24,10 @@ struct TemplateTraits {
   std::shared_ptr<const ReasoningSyntax> reasoning;  ///< null if the template knows of none
   ReasoningField reasoning_field = ReasoningField::kUsual;
   bool lists_tools = false;
-  bool any_default = false;     ///< whether the default among choices may be other than a string
-  bool parallel_calls = false;  ///< whether one message may hold several
-  bool long_ids = false;        ///< whether a call's id may have other than nine characters
+  bool any_default = false;  ///< whether the default among choices may be other than a string
+  bool keyword_parameters = false;  ///< whether it lists a parameter named, say, `type`
+  bool parallel_calls = false;      ///< whether one message may hold several
+  bool long_ids = false;            ///< whether a call's id may have other than nine characters
   bool content_with_reasoned_calls = false;
   bool system = false;
   bool late_system = false;

@@ -332,6 +332,14 @@ TEST(Harmony, AReplyMayQuoteTheNamesOfItsControlTokens) {
             Reply{.content = quoting});
 }
 
+TEST(Harmony, AHistoryMayQuoteHeaders) {
+  const std::string quoting = "Write " + kAnalysis + " or " + kFinal;
+  const PreparedChat chat = dialect_model("harmony").prepare(
+      {.messages = {{"user", "How?"}, {"assistant", quoting, quoting}, {"user", "Why?"}}});
+  EXPECT_THAT(chat.text, HasSubstr(kAnalysis + quoting + kNext + kFinal + quoting + "<|end|>"));
+  EXPECT_EQ(std::ranges::count(chat.tokens, with_markers("<|channel|>").at(0)), 2);
+}
+
 TEST(Harmony, AModelThatReasonsAgainPastItsBudgetIsMadeToAnswer) {
   Conversation chat = with_tools();
   chat.settings.thinking_budget = 1;

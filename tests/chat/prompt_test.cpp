@@ -81,6 +81,16 @@ TEST(Prompt, GivesDefaultsAsTextToATemplateThatTakesNoOthersAmongChoices) {
             R"(=1=null="x"=2[now]<user>B)");
 }
 
+TEST(Prompt, ShowsParametersThatATemplateTakesForKeywords) {
+  const std::string lister = R"({% macro list(schema) %}
+      {%- for name, p in schema.properties | items if name not in ['type', 'required'] %}
+      {{- name }}:{{ p.description }}({{ list(p['items'] or p) }}){% endfor %}{% endmacro %}
+      {{- list(tools[0].function.parameters) }})";
+  EXPECT_EQ(render_schema(lister, R"({"type": {"description": "A"},
+                "b": {"items": {"properties": {"required": {"description": "C"}}}}})"),
+            "type:A()b:(required:C())[now]<user>B");
+}
+
 TEST(Prompt, UsesTheTemplateForToolsOnlyWithTools) {
   ChatTemplateSources sources("Plain {{ messages[0].content }}");
   sources.for_tools = kToolsOnly;
