@@ -28,6 +28,14 @@ std::optional<std::string> render_alone(const ChatTemplate& chat_template, const
   }
 }
 
+std::size_t occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) {
+    ++count;
+  }
+  return count;
+}
+
 class Prober {
  public:
   Prober(const ChatTemplate& chat_template, std::string_view source)
@@ -127,10 +135,23 @@ class Prober {
     traits_.system = holds(render({system, user_}, base_), system.content);
     traits_.repeated_user = !render({user_, user_}, base_).empty();
     traits_.repeated_assistant = !render({user_, answer, answer, user_}, base_).empty();
-    // A template that moves a late one to the top would spoil the cached prefix.
-    const std::string late = render({user_, answer, system, user_}, base_);
-    traits_.late_system =
-        holds(late, system.content) && late.find(system.content) > late.find(user_.content);
+    traits_.late_system = keeps_late_system({}) && (!traits_.system || keeps_late_system({system}));
+  }
+
+  /// Whether a system message may come after `messages` and a turn, and change nothing else. If
+  /// the text before it changed, the cached prefix would be lost.
+  [[nodiscard]] bool keeps_late_system(Messages messages) const {
+    const Json& variables = traits_.lists_tools ? with_tool_ : base_;
+    const Message system{"system", "Be brief"};
+    messages.insert(messages.end(), {user_, {"assistant", "Yes"}, {"user", "Go on"}});
+    const std::string plain = render(messages, variables);
+    messages.insert(messages.end() - 1, system);
+    const std::string late = render(messages, variables);
+    const std::string_view prefix = std::string_view(plain).substr(0, plain.find(user_.content));
+    const std::size_t at = late.find(system.content);
+    const bool is_in_place = at != std::string::npos && at > late.find(user_.content);
+    return is_in_place && late.starts_with(prefix) &&
+           occurrences(late, "Probes") == occurrences(plain, "Probes");
   }
 
   void probe_efforts() {

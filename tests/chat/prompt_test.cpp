@@ -91,6 +91,27 @@ TEST(Prompt, ShowsParametersThatATemplateTakesForKeywords) {
             "type:A()b:(required:C())[now]<user>B");
 }
 
+TEST(Prompt, ALateSystemMessageChangesNothingBeforeItAndRepeatsNoTools) {
+  const auto late_role = [](const std::string& opening) {
+    const std::string text =
+        ChatModel(make_tokenizer(), opening + kToolsOnly)
+            .prepare({.messages = {{"user", "A"}, {"assistant", "B"}, {"system", "C"}}})
+            .text;
+    return text.substr(text.rfind('<'));
+  };
+  const std::string systems = "messages | selectattr('role', 'eq', 'system') | list";
+  EXPECT_EQ(late_role(""), "<system>C");
+  EXPECT_EQ(late_role("{{ 'Default' if not " + systems + " }}"), "<user>C");
+  const std::string repeating =
+      fmt::format("{}{{% for m in {} %}}{{{{ tools }}}}{{% endfor %}}", kToolsOnly, systems);
+  const std::string text =
+      ChatModel(make_tokenizer(), repeating)
+          .prepare({.messages = {{"user", "A"}, {"assistant", "B"}, {"system", "C"}},
+                    .tools = {{"now"}}})
+          .text;
+  EXPECT_EQ(text, "[now]<user>A<assistant>B<user>C");
+}
+
 TEST(Prompt, UsesTheTemplateForToolsOnlyWithTools) {
   ChatTemplateSources sources("Plain {{ messages[0].content }}");
   sources.for_tools = kToolsOnly;
