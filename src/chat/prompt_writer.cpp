@@ -7,6 +7,7 @@
 #include "base/ascii.h"
 #include "base/error.h"
 #include "chat/dialects/reasoning_syntax.h"
+#include "chat/dialects/tags.h"
 #include "chat/history.h"
 #include "chat/template_input.h"
 
@@ -96,6 +97,29 @@ void append_user_text(ChatPrompt& prompt, std::string_view text) {
   prompt.text += text;
 }
 
+/// Opens a turn of the model's wherever the template has ended one and goes on without another.
+ChatPrompt with_turns_opened(ChatPrompt prompt, const Dialect& dialect, bool opens_reply) {
+  if (dialect.turn_ending.empty()) return prompt;
+  const std::string start = first_tag(dialect.turn_opening);
+  const std::string_view text = prompt.text;
+  prompt.user_text.push_back({text.size(), text.size()});
+  ChatPrompt opened;
+  for (std::size_t from = 0; const TextRange& user : prompt.user_text) {
+    std::string_view own = text.substr(from, user.begin - from);
+    for (auto at = own.find(dialect.turn_ending); at != std::string_view::npos;
+         at = own.find(dialect.turn_ending)) {
+      opened.text += own.substr(0, at + dialect.turn_ending.size());
+      own.remove_prefix(at + dialect.turn_ending.size());
+      const bool goes_on = opens_reply || !own.empty() || user.begin < text.size();
+      if (goes_on && !own.starts_with(start)) opened.text += dialect.turn_opening;
+    }
+    opened.text += own;
+    append_user_text(opened, text.substr(user.begin, user.end - user.begin));
+    from = user.end;
+  }
+  return opened;
+}
+
 void open_reasoning(std::string_view text, const ReasoningSyntax& syntax, WrittenPrompt& written) {
   if (written.reasoning == ReasoningState::kUndecided) written.prompt.text += syntax.opening;
   written.reasoning = ReasoningState::kOpen;
@@ -162,16 +186,16 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
   append_messages(history, traits_.reasoning_field, messages);
 
   const bool opens_reply = conversation.add_generation_prompt || !begun.role.empty();
-  WrittenPrompt written{.prompt = template_.render(messages, opens_reply, variables)};
   const Dialect& dialect = *traits_.dialect;
-  if (opens_reply && history.back().role == "tool" &&
-      written.prompt.text.ends_with(dialect.turn_ending)) {
-    written.prompt.text += dialect.turn_opening;
-  }
+  WrittenPrompt written{.prompt =
+                            with_turns_opened(template_.render(messages, opens_reply, variables),
+                                              dialect, opens_reply)};
 
   const auto note_lasting = [&](const std::vector<Message>& turn) {
     const std::string later =
-        try_render(template_, messages, turn, traits_.reasoning_field, variables);
+        with_turns_opened(try_render(template_, messages, turn, traits_.reasoning_field, variables),
+                          dialect, true)
+            .text;
     const std::string& text = written.prompt.text;
     written.lasting_bytes.push_back(std::ranges::mismatch(text, later).in1 - text.begin());
   };

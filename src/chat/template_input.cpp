@@ -169,20 +169,20 @@ void set_tools(std::span<const Tool> tools, const TemplateTraits& traits, Json& 
   }
 }
 
-std::string try_render(const ChatTemplate& chat_template, Json& messages,
-                       std::span<const Message> more, ReasoningField field, const Json& variables,
-                       bool add_generation_prompt) {
+ChatPrompt try_render(const ChatTemplate& chat_template, Json& messages,
+                      std::span<const Message> more, ReasoningField field, const Json& variables,
+                      bool add_generation_prompt) {
   auto& array = messages.get_ref<Json::array_t&>();
   const std::size_t size = array.size();
   append_messages(more, field, messages);
-  std::string text;
+  ChatPrompt prompt;
   try {
-    text = chat_template.render(messages, add_generation_prompt, variables).text;
+    prompt = chat_template.render(messages, add_generation_prompt, variables);
   } catch (const Error&) {
-    text.clear();
+    prompt = {};
   }
   array.resize(size);
-  return text;
+  return prompt;
 }
 
 }  // namespace thinbit

@@ -38,11 +38,10 @@ void append_messages(std::span<const Message> messages, ReasoningField field,
 void set_tools(std::span<const Tool> tools, const TemplateTraits& traits,
                nlohmann::ordered_json& variables);
 
-/// The text of `messages` followed by `more`, or none if the template refuses them.
-[[nodiscard]] std::string try_render(const ChatTemplate& chat_template,
-                                     nlohmann::ordered_json& messages,
-                                     std::span<const Message> more, ReasoningField field,
-                                     const nlohmann::ordered_json& variables,
-                                     bool add_generation_prompt = true);
+/// The prompt of `messages` followed by `more`, or none if the template refuses them.
+[[nodiscard]] ChatPrompt try_render(const ChatTemplate& chat_template,
+                                    nlohmann::ordered_json& messages, std::span<const Message> more,
+                                    ReasoningField field, const nlohmann::ordered_json& variables,
+                                    bool add_generation_prompt = true);
 
 }  // namespace thinbit

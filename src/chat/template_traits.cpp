@@ -66,7 +66,8 @@ class Prober {
   [[nodiscard]] std::string render(const Messages& messages, const Json& variables,
                                    bool opens_reply = true) const {
     Json none = Json::array();
-    return try_render(*template_, none, messages, traits_.reasoning_field, variables, opens_reply);
+    return try_render(*template_, none, messages, traits_.reasoning_field, variables, opens_reply)
+        .text;
   }
 
   /// What is written for `messages` after a user's, with a tool on offer.

@@ -434,6 +434,26 @@ TEST(Gemma4, ACallEndsTheThoughtAndAStrayThoughtIsNoContent) {
             (Reply{"Hm", "4"}));
 }
 
+TEST(Gemma4, WhatFollowsContentBesideACallIsInATurnOfTheModels) {
+  const ChatModel model = dialect_model("gemma4");
+  Conversation chat = with_tools();
+  const auto add_call = [&](const std::string& content) {
+    chat.messages.push_back({"assistant", content, "", {{"1", "now", "{}"}}});
+    chat.messages.push_back({"tool", "Noon<turn|>\n", "", {}, "1"});
+    return model.prepare(chat);
+  };
+  const PreparedChat first = add_call("Wait.");
+  const PreparedChat second = add_call("");
+  EXPECT_THAT(second.text, testing::StartsWith(first.text + "<|tool_call>"));
+  EXPECT_THAT(second.text, HasSubstr("Wait.<turn|>\n<|turn>model\n<|tool_call>"));
+  EXPECT_EQ(std::ranges::count(second.tokens, with_markers("<|turn>").at(0)), 3);
+  EXPECT_EQ(std::ranges::count(second.tokens, with_markers("<turn|>").at(0)), 2);
+  EXPECT_GE(second.snapshots.back() + 2, second.tokens.size());
+  chat.messages.push_back({"assistant", "Done."});
+  chat.add_generation_prompt = false;
+  EXPECT_THAT(model.prepare(chat).text, EndsWith("Done.<turn|>\n"));
+}
+
 TEST(Gemma4, MasksNestedValues) {
   Conversation chat = with_tools();
   chat.tools = {{"write", "", R"({"properties": {"a:b": {"const": {"x": ["y", null]}},

@@ -72,7 +72,7 @@ struct Dialect {
   grammar::BareString bare_string;
   /// A call to show the model, if its template does not list the tools.
   std::string example;
-  /// Ends a turn; a template may stop there after a tool's result, and leave out `turn_opening`.
+  /// Ends a turn; after a tool's result, a template may write it and leave out `turn_opening`.
   std::string turn_ending, turn_opening;
   /// `format` must outlive the reader. Unset if headers name the calls.
   std::function<std::unique_ptr<CallReader>(const ReplyFormat& format)> make_reader;
