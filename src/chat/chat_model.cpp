@@ -131,7 +131,8 @@ PreparedChat ChatModel::prepare(const Conversation& conversation,
   chat.tokens = tokenizer.encode_prompt(written.prompt.text, written.prompt.user_text,
                                         &chat.left_out, limits);
   if (chat.tokens.empty()) fail("the chat template turns the conversation into no text");
-  chat.snapshots = find_snapshots(tokenizer, written.prompt, chat.tokens, written.lasting_bytes);
+  chat.snapshots = find_snapshots(tokenizer, written.prompt, chat.tokens, written.lasting_bytes,
+                                  written.opening_bytes);
   chat.text = std::move(written.prompt.text);
 
   const ChatSettings& settings = conversation.settings;

@@ -120,6 +120,15 @@ ChatPrompt with_turns_opened(ChatPrompt prompt, const Dialect& dialect, bool ope
   return opened;
 }
 
+/// The messages before the user's first, and one that differs from it in its first byte.
+std::vector<Message> with_another_question(std::span<const Message> messages) {
+  const auto question = std::ranges::find(messages, "user", &Message::role);
+  std::vector<Message> other(messages.begin(), question);
+  other.push_back(
+      {"user", question != messages.end() && question->content.starts_with('A') ? "B" : "A"});
+  return other;
+}
+
 void open_reasoning(std::string_view text, const ReasoningSyntax& syntax, WrittenPrompt& written) {
   if (written.reasoning == ReasoningState::kUndecided) written.prompt.text += syntax.opening;
   written.reasoning = ReasoningState::kOpen;
@@ -169,8 +178,12 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
   if (traits_.needs_tools) variables.emplace("tools", Json::array());
   if (!traits_.dialect->is_generic) set_tools(conversation.tools, traits_, variables);
 
-  std::vector<Message> history = normalise_history(conversation.messages, traits_);
-  if (!traits_.lists_tools) add_tool_list(conversation.tools, traits_, history);
+  const auto fit = [&](std::span<const Message> messages) {
+    std::vector<Message> fitted = normalise_history(messages, traits_);
+    if (!traits_.lists_tools) add_tool_list(conversation.tools, traits_, fitted);
+    return fitted;
+  };
+  std::vector<Message> history = fit(conversation.messages);
   Message begun;
   if (conversation.continue_last_message && !history.empty() &&
       history.back().role == "assistant") {
@@ -191,16 +204,18 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
                             with_turns_opened(template_.render(messages, opens_reply, variables),
                                               dialect, opens_reply)};
 
-  const auto note_lasting = [&](const std::vector<Message>& turn) {
-    const std::string later =
-        with_turns_opened(try_render(template_, messages, turn, traits_.reasoning_field, variables),
-                          dialect, true)
-            .text;
+  const auto shared_with = [&](Json& before, const std::vector<Message>& more) -> std::size_t {
+    const ChatPrompt other = with_turns_opened(
+        try_render(template_, before, more, traits_.reasoning_field, variables), dialect, true);
     const std::string& text = written.prompt.text;
-    written.lasting_bytes.push_back(std::ranges::mismatch(text, later).in1 - text.begin());
+    return std::ranges::mismatch(text, other.text).in1 - text.begin();
   };
-  note_lasting({{"assistant", "Yes"}, {"user", "Go on"}});
-  if (history.back().role == "tool") note_lasting(call_and_result("tool", 1));
+  written.lasting_bytes = {shared_with(messages, {{"assistant", "Yes"}, {"user", "Go on"}})};
+  if (history.back().role == "tool") {
+    written.lasting_bytes.push_back(shared_with(messages, call_and_result("tool", 1)));
+  }
+  Json none = Json::array();
+  written.opening_bytes = shared_with(none, fit(with_another_question(conversation.messages)));
 
   if (traits_.reasoning) {
     written.reasoning = state_after(written.prompt, *traits_.reasoning);

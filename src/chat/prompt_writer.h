@@ -20,6 +20,7 @@ struct WrittenPrompt {
   /// How many bytes of the text are still there after a reply and a user's message, and if the
   /// conversation is amid tool calls, after a further call and its result.
   std::vector<std::size_t> lasting_bytes;
+  std::size_t opening_bytes = 0;  ///< how many it shares with a conversation on another question
 };
 
 /// Writes conversations with a template, in the shape that the template accepts.

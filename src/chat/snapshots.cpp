@@ -66,7 +66,8 @@ std::size_t settled_tokens(const Tokenizer& tokenizer, const ChatPrompt& prompt,
 
 std::vector<std::size_t> find_snapshots(const Tokenizer& tokenizer, const ChatPrompt& prompt,
                                         std::span<const TokenId> tokens,
-                                        std::span<const std::size_t> lasting_bytes) {
+                                        std::span<const std::size_t> lasting_bytes,
+                                        std::size_t opening_bytes) {
   // A BOS that the tokenizer added has no bytes in the text.
   const std::size_t added = tokenizer.lacks_bos(prompt.text, prompt.user_text) ? 1 : 0;
   const std::span<const TokenId> written = tokens.subspan(added);
@@ -79,8 +80,7 @@ std::vector<std::size_t> find_snapshots(const Tokenizer& tokenizer, const ChatPr
   lengths.erase(lengths.begin(), lengths.upper_bound(added));
   if (lengths.empty()) return {};
 
-  const std::size_t opening =
-      std::ranges::find_first_of(written, tokenizer.end_tokens()) - tokens.begin() + 1;
+  const std::size_t opening = added + settled_tokens(tokenizer, prompt, written, opening_bytes);
   if (opening >= kMinSharedOpening && opening < *lengths.begin()) lengths.insert(opening);
   return {lengths.begin(), lengths.end()};
 }

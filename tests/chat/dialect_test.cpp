@@ -103,6 +103,19 @@ TEST_P(EachDialect, RawReasoningInTheHistoryIsReasoningAgain) {
   EXPECT_THAT(text("", "Hm"), HasSubstr("<think>mine</think>"));
 }
 
+TEST_P(EachDialect, TheFirstSnapshotIsWhereConversationsWithOneOpeningPart) {
+  const auto prepare = [&](const char* question) {
+    Conversation chat = with_tools();
+    chat.messages = {{"system", std::string(100, 's')}, {"user", question}};
+    return model_.prepare(chat);
+  };
+  const PreparedChat chat = prepare("A question that is long enough");
+  const Ids other = prepare("Some other").tokens;
+  const std::size_t shared = std::ranges::mismatch(other, chat.tokens).in1 - other.begin();
+  EXPECT_LE(chat.snapshots.front(), shared);
+  EXPECT_GE(chat.snapshots.front() + 1, shared);
+}
+
 TEST_P(EachDialect, StreamsArgumentsAndReportsACallThatIsCutShort) {
   EXPECT_EQ(read_reply(GetParam(), say_.thought + say_.call()), (Reply{"Hm", "", {kWrite}}));
   const std::string begun = say_.before_text + "a lo";
