@@ -28,6 +28,13 @@ void AnswerParser::push(std::string_view text) {
   for (const char byte : text) push(byte);
 }
 
+void AnswerParser::push_prose(std::string_view text) {
+  if (done() || text.empty()) return;
+  held_ = text;  // in place of what trailed an earlier message's call
+  tag_.clear();
+  release();
+}
+
 void AnswerParser::begin_message_to(std::string tool) {
   if (done() || !format_->dialect || dialect().make_reader) return;
   call_ = make_arguments_reader(std::move(tool));

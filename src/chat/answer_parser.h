@@ -27,6 +27,8 @@ class AnswerParser {
   AnswerParser(const ReplyFormat& format, ReplyWriter& writer) : format_(&format), out_(&writer) {}
 
   void push(std::string_view text);
+  /// Adds content that is not searched for calls. It must not come within a message that is.
+  void push_prose(std::string_view text);
   /// Begins a message whose header names `tool`.
   void begin_message_to(std::string tool);
   void end_message();

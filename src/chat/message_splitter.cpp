@@ -28,7 +28,8 @@ class MessageSplitter final : public ReasoningSplitter {
       : format_(&format),
         syntax_(format.reasoning_syntax.get()),
         markers_(syntax_->markers()),
-        state_(format.reasoning) {}
+        state_(format.reasoning),
+        is_prose_(state_ == ReasoningState::kClosed) {}
 
   void push(char byte, bool may_mark, Parts& parts) override {
     marker_ += byte;
@@ -91,10 +92,12 @@ class MessageSplitter final : public ReasoningSplitter {
       part += "\n\n";
     }
     part += byte;
+    parts.is_prose = is_prose_;
   }
 
   void begin_body(Route route, Parts& parts) {
     state_ = route.is_reasoning ? ReasoningState::kOpen : ReasoningState::kClosed;
+    is_prose_ = route.is_prose;
     is_at_text_start_ = route.tool.empty();
     parts.call = std::move(route.tool);
   }
@@ -126,6 +129,7 @@ class MessageSplitter final : public ReasoningSplitter {
   const ReasoningSyntax* syntax_;
   std::vector<std::string_view> markers_;
   ReasoningState state_;
+  bool is_prose_;
   std::string marker_;             ///< the start of one
   std::string header_;             ///< with a space for each marker
   bool has_marker_ = false;        ///< whether the header has one

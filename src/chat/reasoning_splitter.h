@@ -15,6 +15,7 @@ class ReasoningSplitter {
     std::string reasoning;
     std::string call;  ///< the tool that a header names, whose message follows as the answer
     std::string answer;
+    bool is_prose = false;  ///< whether the answer can hold no call
     bool ends_message = false;
   };
 

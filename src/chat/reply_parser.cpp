@@ -97,7 +97,7 @@ class ReplyParser::State {
     out_.add(format_->raw_reasoning ? Kind::kContent : Kind::kReasoning, parts.reasoning);
     if (format_->dialect != nullptr) reasoning_ += parts.reasoning;
     if (!parts.call.empty()) answer_.begin_message_to(parts.call);
-    answer_.push(parts.answer);
+    parts.is_prose ? answer_.push_prose(parts.answer) : answer_.push(parts.answer);
     if (parts.ends_message) answer_.end_message();
   }
 

@@ -362,6 +362,38 @@ TEST(Harmony, AModelThatReasonsAgainPastItsBudgetIsMadeToAnswer) {
   EXPECT_FALSE(masks_accept(prepared, with_markers(twice + kAnalysis + kNext + kFinal + "4")));
 }
 
+TEST(Muse, AMessageToTheUserMayShowACall) {
+  const std::string call = kPhrases.at("muse").call();
+  const std::string block = call.substr(call.find("<atem"));
+  const std::string next = "<|eom|><|start|>assistant";
+  for (const char* header : {" to=user<|message|>", " to=commentary<|message|>"}) {
+    EXPECT_EQ(read_reply("muse", header + block), Reply{.content = block});
+    EXPECT_EQ(read_reply("muse", fmt::format("{}{}{}{}", header, block, next, call)),
+              (Reply{"", block, {kWrite}}));
+    EXPECT_EQ(read_reply("muse", fmt::format("{}\n{}{}{}", call, next, header, block)),
+              (Reply{"", block, {kWrite}}));
+  }
+  EXPECT_EQ(read_reply("muse", block), (Reply{"", "", {kWrite}}));
+  EXPECT_EQ(read_reply("muse", "<|message|>" + block), (Reply{"", "", {kWrite}}));
+}
+
+TEST(Muse, SparkHasItsOwnEffortsAndHeaderBeforeCalls) {
+  const std::string header = " to=commentary<|message|>";
+  std::string source = dialect_source("muse");
+  const std::string_view variable = "reasoning_strength";
+  source.replace(source.find(variable), variable.size(), "reasoning_effort");
+  const ChatModel model(marker_tokenizer(), fmt::format("{{#{}#}}{}", header, source));
+  Conversation chat = with_tools();
+  chat.settings.effort = ReasoningEffort::kMinimal;
+  EXPECT_THAT(model.prepare(chat).text, HasSubstr("Effort: minimal"));
+  chat.settings.effort = ReasoningEffort::kXHigh;
+  EXPECT_THAT(model.prepare(chat).text, HasSubstr("Effort: high"));
+  chat.tools[0].strict = true;
+  EXPECT_TRUE(masks_accept(
+      model.prepare(chat),
+      with_markers(header + "Wait.<|eom|><|start|>assistant" + kPhrases.at("muse").call())));
+}
+
 TEST(Dialects, PassEffortsThatTheModelKnowsAndTurnReasoningOff) {
   const auto text = [](const char* name, ReasoningEffort effort,
                        const std::vector<Tool>& tools = {}) {

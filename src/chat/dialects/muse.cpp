@@ -1,5 +1,6 @@
-// Muse's messages: ` to=self<|message|>...<|eom|>` for reasoning, `to=user` for the answer, and
-// `to=NAME` around <atem:function_calls><atem:invoke name="NAME">... for a call.
+// Muse's messages: ` to=self<|message|>...<|eom|>` for reasoning, `to=user` for the answer,
+// `to=commentary` for content before calls, and `to=NAME` around <atem:function_calls><atem:invoke
+// name="NAME">... for a call.
 #include <algorithm>
 
 #include "chat/dialects/call_forms.h"
@@ -10,13 +11,17 @@ namespace thinbit {
 namespace {
 
 constexpr const char* kAnswerHeader = " to=user<|message|>";
+constexpr const char* kCommentaryHeader = " to=commentary<|message|>";
 
-Route route(std::span<const std::string_view> words, const ReplyFormat& /*format*/) {
+Route route(std::span<const std::string_view> words, const ReplyFormat& format) {
   const auto word = std::ranges::find_if(
       words, [](std::string_view each) { return each.starts_with(kRecipient); });
-  if (word == words.end() || *word == "to=user") return {};
-  if (*word == "to=self") return {.is_reasoning = true};
-  return {.tool = std::string(word->substr(kRecipient.size()))};
+  if (word == words.end()) return {};
+  const std::string_view recipient = word->substr(kRecipient.size());
+  if (recipient == "self") return {.is_reasoning = true};
+  const bool is_for_user = recipient == "user" || recipient == "commentary";
+  if (is_for_user && !format.tools.contains(recipient)) return {.is_prose = true};
+  return {.tool = std::string(recipient)};
 }
 
 grammar::Expr write_call_header(const std::string& tool) {
@@ -32,15 +37,19 @@ std::optional<Dialect> find_muse(const TemplateSample& sample) {
 
 std::optional<ReasoningSyntax> find_muse_reasoning(const TemplateSample& sample) {
   if (!holds(sample.answer, kAnswerHeader)) return std::nullopt;
-  ReasoningSyntax syntax =
-      reasoning_in_messages(" to=self<|message|>", "<|eom|>",
-                            {.route = route,
-                             .answer_headers = {kAnswerHeader, std::string(kMessageBody)},
-                             .preamble_header = kAnswerHeader,
-                             .write_call_header = write_call_header});
-  if (holds(sample.source, "reasoning_strength")) syntax.effort_variable = "reasoning_strength";
+  ReasoningSyntax syntax = reasoning_in_messages(
+      " to=self<|message|>", "<|eom|>",
+      {.route = route,
+       .answer_headers = {kAnswerHeader, std::string(kMessageBody)},
+       .preamble_header =
+           holds(sample.source, kCommentaryHeader) ? kCommentaryHeader : kAnswerHeader,
+       .write_call_header = write_call_header});
   using enum ReasoningEffort;
-  syntax.efforts = {kLow, kMedium, kHigh, kXHigh};
+  syntax.efforts = {kMinimal, kLow, kMedium, kHigh};
+  if (holds(sample.source, "reasoning_strength")) {  // Glimmer's, and not Spark's
+    syntax.effort_variable = "reasoning_strength";
+    syntax.efforts = {kLow, kMedium, kHigh, kXHigh};
+  }
   return syntax;
 }
 

@@ -20,7 +20,8 @@ inline constexpr std::string_view kRecipient = "to=";
 /// Where a message's body belongs.
 struct Route {
   bool is_reasoning = false;
-  std::string tool;  ///< the recipient of a message that is a call
+  bool is_prose = false;  ///< whether it is for the user, so that calls in it are only quoted
+  std::string tool;       ///< the recipient of a message that is a call
 };
 
 /// A reply that is a series of messages, whose headers tell reasoning from content and calls.
