@@ -22,8 +22,8 @@ std::size_t cached_window_pages(std::size_t window);
 std::size_t least_window_pages(const Capacity& capacity);
 
 /// Sets `window_pages` to those, or to what the sequences and `cached_windows` take if that is
-/// more: a long prompt borrows the pages of cached windows. There is no pool if it would be no
-/// smaller than `pages`.
+/// more: a long prompt borrows the pages of cached windows, other than those at its own last
+/// boundaries. There is no pool if it would be no smaller than `pages`.
 Capacity with_window_pool(Capacity capacity);
 
 }  // namespace thinbit

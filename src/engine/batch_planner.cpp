@@ -50,7 +50,8 @@ BatchPlanner::BatchPlanner(const Capacity& capacity)
   rows_.reserve(max_rows_);
 }
 
-std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot) {
+std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot,
+                                        std::size_t most_prompt_rows) {
   if (should_wait(running)) return std::nullopt;
   sampling_.clear();
   rows_.clear();
@@ -63,7 +64,8 @@ std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot) {
     const bool can_sample = !job.held_back() && !job.awaits_mask;
     if (can_sample && sampling_.size() < max_outputs_) sampling_.push_back(&job);
   }
-  allot_prompt_rows(running, slot, std::min(room, max_rows_ - sampling_.size()));
+  allot_prompt_rows(running, slot,
+                    std::min({room, most_prompt_rows, max_rows_ - sampling_.size()}));
 
   // Outputs end the batch, so only one prompt's rows can run on into them. The others keep their
   // last token for the next batch.

@@ -22,7 +22,7 @@ class BatchPlanner {
 
   /// Moves the jobs on, and notes their rows in Job::in_flight[slot]. They must have the pages
   /// that they need. The batch lasts until the next call; there is none if no job can go on.
-  std::optional<Batch> plan(Jobs& running, std::size_t slot);
+  std::optional<Batch> plan(Jobs& running, std::size_t slot, std::size_t most_prompt_rows);
   /// Plans a batch that verifies drafts: each job's last token, which is its `output`, and its
   /// drafts.
   Batch plan_verify(Jobs& running, std::size_t slot);

@@ -198,7 +198,8 @@ bool Engine::submit_batch() {
   if (std::ranges::any_of(scheduler_.running(), awaits_logits)) return false;
   if (!scheduler_.provide_pages(in_flight() == 0)) return false;
   for_each_job(scheduler_.running(), [this](Job& job) { apply_constraint(job); });
-  const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight);
+  const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight,
+                                   scheduler_.most_prompt_rows());
   if (!batch) return false;
   scheduler_.extend_windows();
   launch(*batch);

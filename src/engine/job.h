@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/portable.h"
@@ -17,6 +18,9 @@ namespace thinbit {
 
 /// Snapshots are taken, and windows kept, at a request's first boundary and so many of its last.
 inline constexpr std::size_t kLastBoundaries = 2;
+
+/// No chunk of a prompt is cut to fewer rows for the sake of a cached window.
+inline constexpr std::size_t kLeastCutRows = 256;
 
 /// A request on its way through the engine.
 struct Job {
@@ -85,6 +89,21 @@ struct Job {
       windows.keep(sequence, std::min(boundaries[index], last));
     }
     windows.keep(sequence, last);
+  }
+
+  /// The most rows of prompts that a batch can have and leave the windows at the job's last
+  /// boundaries cached. Each of so many `other_jobs` in it may begin a page too.
+  [[nodiscard]] std::size_t most_prompt_rows(const WindowCache& windows,
+                                             std::size_t other_jobs = 0) const {
+    std::size_t rows = kUnlimited;
+    const std::span boundaries(request.boundaries);
+    for (const std::size_t boundary :
+         boundaries.last(std::min(boundaries.size(), kLastBoundaries))) {
+      const auto spare = windows.pages_before_evicting(
+          sequence, pages, std::min(boundary, request.prompt.size() - 1));
+      if (spare) rows = std::min(rows, (*spare - std::min(*spare, other_jobs)) * kPageTokens);
+    }
+    return std::max(rows, kLeastCutRows);
   }
 };
 

@@ -165,6 +165,15 @@ bool Scheduler::provide_pages(bool may_preempt) {
   return true;
 }
 
+std::size_t Scheduler::most_prompt_rows() const {
+  std::size_t rows = kUnlimited;
+  for (const Job& job : running_) {
+    if (job.backlog() <= 1) continue;
+    rows = std::min(rows, job.most_prompt_rows(cache_.windows(), running_.size() - 1));
+  }
+  return rows;
+}
+
 void Scheduler::extend_windows() {
   for (const Job& job : running_) {
     cache_.windows().extend(job.sequence, job.pages, job.computed + kWindowLookahead);

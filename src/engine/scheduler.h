@@ -35,6 +35,8 @@ class Scheduler {
   /// Gives each running job the page of its next row. False if that takes a pre-emption and
   /// `may_preempt` is not set: a job with a batch in flight would lose its token.
   bool provide_pages(bool may_preempt);
+  /// The most rows of prompts that the next batch may have; see Job::most_prompt_rows.
+  [[nodiscard]] std::size_t most_prompt_rows() const;
   /// Gives each running job the window pages of the rows that have been planned for it.
   void extend_windows();
   /// After a batch has been submitted, takes the snapshots that are due.

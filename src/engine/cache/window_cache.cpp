@@ -36,6 +36,31 @@ std::optional<Page> WindowCache::page_of(Page owner) const {
   return is_pooled() ? owned_[static_cast<std::size_t>(owner)] : std::nullopt;
 }
 
+/// The ordinary pages of the window at `position` that the sequence no longer holds.
+std::span<const Page> WindowCache::passed_part(const Sequence& sequence, const PageTable& table,
+                                               std::size_t position) const {
+  const std::size_t end = std::min(ceil_div(position, kPageTokens), sequence.first);
+  return std::span(table).first(end).subspan(std::min(first_entry(position), end));
+}
+
+bool WindowCache::has_all(std::span<const Page> owners) const {
+  return std::ranges::all_of(owners, [&](Page owner) { return has(owner); });
+}
+
+std::optional<std::size_t> WindowCache::pages_before_evicting(std::size_t sequence,
+                                                              const PageTable& table,
+                                                              std::size_t position) const {
+  if (!is_pooled()) return std::nullopt;
+  const std::span<const Page> owners = passed_part(sequences_[sequence], table, position);
+  if (owners.empty() || !has_all(owners)) return std::nullopt;
+  std::size_t pages = free_.size() + passed_.size();
+  for (const Page page : kept_) {
+    if (std::ranges::count(owners, slots_[static_cast<std::size_t>(page)].owner) > 0) return pages;
+    ++pages;
+  }
+  return std::nullopt;  // another sequence holds it
+}
+
 void WindowCache::start(std::size_t sequence, const PageTable& table, std::size_t position,
                         std::optional<Page> source) {
   if (!is_pooled()) return;
@@ -82,10 +107,8 @@ void WindowCache::slide(std::size_t sequence, const PageTable& table, std::size_
 
 /// Marks the part of a window that the sequence has passed as just used, unless it has lost a page.
 void WindowCache::refresh(const Sequence& sequence, const PageTable& table, std::size_t position) {
+  if (!has_all(passed_part(sequence, table, position))) return;
   const std::size_t end = std::min(ceil_div(position, kPageTokens), sequence.first);
-  for (std::size_t entry = first_entry(position); entry < end; ++entry) {
-    if (!has(table[entry])) return;
-  }
   for (std::size_t entry = first_kept_entry(position); entry < end; ++entry) {
     if (!has(table[entry])) continue;
     const Page page = hold(table[entry]);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backend/backend.h"
@@ -27,6 +28,12 @@ class WindowCache {
   /// Whether the caches with a window still hold the tokens of an ordinary page.
   [[nodiscard]] bool has(Page owner) const { return !is_pooled() || page_of(owner).has_value(); }
   [[nodiscard]] std::optional<Page> page_of(Page owner) const;
+
+  /// How many more pages can be given out before one is evicted from the window at `position`.
+  /// None if nothing is at stake: the sequence has yet to pass that window, or it has lost a page.
+  [[nodiscard]] std::optional<std::size_t> pages_before_evicting(std::size_t sequence,
+                                                                 const PageTable& table,
+                                                                 std::size_t position) const;
 
   /// Starts a sequence that holds nothing at `position`, with the window pages that `table` has
   /// before it. If the table's last page is a copy, `source` is the window page of its original.
@@ -73,6 +80,10 @@ class WindowCache {
   [[nodiscard]] Slot& slot(Page page) { return slots_[static_cast<std::size_t>(page)]; }
   [[nodiscard]] Pages& idle_list(const Slot& idle) { return idle.kept ? kept_ : passed_; }
   [[nodiscard]] std::size_t first_kept_entry(std::size_t position) const;
+
+  [[nodiscard]] std::span<const Page> passed_part(const Sequence& sequence, const PageTable& table,
+                                                  std::size_t position) const;
+  [[nodiscard]] bool has_all(std::span<const Page> owners) const;
 
   Page hold(Page owner);
   Page allocate(Page owner);

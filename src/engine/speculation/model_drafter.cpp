@@ -190,7 +190,8 @@ class ModelDrafter final : public Drafter {
   void compute(const Job& job, std::size_t end) {
     for (const std::size_t& known = sequences_[job.sequence].known; known < end;) {
       rows_.clear();
-      append_rows(job, std::min(end, known + capacity_.rows));
+      const std::size_t most = std::min(capacity_.rows, job.most_prompt_rows(windows_));
+      append_rows(job, std::min(end, known + most));
       windows_.extend(job.sequence, job.pages, known);
       backend_->submit({.rows = rows_});
       backend_->collect();

@@ -102,6 +102,28 @@ TEST(Windows, TheLastUserMessageIsKeptThroughManyToolCalls) {
   EXPECT_EQ(rig.reused_by({.prompt = joined(asked, {998, 998})}), asked.size());
 }
 
+TEST(Windows, ALongToolResultIsCutRatherThanEvictTheLastUserMessage) {
+  for (const std::size_t result : {1300U, 2048U, 5000U}) {
+    Rig rig(windowed(1024, 2, 1, 2048));
+    const Tokens asked = text(4000);
+    Tokens history = asked;
+    std::size_t computed = 0;
+    for (int call = 0; call < 3; ++call) {
+      const Request request{
+          .prompt = history, .max_tokens = 200, .boundaries = {1500, asked.size(), history.size()}};
+      const std::size_t batches = rig.engine.counters().batches;
+      const Reply reply = rig.transcript.complete(request);
+      EXPECT_EQ(reply.tokens, expected(request, 200));
+      EXPECT_EQ(reply.reused, computed);
+      EXPECT_LE(rig.engine.counters().batches - batches,
+                201 + ((history.size() - computed) / 1024));
+      computed = history.size() + 199;
+      history = joined(joined(history, reply.tokens), text(result, 400));
+    }
+    EXPECT_EQ(rig.reused_by({.prompt = joined(asked, {998, 998})}), asked.size()) << result;
+  }
+}
+
 TEST(Windows, APromptMayPartShortlyBeforeTheEndOfAReply) {
   for (std::size_t generated = 600; generated < 670; generated += 7) {
     Rig rig(windowed(128, 0));
