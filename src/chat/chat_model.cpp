@@ -72,6 +72,31 @@ bool marks_by_tokens(const ReasoningSyntax* syntax, const Tokenizer& tokenizer) 
          });
 }
 
+/// Whether the client leaves reasoning out of its history, so that its next prompt parts from a
+/// reply at the very start.
+bool drops_reasoning(std::span<const Message> messages) {
+  const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
+  const auto has_reasoning = [](const Message& message) {
+    return !message.reasoning.empty() || message.content.starts_with(kThinkOpen);
+  };
+  return std::ranges::any_of(messages, has_calls) && std::ranges::none_of(messages, has_reasoning);
+}
+
+ReplyMarkers find_markers(const Tokenizer& tokenizer, const TemplateTraits& traits,
+                          const WrittenPrompt& written, std::span<const TokenId> prompt) {
+  ReplyMarkers markers;
+  const auto add = [&](std::string_view tag) {
+    const std::vector<TokenId> tokens = encode_markup(tokenizer, tag);
+    if (tokens.size() == 1) markers.tokens.push_back(tokens[0]);
+  };
+  if (traits.reasoning) add(traits.reasoning->close);
+  add(traits.dialect->opening());
+  const std::vector<std::size_t> lasting =
+      find_snapshots(tokenizer, written.prompt, prompt, std::span(written.lasting_bytes).first(1));
+  if (!lasting.empty()) markers.lasting_boundary = lasting.back();
+  return markers;
+}
+
 }  // namespace
 
 ReplyParser PreparedReply::make_parser() const {
@@ -133,6 +158,9 @@ PreparedChat ChatModel::prepare(const Conversation& conversation,
   if (chat.tokens.empty()) fail("the chat template turns the conversation into no text");
   chat.snapshots = find_snapshots(tokenizer, written.prompt, chat.tokens, written.lasting_bytes,
                                   written.opening_bytes);
+  if (!conversation.tools.empty() && !drops_reasoning(conversation.messages)) {
+    chat.markers = find_markers(tokenizer, writer.traits(), written, chat.tokens);
+  }
   chat.text = std::move(written.prompt.text);
 
   const ChatSettings& settings = conversation.settings;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/reply_markers.h"
 #include "base/token.h"
 #include "base/token_constraint.h"
 #include "chat/chat_template_files.h"
@@ -42,6 +43,7 @@ struct PreparedChat : PreparedReply {
   /// should keep its state. They are message boundaries, and the next turn's prompt starts with the
   /// last.
   std::vector<std::size_t> snapshots;
+  ReplyMarkers markers;
 };
 
 /// Prepares replies that continue a raw prompt. Cheap to copy; threads may share one.

@@ -300,6 +300,7 @@ void Engine::accept(Job& job, TokenId token, std::size_t output) {
     token = request.forced_tokens[job.tokens.size() - request.prompt.size()];
   }
   job.tokens.push_back(token);
+  scheduler_.note_marker(job);
   if (request.constraint) {
     auto failure = failure_of([&] { request.constraint->accept(token); });
     if (failure) return report_end(job, Finish::kConstraint, std::move(*failure));

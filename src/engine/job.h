@@ -32,14 +32,15 @@ struct Job {
 
   RequestId id = 0;
   Request request;
-  std::vector<TokenId> tokens;  ///< the prompt, and as much of the reply as the host has seen
-  std::size_t positions = 0;    ///< how many it computes if nothing ends it early
-  bool started = false;         ///< stays set if it is pre-empted
-  std::size_t reused = 0;       ///< Event::reused, when the job first started
-  std::size_t matched = 0;      ///< Event::matched, at the same time
-  RequestId leader = 0;         ///< an older job whose prompt it has waited for
-  std::size_t drafted = 0;      ///< drafts that have been verified
-  std::size_t accepted = 0;     ///< verified drafts that saved a step
+  std::vector<TokenId> tokens;        ///< the prompt, and as much of the reply as the host has seen
+  std::size_t positions = 0;          ///< how many it computes if nothing ends it early
+  bool started = false;               ///< stays set if it is pre-empted
+  std::size_t reused = 0;             ///< Event::reused, when the job first started
+  std::size_t matched = 0;            ///< Event::matched, at the same time
+  RequestId leader = 0;               ///< an older job whose prompt it has waited for
+  std::size_t drafted = 0;            ///< drafts that have been verified
+  std::size_t accepted = 0;           ///< verified drafts that saved a step
+  std::optional<std::size_t> marker;  ///< the length of `tokens` through the first of ReplyMarkers
   std::vector<std::uint32_t> guessed_mask;       ///< see Masks; empty for none
   AcceptanceEstimator mask_acceptance{0.9, 16};  ///< chance that the guessed mask holds
 
@@ -79,7 +80,8 @@ struct Job {
   }
 
   /// Asks for the windows that later prompts are likely to resume from, the likeliest last: where
-  /// it parted from a cached prompt, its boundaries, and the end of its prompt for a regeneration.
+  /// it parted from a cached prompt, its boundaries, the end of its prompt for a regeneration, and
+  /// its marker.
   void keep_windows(WindowCache& windows) const {
     const std::size_t last = request.prompt.size() - 1;
     windows.keep(sequence, std::min(matched, last));
@@ -89,6 +91,9 @@ struct Job {
       windows.keep(sequence, std::min(boundaries[index], last));
     }
     windows.keep(sequence, last);
+    if (!marker) return;
+    windows.keep(sequence, std::min(request.markers.lasting_boundary, last));
+    windows.keep(sequence, *marker);
   }
 
   /// The most rows of prompts that a batch can have and leave the windows at the job's last

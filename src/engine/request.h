@@ -11,6 +11,7 @@
 
 #include "backend/batch.h"
 #include "base/cache_scope.h"
+#include "base/reply_markers.h"
 #include "base/token.h"
 #include "base/token_constraint.h"
 #include "model/model.h"
@@ -39,6 +40,7 @@ struct Request {
   /// first and the last few too, at no such cost. Other models ignore them.
   std::vector<std::size_t> boundaries;
   bool snapshot_at_end = true;  ///< whether the same goes for where the request ends
+  ReplyMarkers markers;
   /// Up to kMaxLogitBiases different tokens, each within kMaxBias of 0.
   std::vector<LogitBias> logit_bias;
   std::shared_ptr<TokenConstraint> constraint;  ///< optional; no two requests share one

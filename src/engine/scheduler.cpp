@@ -234,6 +234,12 @@ void Scheduler::preempt_youngest() {
   ++totals_.preemptions;
 }
 
+void Scheduler::note_marker(Job& job) {
+  if (job.marker || std::ranges::count(job.request.markers.tokens, job.tokens.back()) == 0) return;
+  job.marker = job.tokens.size();
+  job.keep_windows(cache_.windows());
+}
+
 void Scheduler::take_snapshots() {
   for (Job& job : running_) {
     if (job.stops.empty() || job.stops.back() != job.computed) continue;

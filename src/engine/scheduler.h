@@ -39,6 +39,8 @@ class Scheduler {
   [[nodiscard]] std::size_t most_prompt_rows() const;
   /// Gives each running job the window pages of the rows that have been planned for it.
   void extend_windows();
+  /// Keeps a window at the job's last token, if that is its reply's first marker.
+  void note_marker(Job& job);
   /// After a batch has been submitted, takes the snapshots that are due.
   void take_snapshots();
   /// An empty mask allows every token.

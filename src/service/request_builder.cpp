@@ -86,6 +86,7 @@ PreparedRequest RequestBuilder::build(const GenerationRequest& asked, const Enco
       Request& request = prepared.requests.emplace_back(common);
       request.prompt = prompt.tokens;
       request.boundaries = prompt.snapshots;
+      request.markers = prompt.markers;
       request.sampling.seed += choice;
       request.constraint = prompt.make_constraint();
       prepared.parsers.push_back(prompt.make_parser());

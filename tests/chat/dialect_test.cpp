@@ -499,6 +499,20 @@ TEST(Gemma4, WhatFollowsContentBesideACallIsInATurnOfTheModels) {
   EXPECT_THAT(model.prepare(chat).text, EndsWith("Done.<turn|>\n"));
 }
 
+TEST(Gemma4, MarksWhereCallsBeginIfTheNextPromptWillHoldTheReasoning) {
+  const ChatModel model = dialect_model("gemma4");
+  Conversation chat = with_tools();
+  const PreparedChat first = model.prepare(chat);
+  EXPECT_EQ(first.markers.tokens, with_markers("<channel|><|tool_call>"));
+  EXPECT_EQ(first.markers.lasting_boundary, first.snapshots.back());
+  EXPECT_TRUE(model.prepare({.messages = chat.messages}).markers.tokens.empty());
+  chat.messages.push_back({"assistant", "", "Hm", {{"1", "now", "{}"}}});
+  chat.messages.push_back({"tool", "Noon", "", {}, "1"});
+  EXPECT_EQ(model.prepare(chat).markers.tokens, first.markers.tokens);
+  chat.messages[1].reasoning.clear();
+  EXPECT_TRUE(model.prepare(chat).markers.tokens.empty());
+}
+
 TEST(Gemma4, MasksNestedValues) {
   Conversation chat = with_tools();
   chat.tools = {{"write", "", R"({"properties": {"a:b": {"const": {"x": ["y", null]}},

@@ -91,6 +91,7 @@ class Crowd {
                     .sampling = {.repeat_penalty = below(4) == 0 ? 2.0F : 1.0F, .seed = below(3)},
                     .end_tokens = counting(8),
                     .boundaries = {below(80 * scale_), below(256 * scale_)}};
+    request.markers = {counting(20, 8), request.boundaries.front()};
     request.sampling.logprobs = below(3) == 0;
     if (speculates_) request.sampling.top_k = static_cast<std::int32_t>(below(3));
     if (below(8) == 0) request.logit_bias = {{expected(request, 1).front(), -1}};

@@ -21,6 +21,9 @@ WindowCache::WindowCache(Backend& backend, const Capacity& capacity)
   owned_.resize(capacity.pages);
   sequences_.resize(capacity.sequences,
                     {.table = PageTable(ceil_div(capacity.context, kPageTokens))});
+  // More than a job asks for, so that keeping a window in the midst of a reply allocates nothing.
+  constexpr std::size_t kUsualKeptWindows = 16;
+  for (Sequence& each : sequences_) each.kept_positions.reserve(kUsualKeptWindows);
   for (Page page = 0; Slot& each : slots_) each.in_pool = free_.insert(free_.end(), page++);
 }
 

@@ -124,6 +124,28 @@ TEST(Windows, ALongToolResultIsCutRatherThanEvictTheLastUserMessage) {
   }
 }
 
+TEST(Windows, AnAgentsNextStepPartsAtTheMarkerAndItsNextTurnAtTheQuestion) {
+  constexpr TokenId kMarker = 950;
+  Rig rig(windowed(1024, 2, 1, 2048));
+  const Tokens asked = text(4000);
+  const Tokens reasoning = joined(text(4000, 7), {kMarker});
+  const Tokens reply = joined(reasoning, joined(text(300, 9), {kMarker}));
+  Tokens history = asked;
+  std::size_t parting = 0;
+  for (int call = 0; call < 3; ++call) {
+    const Request request{.prompt = history,
+                          .max_tokens = reply.size(),
+                          .boundaries = {1500, asked.size(), history.size()},
+                          .markers = {{kMarker}, asked.size()},
+                          .forced_tokens = reply};
+    EXPECT_EQ(rig.transcript.complete(request).reused, parting);
+    parting = history.size() + reasoning.size();
+    history =
+        joined(joined(history, reasoning), text(1600, 400));  // the call reworded, and a result
+  }
+  EXPECT_EQ(rig.reused_by({.prompt = joined(asked, {998, 998})}), asked.size());
+}
+
 TEST(Windows, APromptMayPartShortlyBeforeTheEndOfAReply) {
   for (std::size_t generated = 600; generated < 670; generated += 7) {
     Rig rig(windowed(128, 0));
@@ -161,7 +183,9 @@ TEST(Windows, PromptsFillTheirBatchesAndRepliesHoldOneWindowWithoutAllocating) {
   std::vector<std::size_t> batches;
   batches.reserve(2000);
   rig.backend.on_submit = [&](std::size_t rows) { batches.push_back(rows); };
-  rig.engine.submit({.prompt = text(37 + (4 * 2048)), .max_tokens = 1500});
+  Request request{.prompt = text(37 + (4 * 2048)), .max_tokens = 1500};
+  request.markers.tokens = {expected(request, 100).back()};
+  rig.engine.submit(request);
   while (batches.size() < 6) rig.engine.step();
   EXPECT_EQ(batches, (std::vector<std::size_t>{2048, 2048, 2048, 2048, 1, 1}));
   std::size_t most_in_use = 0;
