@@ -194,6 +194,7 @@ WrittenPrompt PromptWriter::write(const Conversation& conversation) const {
     }
   }
   if (history.empty()) fail("the conversation has no message to answer");
+  escape_hidden_marks(history);
   if (traits_.reasoning) hide_quoted_markers(*traits_.reasoning, history);
   Json messages = Json::array();
   append_messages(history, traits_.reasoning_field, messages);

@@ -73,11 +73,12 @@ void hide_keyword_parameters(Json& schema) {
   schema["properties"] = std::move(renamed);
 }
 
-void hide_marker(std::string_view marker, std::string& text) {
+/// Puts kHiddenMark before the last `tail` bytes of each `marker`.
+void hide_marker(std::string_view marker, std::string& text, std::size_t tail = 1) {
   std::string hidden;
   std::size_t from = 0;
   for (std::size_t at = text.find(marker); at != std::string::npos; at = text.find(marker, from)) {
-    const std::size_t last = at + marker.size() - 1;
+    const std::size_t last = at + marker.size() - tail;
     hidden.append(text, from, last - from).append(kHiddenMark);
     from = last;
   }
@@ -120,6 +121,17 @@ std::string function_text(const Tool& tool) { return one_line(function_json(tool
 
 std::string arguments_text(const ToolCall& call) {
   return one_line(arguments_json(call.arguments));
+}
+
+void escape_hidden_marks(std::span<Message> messages) {
+  const auto escape = [](std::string& text) {
+    hide_marker(kHiddenMark, text, kHiddenMark.size() / 2);
+  };
+  for (Message& message : messages) {
+    escape(message.content);
+    escape(message.reasoning);
+    for (ToolCall& call : message.tool_calls) escape(call.arguments);
+  }
 }
 
 void hide_quoted_markers(const ReasoningSyntax& syntax, std::span<Message> messages) {

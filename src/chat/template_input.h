@@ -28,6 +28,8 @@ namespace thinbit {
 [[nodiscard]] std::string function_text(const Tool& tool);
 [[nodiscard]] std::string arguments_text(const ToolCall& call);
 
+/// Splits any kHiddenMark that a message really holds with another, so that rendering leaves it.
+void escape_hidden_marks(std::span<Message> messages);
 /// Keeps the template from seeing the markers of reasoning that the assistant has quoted.
 /// gpt-oss's would refuse the message, and Gemma 4's would cut it.
 void hide_quoted_markers(const ReasoningSyntax& syntax, std::span<Message> messages);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "chat/chat_fixture.h"
+#include "chat/chat_template.h"
 #include "support/expect_error.h"
 
 namespace thinbit::test {
@@ -110,6 +111,12 @@ TEST(Prompt, ALateSystemMessageChangesNothingBeforeItAndRepeatsNoTools) {
                     .tools = {{"now"}}})
           .text;
   EXPECT_EQ(text, "[now]<user>A<assistant>B<user>C");
+}
+
+TEST(Prompt, KeepsTheHiddenMarkWhereAUserWroteIt) {
+  const std::string text = fmt::format("a{0}{0}b", kHiddenMark);
+  const ChatModel model(make_tokenizer(), "{{ messages[0].content }}");
+  EXPECT_EQ(model.prepare({.messages = {{"user", text}}}).text, text);
 }
 
 TEST(Prompt, UsesTheTemplateForToolsOnlyWithTools) {
