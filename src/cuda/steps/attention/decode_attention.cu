@@ -73,9 +73,11 @@ __device__ void attend(const DecodeAttentionParams& p) {
   // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
   // loads during the wait.
   if (!p.stores_kv) pdl_wait();
-  SplitSweep<kWidth, kQuantized> sweep(step, row, gqa, split, row.position + (p.stores_kv ? 0 : 1),
-                                       warp);
-  sweep.start();
+  // The loads of a wide head's keys would hold up those of its norm weights, so they go last.
+  constexpr bool kEarly = kWidth <= 128;
+  SplitSweep<kWidth, kQuantized, /*kValuesAhead=*/kEarly> sweep(
+      step, row, gqa, split, row.position + (p.stores_kv ? 0 : 1), warp);
+  if constexpr (kEarly) sweep.start();
 
   // A warp for each query head, then the key and the value. A KV head's blocks store the same.
   const bool stores_kv = p.stores_kv && split.holds(row.position);
@@ -97,6 +99,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   }
   pdl_wait();
   pdl_launch_dependents();
+  if constexpr (!kEarly) sweep.start();
   __syncthreads();
 
   sweep.run(queries, heads, warp_partials, [&](auto& chunk, int position, HeadRole role) {

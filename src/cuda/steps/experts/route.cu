@@ -46,8 +46,8 @@ __device__ Counts exclusive_scan(Counts own) {
           lane_sum(earlier.tiles) + sum.tiles - own.tiles};
 }
 
-/// A counting sort, by one block.
-__device__ void sort_pairs(const RouteParams& p) {
+/// A counting sort, by one block, of the pairs whose experts are the positions in `unsorted`.
+__device__ void sort_pairs(const RouteParams& p, const RoutedPair* unsorted) {
   __shared__ int counts[kRouteExperts];
   __shared__ Counts starts[kRouteExperts + 1];
   const int thread = static_cast<int>(threadIdx.x);
@@ -60,7 +60,7 @@ __device__ void sort_pairs(const RouteParams& p) {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const int pair = first + i * kRouteThreads;
-        experts[i] = pair < pairs ? p.routed[pair].position : -1;
+        experts[i] = pair < pairs ? unsorted[pair].position : -1;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -98,8 +98,13 @@ __device__ void sort_pairs(const RouteParams& p) {
 
 extern "C" __global__ void __launch_bounds__(kRouteThreads)
     route(const __grid_constant__ RouteParams p) {
+  __shared__ float scales[kRouteExperts];
+  __shared__ RoutedPair own_pairs[kRouteThreads];  // spare a lone block the trips to L2
   const int warp = warp_index();
   const int blocks = static_cast<int>(gridDim.x) - p.prefetch.blocks;
+  if (const int expert = static_cast<int>(threadIdx.x); expert < p.rule.experts)
+    scales[expert] = p.scales != nullptr ? p.scales[expert] : 1;
+  __syncthreads();
   pdl_wait();
   pdl_launch_dependents();
   if (const int pair = static_cast<int>(blockIdx.x) - blocks; pair >= 0) {
@@ -115,11 +120,12 @@ extern "C" __global__ void __launch_bounds__(kRouteThreads)
     // Until the sort, a pair's position is its expert.
     const auto [expert, weight] = choose_for(p, token);
     if (lane_index() < p.rule.used) {
-      const float scale = p.scales != nullptr && expert >= 0 ? p.scales[expert] : 1;
-      p.routed[token * p.rule.used + lane_index()] = {expert, weight * scale};
+      own_pairs[warp * p.rule.used + lane_index()] =
+          p.routed[token * p.rule.used + lane_index()] = {expert, weight * scales[max(expert, 0)]};
     }
   }
-  if (blocks == 1 || last_block_to_arrive(p.arrivals, blocks)) sort_pairs(p);
+  if (blocks == 1 || last_block_to_arrive(p.arrivals, blocks))
+    sort_pairs(p, blocks == 1 ? own_pairs : p.routed);
 }
 
 extern "C" __global__ void __launch_bounds__(kMixThreads) mix(const __grid_constant__ MixParams p) {
