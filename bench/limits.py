@@ -140,7 +140,7 @@ def model_cases() -> Iterator[Case]:
     for key, limit in (
         ("block_count", 1024),
         ("attention.head_count", 1024),
-        ("attention.key_length", 256),
+        ("attention.key_length", 512),
         ("embedding_length", 1 << 18),
         ("feed_forward_length", 1 << 18),
         ("context_length", 1 << 24),
