@@ -37,13 +37,13 @@ constexpr auto kAmbiguousEndTokens = std::to_array<std::string_view>(
     {"</s>", "<eos>", "[EOS]", "<EOT>", "▁<EOT>", "[EOT]", "<PAD>", "[PAD]", "<REPO>"});
 
 // Where a reply is several messages, as for gpt-oss and Muse, these end only one of them.
-constexpr std::string_view kMessageBody = "<|message|>";
+constexpr std::string_view kMessageToken = "<|message|>";
 constexpr auto kMessageEnds = std::to_array<std::string_view>({"<|end|>", "<|eom|>"});
 
 // llama.cpp's converter leaves Gemma 4's markers unmarked, so that its parser can read them.
 constexpr auto kMarkers = std::to_array<std::string_view>(
     {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>",
-     "<|start|>", "<|channel|>", "<|constrain|>", kMessageBody, "<|end|>", "<|eom|>"});
+     "<|start|>", "<|channel|>", "<|constrain|>", kMessageToken, "<|end|>", "<|eom|>"});
 
 bool is_well_known_end(const TokenSpec& token) {
   if (token.kind == TokenKind::kControl &&
@@ -62,7 +62,8 @@ std::vector<TokenId> find_end_tokens(const TokenizerSpec& spec) {
   for (std::size_t id = 0; id < spec.tokens.size(); ++id) {
     if (is_well_known_end(spec.tokens[id])) ends.push_back(static_cast<TokenId>(id));
   }
-  if (spec.has_piece(kMessageBody) && (spec.has_piece("<|return|>") || spec.has_piece("<|eot|>"))) {
+  if (spec.has_piece(kMessageToken) &&
+      (spec.has_piece("<|return|>") || spec.has_piece("<|eot|>"))) {
     std::erase_if(ends, [&](TokenId id) {
       return std::ranges::count(kMessageEnds, spec.tokens.at(static_cast<std::size_t>(id)).piece) >
              0;

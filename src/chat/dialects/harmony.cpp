@@ -13,7 +13,7 @@ constexpr std::string_view kFunctions = "functions.";
 constexpr const char* kFinalHeader = "<|channel|>final<|message|>";
 
 /// The recipient may come before the channel or after it. Of two channels, the last counts.
-Route route(std::span<const std::string_view> words, const ReplyFormat& format) {
+Route route_harmony(std::span<const std::string_view> words, const ReplyFormat& format) {
   Route found;
   bool is_for_builtin_tool = false;
   for (std::string_view word : words) {
@@ -34,7 +34,7 @@ Route route(std::span<const std::string_view> words, const ReplyFormat& format) 
   return found;
 }
 
-Expr write_call_header(const std::string& tool) {
+Expr write_harmony_call_header(const std::string& tool) {
   const Expr recipient = literal(" to=functions." + tool);
   const Expr channel = either({literal("<|channel|>commentary"), literal("<|channel|>analysis")});
   const Expr space = maybe(literal(" "));
@@ -60,10 +60,10 @@ std::optional<ReasoningSyntax> find_harmony_reasoning(const TemplateSample& samp
       "<|channel|>analysis<|message|>", "<|end|>",
       {.header_markers = {"<|channel|>", "<|constrain|>"},
        .header_words = {"analysis", "commentary", "final", "json"},
-       .route = route,
+       .route = route_harmony,
        .answer_headers = {kFinalHeader, "<|channel|>final <|constrain|>json<|message|>"},
        .preamble_header = "<|channel|>commentary<|message|>",
-       .write_call_header = write_call_header});
+       .write_call_header = write_harmony_call_header});
   syntax.efforts = {ReasoningEffort::kLow, ReasoningEffort::kMedium, ReasoningEffort::kHigh};
   return syntax;
 }

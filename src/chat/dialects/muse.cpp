@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kAnswerHeader = " to=user<|message|>";
 constexpr const char* kCommentaryHeader = " to=commentary<|message|>";
 
-Route route(std::span<const std::string_view> words, const ReplyFormat& format) {
+Route route_muse(std::span<const std::string_view> words, const ReplyFormat& format) {
   const auto word = std::ranges::find_if(
       words, [](std::string_view each) { return each.starts_with(kRecipient); });
   if (word == words.end()) return {};
@@ -24,7 +24,7 @@ Route route(std::span<const std::string_view> words, const ReplyFormat& format) 
   return {.tool = std::string(recipient)};
 }
 
-grammar::Expr write_call_header(const std::string& tool) {
+grammar::Expr write_muse_call_header(const std::string& tool) {
   return grammar::literal(" to=" + tool + std::string(kMessageBody));
 }
 
@@ -39,11 +39,11 @@ std::optional<ReasoningSyntax> find_muse_reasoning(const TemplateSample& sample)
   if (!holds(sample.answer, kAnswerHeader)) return std::nullopt;
   ReasoningSyntax syntax = reasoning_in_messages(
       " to=self<|message|>", "<|eom|>",
-      {.route = route,
+      {.route = route_muse,
        .answer_headers = {kAnswerHeader, std::string(kMessageBody)},
        .preamble_header =
            holds(sample.source, kCommentaryHeader) ? kCommentaryHeader : kAnswerHeader,
-       .write_call_header = write_call_header});
+       .write_call_header = write_muse_call_header});
   using enum ReasoningEffort;
   syntax.efforts = {kMinimal, kLow, kMedium, kHigh};
   if (holds(sample.source, "reasoning_strength")) {  // Glimmer's, and not Spark's
