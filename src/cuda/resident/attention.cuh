@@ -111,9 +111,8 @@ class AttentionTask {
         attention_, row, task_.gqa, task_.split, task_.cached_end, warp);
     Head head = head_of(min(warp, vectors - 1));
     HeadTransform<kWidth> transform(attention_, head.role, position_of(head));
-    // The transform of a wide head leaves no registers for keys.
-    constexpr bool kWide = head_warps(kWidth) > 1;
-    if constexpr (!kWide) sweep.start();
+    constexpr bool kEarly = kWidth <= 128;  // a wider head's transform leaves no registers for keys
+    if constexpr (kEarly) sweep.start();
 
 #pragma unroll 1
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
@@ -136,7 +135,7 @@ class AttentionTask {
         sweep.rows_at(row.position, head.role).single_at(target).store(staged);
       }
     }
-    if constexpr (kWide) sweep.start();
+    if constexpr (!kEarly) sweep.start();
     sync_first(kConsumerThreads);
 
     const int cached_end = task_.cached_end;
