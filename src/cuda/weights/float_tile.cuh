@@ -53,12 +53,17 @@ __device__ __forceinline__ void with_float_layout(const Layout& layout, Visitor 
   visit.template operator()<layouts::f32>();
 }
 
-/// An operand as tf32, which is exact for the 16-bit kinds.
-template <Layout L>
-__device__ __forceinline__ uint4 tf32_operand(const std::byte* tile, TilePlace place) {
-  const float4 four = widen<L>(float_weights<L>(tile, place));
-  if constexpr (L.kind != CodeKind::kFloat) return bit_cast<uint4>(four);
-  return {to_tf32(four.x), to_tf32(four.y), to_tf32(four.z), to_tf32(four.w)};
+/// Adds a * b as three tf32 products, which keep 21 bits (3xTF32). The two small ones go to
+/// `corrections`, which may be `leading`.
+__device__ __forceinline__ void mma_3xtf32(float (&leading)[4], float (&corrections)[4], float4 a,
+                                           float2 b) {
+  // The tensor cores ignore a float's low 13 bits, so it is its own leading part.
+  const auto rest = [](float x) {
+    return __float_as_uint(x - __uint_as_float(__float_as_uint(x) & 0xffffe000U));
+  };
+  mma_tf32(leading, bit_cast<uint4>(a), bit_cast<uint2>(b));
+  mma_tf32(corrections, {rest(a.x), rest(a.y), rest(a.z), rest(a.w)}, bit_cast<uint2>(b));
+  mma_tf32(corrections, bit_cast<uint4>(a), {rest(b.x), rest(b.y)});
 }
 
 }  // namespace thinbit::cuda

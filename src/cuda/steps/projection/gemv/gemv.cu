@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "cuda/device/stage_ring.cuh"
+#include "cuda/steps/projection/gemv/float_product.cuh"
 #include "cuda/steps/projection/gemv/gemv_params.h"
 #include "cuda/steps/projection/gemv/gemv_products.cuh"
 

@@ -3,7 +3,6 @@
 #include <cstddef>
 
 #include "cuda/steps/projection/gemv/gemv_input.cuh"
-#include "cuda/weights/float_tile.cuh"
 #include "cuda/weights/integer_tile.cuh"
 
 // A warp's running product of one strip with the input. Each class here has
@@ -296,52 +295,6 @@ class MultiTokenProduct : public TokenColumns {
                                            __int2float_rn(products[i]), steps[i % 2], sums[i % 2]);
           }
         }
-      }
-    }
-  }
-};
-
-/// One to eight tokens, with a float layout. In tf32, an outlier cannot overflow as it would in
-/// fp16.
-template <Layout L>
-class FloatProduct : public TokenColumns {
-  static constexpr int kTileBytes = TileFormat(L).bytes;
-
- public:
-  using Input = FloatInput;
-
-  struct Slices {
-    __device__ explicit Slices(const Input& source) : input(source) {}
-
-    __device__ void start(int /*first*/) {}
-    __device__ void load(int index, int /*next*/) {
-#pragma unroll
-      for (int block = 0; block < kTileBlocks; ++block) {
-        blocks[block] =
-            input.values(supplied_token(input.token_count()), kTileBlocks * index + block);
-      }
-    }
-
-    const Input& input;
-    BlockValues blocks[kTileBlocks] = {};
-  };
-
-  __device__ void add(const Slices& slice, const std::byte* pair) {
-#pragma unroll
-    for (int block = 0; block < kTileBlocks; ++block) {
-      const auto [near, far] = slice.blocks[block];
-#pragma unroll
-      for (int t = 0; t < kStripTiles; ++t) {
-        uint4 a[kBlockOperands];
-#pragma unroll
-        for (int operand = 0; operand < kBlockOperands; ++operand) {
-          a[operand] = tf32_operand<L>(pair + t * kTileBytes, {lane_index(), block, operand});
-        }
-        // An mma of depth 8 takes one weight from each operand.
-        mma_tf32(sums_[t], {a[0].x, a[1].x, a[2].x, a[3].x}, {to_tf32(near.x), to_tf32(far.x)});
-        mma_tf32(sums_[t], {a[0].y, a[1].y, a[2].y, a[3].y}, {to_tf32(near.y), to_tf32(far.y)});
-        mma_tf32(sums_[t], {a[0].z, a[1].z, a[2].z, a[3].z}, {to_tf32(near.z), to_tf32(far.z)});
-        mma_tf32(sums_[t], {a[0].w, a[1].w, a[2].w, a[3].w}, {to_tf32(near.w), to_tf32(far.w)});
       }
     }
   }

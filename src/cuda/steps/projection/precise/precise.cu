@@ -18,13 +18,7 @@ constexpr int kOperands = kTileBlocks * kBlockOperands;
 /// Sums as an mma leaves them. The corrections have sums of their own, where they lose no bits.
 struct Products {
   __device__ __forceinline__ void add(float4 a, float2 b) {
-    // The tensor cores ignore a float's low 13 bits, so it is its own leading part.
-    const auto rest = [](float x) {
-      return __float_as_uint(x - __uint_as_float(__float_as_uint(x) & 0xffffe000U));
-    };
-    mma_tf32(leading, bit_cast<uint4>(a), bit_cast<uint2>(b));
-    mma_tf32(corrections, {rest(a.x), rest(a.y), rest(a.z), rest(a.w)}, bit_cast<uint2>(b));
-    mma_tf32(corrections, bit_cast<uint4>(a), {rest(b.x), rest(b.y)});
+    mma_3xtf32(leading, corrections, a, b);
   }
 
   float leading[4] = {};
