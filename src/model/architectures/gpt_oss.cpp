@@ -14,11 +14,11 @@
 namespace thinbit::architectures {
 namespace {
 
-constexpr std::size_t kSlidingPeriod = 2;
+constexpr std::size_t kGptOssSlidingPeriod = 2;
 constexpr std::string_view kTruncate = "rope.scaling.yarn_truncate";
 
 void build_gpt_oss(ModelBuilder& b) {
-  const AttentionOptions options{.sliding_period = kSlidingPeriod};
+  const AttentionOptions options{.sliding_period = kGptOssSlidingPeriod};
   const Value last = stack_layers(b, b.embed(), [&](const Layer& layer, Value x) {
     Attention step = read_attention(layer, options);
     step.sinks = b.floats(layer.name("attn_sinks.weight"), {step.heads});
@@ -132,7 +132,7 @@ void import_gpt_oss(Importer& importer) {
   const bool is_mxfp4 = config.is_on(key) && config.object(key).text("quant_method", "") == "mxfp4";
   if (!is_mxfp4) config.read.erase(key);  // so that import_decoder() refuses it
 
-  importer.import_sliding_layers(kSlidingPeriod);
+  importer.import_sliding_layers(kGptOssSlidingPeriod);
   importer.import_experts({.size_key = "intermediate_size", .module = ""});
   const std::size_t hidden = config.count("hidden_size", kMaxVectorSize);
   const std::size_t size = config.count("intermediate_size", kMaxVectorSize);

@@ -7,7 +7,7 @@
 namespace thinbit::architectures {
 namespace {
 
-constexpr std::size_t kSlidingPeriod = 4;
+constexpr std::size_t kMapleSlidingPeriod = 4;
 constexpr std::string_view kClamp = "swiglu_clamp_exp";
 
 void build_maple(ModelBuilder& b) {
@@ -17,7 +17,7 @@ void build_maple(ModelBuilder& b) {
     }
     x = b.add(x, self_attention(layer, x,
                                 {.qk_norm = true,
-                                 .sliding_period = kSlidingPeriod,
+                                 .sliding_period = kMapleSlidingPeriod,
                                  .sliding_rope = SlidingRope::kOnly}));
     return add_experts(layer, x, {.activation = Activation::kClampedSilu});
   });
@@ -29,7 +29,7 @@ void import_maple(Importer& importer) {
   if (const char* key = "nope_on_global_attention"; !config.flag(key, true)) {
     config.refuse(key, "RoPE in other layers than the sliding ones");
   }
-  const std::size_t layers = importer.import_sliding_layers(kSlidingPeriod).size();
+  const std::size_t layers = importer.import_sliding_layers(kMapleSlidingPeriod).size();
   importer.keys.set(kClamp, std::vector<float>(layers, kGluLimit));
   importer.import_experts({});
   importer.model_rules = {{"word_embeddings", "token_embd"}};

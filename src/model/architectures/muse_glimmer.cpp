@@ -9,7 +9,7 @@
 namespace thinbit::architectures {
 namespace {
 
-constexpr std::size_t kSlidingPeriod = 4;
+constexpr std::size_t kMuseSlidingPeriod = 4;
 constexpr float kPostNormEpsilon = 1e-8F;  // GGUF has no key for it
 
 void build_muse_glimmer(ModelBuilder& b) {
@@ -26,7 +26,7 @@ void build_muse_glimmer(ModelBuilder& b) {
     x = add(self_attention(layer, x,
                            {.qk_norm = true,
                             .gates = Attention::Gates::kLast,
-                            .sliding_period = kSlidingPeriod,
+                            .sliding_period = kMuseSlidingPeriod,
                             .sliding_rope = SlidingRope::kOnly}),
             "post_attention_norm");
     return add(gated_mlp(layer, x), "post_ffw_norm");
@@ -39,9 +39,10 @@ void build_muse_glimmer(ModelBuilder& b) {
 /// transformers counts the default layers from the last, and lists those with RoPE separately.
 void import_layers(const Importer& importer) {
   const HfConfig& config = importer.config;
-  std::vector<bool> sliding = importer.import_sliding_layers(kSlidingPeriod);
+  std::vector<bool> sliding = importer.import_sliding_layers(kMuseSlidingPeriod);
   std::vector<bool> usual;
-  for (std::size_t left = sliding.size(); left-- > 0;) usual.push_back(left % kSlidingPeriod != 0);
+  for (std::size_t left = sliding.size(); left-- > 0;)
+    usual.push_back(left % kMuseSlidingPeriod != 0);
   if (!config.has("layer_types")) {
     sliding = usual;
     importer.keys.set("attention.sliding_window_pattern", sliding);
