@@ -93,6 +93,19 @@ void AttentionFixture::fill(std::size_t sequence, std::size_t count) {
   }
 }
 
+void AttentionFixture::check_positions_count_once(std::size_t length) {
+  make_input_ = [](const Attention& step, const Row& row) {
+    Floats input(step.input_width());
+    input[input.size() - 1 - (position(row) % 61)] = 1;
+    return input;
+  };
+  scatter_pages();
+  fill(0, length);
+  check(consecutive_rows(1, 0, length));
+  check(consecutive_rows(8, 0, length + 1));
+  check(consecutive_rows(33, 0, length + 9));
+}
+
 void AttentionFixture::feed(const std::vector<Row>& rows) {
   for (Layer& layer : layers_) {
     layer.inputs.clear();

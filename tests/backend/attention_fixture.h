@@ -44,6 +44,10 @@ class AttentionFixture : public BackendTest {
   void check(const std::vector<Row>& rows);
   /// Caches the first `count` positions of a sequence without looking at the results.
   void fill(std::size_t sequence, std::size_t count);
+  /// Caches `length` positions and checks three batches after them. With zero queries all positions
+  /// weigh the same, and each marks one dimension of the output: one that is dropped or counted
+  /// twice shows, however long the context.
+  void check_positions_count_once(std::size_t length);
 
   Random random_;
   std::function<Floats(const Attention&, const Row&)> make_input_ = [this](const Attention& step,

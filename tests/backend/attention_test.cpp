@@ -118,21 +118,9 @@ TEST_P(Attending, ScoresFarBeyondTheRangeOfExpStayFinite) {
   check(consecutive_rows(33, 0, 148));
 }
 
-// With zero queries all positions weigh the same, and each marks one dimension of the output: one
-// that is dropped or counted twice shows, however long the context.
 TEST_P(Attending, LargeContextCountsEveryPositionOnce) {
-  constexpr std::size_t kLength = 1100;
   start(std::array{Shape{64, 1, 2, 64}}, {.sequences = 1, .context = 1152, .pages = 18});
-  make_input_ = [](const Attention& step, const Row& row) {
-    Floats input(step.input_width());
-    input[input.size() - 1 - (static_cast<std::size_t>(row.position) % 61)] = 1;
-    return input;
-  };
-  scatter_pages();
-  fill(0, kLength);
-  check(consecutive_rows(1, 0, kLength));
-  check(consecutive_rows(8, 0, kLength + 1));
-  check(consecutive_rows(33, 0, kLength + 9));
+  check_positions_count_once(1100);
 }
 
 // A long context is put together from a few pages, since filling a real one takes quadratic time.

@@ -94,21 +94,11 @@ TEST_P(WindowAttention, LargeContextsOfEachShapeAlone) {
 // With zero queries all positions weigh the same, and each marks one dimension of the output. So a
 // position too many or too few shows, as does a sink that each split of the context counts again.
 TEST_P(WindowAttention, LargeContextCountsTheWindowAndTheSinkOnce) {
-  constexpr std::size_t kLength = 1500;
   start(std::array{Shape{.head_size = 64, .kv_heads = 1, .group = 2, .window = 1000, .sinks = true},
                    Shape{.head_size = 64, .kv_heads = 1, .group = 2, .sinks = true},
                    Shape{.head_size = 512, .kv_heads = 1, .group = 2, .window = 700}},
         {.context = 1600, .pages = 25});
-  make_input_ = [](const Attention& step, const Row& row) {
-    Floats input(step.input_width());
-    input[input.size() - 1 - (static_cast<std::size_t>(row.position) % 61)] = 1;
-    return input;
-  };
-  scatter_pages();
-  fill(0, kLength);
-  check(consecutive_rows(1, 0, kLength));
-  check(consecutive_rows(8, 0, kLength + 1));
-  check(consecutive_rows(33, 0, kLength + 9));
+  check_positions_count_once(1500);
 }
 
 TEST_P(WindowAttention, APageBehindTheWindowMayHoldAnything) {
