@@ -46,6 +46,9 @@ Conversation with_tools();
 Reply parse(ReplyParser parser, const Ids& tokens,
             ReplyParser::Ending ending = ReplyParser::Ending::kComplete);
 
+/// Adds the whole calls to `calls`, and asserts that only their arguments are a JSON object.
+void count_whole_calls(const Reply& reply, std::size_t& calls);
+
 /// A token for each byte.
 Ids spell_out(std::string_view text);
 

@@ -263,12 +263,7 @@ TEST_P(EachDialect, AnyReplyGivesValidDeltasAndFinishedCallsAreJson) {
     }
     SCOPED_TRACE(marker_tokenizer().spell(tokens));
     const Reply reply = parse(prepared.make_parser(), tokens);
-    for (const ToolCall& call : reply.tool_calls) {
-      const bool is_whole = !reply.has_incomplete_call || &call != &reply.tool_calls.back();
-      ASSERT_EQ(call.arguments.starts_with('{') && is_json(call.arguments), is_whole)
-          << call.arguments;
-      calls += is_whole ? 1 : 0;
-    }
+    ASSERT_NO_FATAL_FAILURE(count_whole_calls(reply, calls));
   }
   EXPECT_GT(calls, 3U);
 }

@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "chat/chat_fixture.h"
+#include "formats/json_text.h"
 
 namespace thinbit {
 
@@ -37,6 +38,15 @@ void add_up(const std::vector<ReplyDelta>& deltas, Reply& sum) {
 }
 
 }  // namespace
+
+void count_whole_calls(const Reply& reply, std::size_t& calls) {
+  for (const ToolCall& call : reply.tool_calls) {
+    const bool is_whole = !reply.has_incomplete_call || &call != &reply.tool_calls.back();
+    ASSERT_EQ(call.arguments.starts_with('{') && is_json(call.arguments), is_whole)
+        << call.arguments;
+    calls += is_whole ? 1 : 0;
+  }
+}
 
 Reply parse(ReplyParser parser, const Ids& tokens, ReplyParser::Ending ending) {
   Reply sum;
