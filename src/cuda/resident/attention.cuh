@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/resident/block.cuh"
+#include "cuda/resident/kv_stream.cuh"
 #include "cuda/steps/attention/rope.cuh"
 #include "cuda/steps/attention/split_attention.cuh"
 
@@ -11,39 +12,18 @@ namespace thinbit::cuda {
 /// while each of its row's tasks has a block of its own, so the splits can wait for each other.
 class AttentionTask {
  public:
-  __device__ AttentionTask(const ResidentBlock& block, const ResidentStep& step,
-                           const ResidentTask& task)
+  __device__ AttentionTask(ResidentBlock& block, const ResidentStep& step, const ResidentTask& task)
       : block_(block), step_(step), attention_(step.attention.step), task_(task) {}
 
-  /// The producer warp brings the first of the task's pages into L2.
-  __device__ void prefetch_cache() const {
-    const int end = min(task_.cached_end,
-                        task_.split.begin + min_split_positions(head_width(attention_.head_size)));
-    const int sequence = block_.memory.rows[task_.row].sequence;
-#pragma unroll 1
-    for (int at = task_.split.begin & -kPagePositions; at < end; at += kPagePositions)
-      prefetch_page(attention_, {sequence, at}, task_.gqa.kv_head);
-  }
-
   /// Called by the consumer warps.
-  __device__ __forceinline__ void run(std::byte* scratch) const {
+  __device__ __forceinline__ void run() const {
     const int width = head_width(attention_.head_size);
-    auto* partials = reinterpret_cast<float*>(scratch + step_.attention.partials_at);
-    const bool quantized = attention_.cache.quantized();
-    switch (width) {
-      case 64:
-        quantized ? attend<64, true>(scratch, partials) : attend<64, false>(scratch, partials);
-        break;
-      case 128:
-        quantized ? attend<128, true>(scratch, partials) : attend<128, false>(scratch, partials);
-        break;
-      case 256:
-        quantized ? attend<256, true>(scratch, partials) : attend<256, false>(scratch, partials);
-        break;
-      default:
-        quantized ? attend<512, true>(scratch, partials) : attend<512, false>(scratch, partials);
-    }
-    finish(partials, width);
+    const Stage partials = width == 64    ? attend<64>()
+                           : width == 128 ? attend<128>()
+                           : width == 256 ? attend<256>()
+                                          : attend<512>();
+    finish(reinterpret_cast<const float*>(partials.memory), width);
+    partials.release();
   }
 
  private:
@@ -94,26 +74,31 @@ class AttentionTask {
     }
   }
 
-  /// Leaves each warp's partials in scratch memory.
-  template <int kWidth, bool kQuantized>
-  __device__ __forceinline__ void attend(std::byte* scratch, float* partials) const {
+  /// See attention_input_bytes().
+  template <int kWidth>
+  struct Inputs {
+    __device__ Inputs(std::byte* memory, int fresh_count)
+        : queries(reinterpret_cast<__half (*)[query_pitch(kWidth)]>(memory)),
+          fresh(reinterpret_cast<__half (*)[kWidth]>(queries + kGqaHeads)),
+          floats(reinterpret_cast<float*>(fresh + 2 * fresh_count)) {}
+
+    __half (*queries)[query_pitch(kWidth)];
+    __half (*fresh)[kWidth];  ///< keys and then values, in the cache's types
+    float* floats;
+  };
+
+  template <int kWidth>
+  __device__ __forceinline__ void receive_inputs(const Inputs<kWidth>& inputs,
+                                                 KvTypes types) const {
     const int warp = block_.warp;
     const int heads = task_.gqa.heads;
-    const int fresh_count = task_.count;
-    auto* fresh = reinterpret_cast<__half(*)[kWidth]>(scratch);
-    auto* queries = reinterpret_cast<__half(*)[query_pitch(kWidth)]>(fresh + 2 * kResidentRows);
-    const int vectors = heads + 2 * fresh_count;
+    const int vectors = heads + 2 * task_.count;
     const auto position_of = [&](const Head& head) {
       return block_.memory.rows[head.row].position;
     };
-    const Row row = block_.memory.rows[task_.row];
-    SplitSweep<kWidth, kQuantized, /*kValuesAhead=*/(kWidth <= (kQuantized ? 64 : 128))> sweep(
-        attention_, row, task_.gqa, task_.split, task_.cached_end, warp);
     Head head = head_of(min(warp, vectors - 1));
     HeadTransform<kWidth> transform(attention_, head.role, position_of(head));
-    constexpr bool kEarly = kWidth <= 128;  // a wider head's transform leaves no registers for keys
-    if constexpr (kEarly) sweep.start();
-
+    sync_first(kConsumerThreads);  // others may still be reading the last matmul's input
 #pragma unroll 1
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
       if (vector != warp) {
@@ -121,9 +106,10 @@ class AttentionTask {
         transform = {attention_, head.role, position_of(head)};
       }
       const bool is_query = head.role == HeadRole::kQuery;
-      __half* target = is_query ? queries[vector] : fresh[vector - heads];
-      const bool encodes = kQuantized && !is_query;
-      float* staged = partials + warp * kWidth;
+      __half* target = is_query ? inputs.queries[vector] : inputs.fresh[vector - heads];
+      const KvType type = head.role == HeadRole::kKey ? types.keys : types.values;
+      const bool encodes = !is_query && type != KvType::kF16;
+      float* staged = inputs.floats + (vector - heads) * kWidth;
       float2 pairs[HeadTransform<kWidth>::kLanePairs];
       receive(head, transform, pairs);
       transform.apply(pairs, [&](int dimension, float x) {
@@ -132,22 +118,38 @@ class AttentionTask {
       });
       if (encodes) {
         __syncwarp();
-        sweep.rows_at(row.position, head.role).single_at(target).store(staged);
+        KvRows<kWidth, /*kQuantized=*/true>(type, target).store(staged);
       }
     }
-    if constexpr (!kEarly) sweep.start();
     sync_first(kConsumerThreads);
+  }
 
-    const int cached_end = task_.cached_end;
-    sweep.run(queries, heads, partials, [&](auto& chunk, int position, HeadRole role) {
-      chunk.replace(cached_end - position, fresh_count, fresh[kv_index(role) * fresh_count]);
-    });
+  /// Returns the scratch memory, with each warp's partials.
+  template <int kWidth>
+  __device__ __forceinline__ Stage attend() const {
+    const int heads = task_.gqa.heads;
+    const int fresh_count = task_.count;
+    const Split split = task_.split;
+    const Row row = block_.memory.rows[task_.row];
+    const Inputs<kWidth> inputs(block_.input_memory(), fresh_count);
+    const int own = block_.warp / head_warps(kWidth);
+    const StreamSweep<kWidth> sweep{attention_.cache.types, split, task_.cached_end, inputs.fresh};
+    StreamAttention<kWidth> attention(inputs.floats + own * kScoreFloats);
+    if (attention_.sinks != nullptr && split.index == 0 && own == 0)
+      attention.start_from(attention_.sinks + task_.gqa.first_head, heads);
+    // The last two warps have the least to sweep, so they store the row's key and value.
+    const HeadRole stored = block_.warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
+    const KvRows<kWidth, /*kQuantized=*/true> cache_row(attention_, row, task_.gqa.kv_head, stored);
 
-    // The last two warps have the least to sweep.
-    if (warp >= kConsumerWarps - 2 && task_.split.holds(row.position) && !attention_.shares_cache) {
-      const HeadRole role = warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
-      sweep.rows_at(row.position, role).copy_single(fresh[(kv_index(role) + 1) * fresh_count - 1]);
-    }
+    receive_inputs(inputs, sweep.types);
+    sweep.run(attention, inputs.queries[min(lane_index() / 4, heads - 1)],
+              window_start(row.position, attention_.window), own, block_.ring);
+    const Stage scratch = block_.ring.acquire(step_.scratch_bytes);
+    attention.spill(reinterpret_cast<float*>(scratch.memory) + own * heads * partial_floats(kWidth),
+                    heads);
+    if (block_.warp >= kConsumerWarps - 2 && split.holds(row.position) && !attention_.shares_cache)
+      cache_row.copy_single(inputs.fresh[(kv_index(stored) + 1) * fresh_count - 1]);
+    return scratch;
   }
 
   /// What a warp finishes at once: 64 dimensions of a head.
@@ -248,7 +250,7 @@ class AttentionTask {
     block_.exchange.send(out, {element(0), element(1)});
   }
 
-  const ResidentBlock& block_;
+  ResidentBlock& block_;
   const ResidentStep& step_;
   const AttentionStep& attention_;
   const ResidentTask& task_;

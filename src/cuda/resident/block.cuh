@@ -25,9 +25,14 @@ struct ResidentBlock {
     return rows() == 1 || matmul.is_routed();
   }
 
+  /// Holds the input of a matmul or of attention.
+  [[nodiscard]] __device__ std::byte* input_memory() const {
+    return reinterpret_cast<std::byte*>(&memory + 1);
+  }
+
   /// Where this consumer keeps its part of a matmul's input.
   [[nodiscard]] __device__ std::byte* input_tiles() const {
-    return reinterpret_cast<std::byte*>(&memory + 1) + warp * p.schedule.consumer_input_bytes;
+    return input_memory() + warp * p.schedule.consumer_input_bytes;
   }
 
   /// Calls work(step, task) for each of this block's assignments.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/resident/block.cuh"
 #include "cuda/steps/delta_net/delta_tokens.cuh"
 
@@ -45,9 +47,12 @@ __device__ __forceinline__ void recur(const ResidentBlock& block, const Resident
   auto& memory = *reinterpret_cast<ResidentDeltaMemory<kSize>*>(scratch);
   const DeltaHead<kSize> head(net, start.sequence, task.index);
   DeltaTokens<kSize, kBatch> tokens(head, start.position > 0, memory.token);
-  const StepOutput out = step.output;
+  // Only a lone token leaves registers for a copy.
+  const std::conditional_t<kBatch == 1, StepOutput, const StepOutput&> out = step.output;
+  // Told that one batch is all, the compiler frees the convolution's registers after it.
+  const int rows = kBatch == 1 ? 1 : min(task.count, kResidentRows);
   tokens.take(
-      kBatch == 1 ? 1 : task.count, /*kept=*/1, net.logged_draft(start.sequence, 0), net.log_pitch,
+      rows, /*kept=*/1, net.logged_draft(start.sequence, 0), net.log_pitch,
       [&](int index, int count) THINBIT_INLINE {
         return receive_tokens<kBatch>(block, step.input, head, task.row + index, count);
       },

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -152,10 +153,15 @@ struct ResidentAttention {
   ExchangeSlot partials;  ///< [head][64 dimensions][split][lane], where a context is split
   GqaGrouping whole;      ///< large groups, which read the cache the fewest times
   GqaGrouping narrow;     ///< small groups, quicker while there are blocks enough
-  /// A task's scratch memory holds the batch's keys and values, the queries, and from here
-  /// partials.
-  int partials_at;
 };
+
+/// What attention keeps in the place of a matmul's input: the queries, the keys and values of up to
+/// `rows` rows of the batch, and then those as floats, or later a wide head's scores.
+constexpr int attention_input_bytes(int width, int rows) {
+  const int halves = (kGqaHeads * query_pitch(width)) + (2 * rows * width);
+  const int scores = head_warps(width) > 1 ? block_partials(width) * kScoreFloats : 0;
+  return (2 * halves) + (4 * std::max(2 * rows * width, scores));
+}
 
 /// A task is one head of one sequence.
 struct ResidentDeltaNet {

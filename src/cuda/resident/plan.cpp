@@ -39,8 +39,11 @@ ResidentSchedule lay_out(const ResidentProgram& program, int rows, int codebook,
   int least_pairs = 0;  // for the matmuls that take one row at a time, and no slabs
   int least_ring = 2 * kMostStageBytes;
   int tile_bytes = tile_token_bytes(InputKind::kInt8By32);
+  int widest_head = 0;
   for (const ResidentStep& step : program.steps) {
     least_ring = std::max(least_ring, step.scratch_bytes);
+    if (step.kind == StepKind::kAttention)
+      widest_head = std::max(widest_head, step.attention.step.head_size);
     if (step.kind != StepKind::kMatmul) continue;
     if (rows == 1 || step.matmul.is_routed())
       least_pairs =
@@ -51,7 +54,8 @@ ResidentSchedule lay_out(const ResidentProgram& program, int rows, int codebook,
   pairs = std::min(pairs, most_input_bytes(device) / (rows * tile_bytes) / kSlabStep * kSlabStep);
   const bool is_wide = least_pairs > pairs;
   pairs = std::max(pairs, least_pairs);
-  const int ring_at = kInputAt + (pairs * rows * tile_bytes);
+  const int ring_at = kInputAt + std::max(pairs * rows * tile_bytes,
+                                          attention_input_bytes(head_width(widest_head), rows));
   if (is_wide && ring_at + least_ring + codebook > device.shared_bytes_per_block)
     throw Declined("a matrix is too wide for the card's shared memory");
   return {.slab_pairs = pairs,

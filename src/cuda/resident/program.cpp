@@ -432,11 +432,7 @@ class ProgramWriter {
     const auto whole = grouping_of(attention, most_heads);
     // A warp finishes 64 dimensions at a time.
     const auto narrow = grouping_of(attention, std::min(whole.heads, kConsumerWarps * 64 / width));
-    step.attention = {.step = attention,
-                      .kv_input = step.input,
-                      .whole = whole,
-                      .narrow = narrow,
-                      .partials_at = partials_at(whole.heads, width)};
+    step.attention = {.step = attention, .kv_input = step.input, .whole = whole, .narrow = narrow};
     if (attention.shares_cache) {
       take_keys_from(cache_owners_.at(attention.cache.pages), step.attention, link);
     } else if (shared_caches_.contains(attention.cache.pages)) {
@@ -470,14 +466,8 @@ class ProgramWriter {
     return {ceil_div(group, of_group), count, std::clamp(blocks_ / count, 1, useful_splits(step))};
   }
 
-  static int partials_at(int gqa_heads, int width) {
-    return 2 * ((2 * kResidentRows * width) + (gqa_heads * query_pitch(width)));
-  }
   static int scratch_bytes_of(int gqa_heads, int width) {
-    // Before the partials exist, each warp stages a head in their place.
-    const int floats =
-        std::max(block_partials(width) * gqa_heads * partial_floats(width), kConsumerWarps * width);
-    return partials_at(gqa_heads, width) + (floats * kFloatBytes);
+    return block_partials(width) * gqa_heads * partial_floats(width) * kFloatBytes;
   }
 
   void add(const ResidentDeltaNet& net) {

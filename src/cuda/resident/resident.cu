@@ -1,8 +1,8 @@
 // A persistent megakernel: a whole decode step, with one warp-specialised block on each SM.
 //
 //   scheduler   queues this block's share of the program for the others, some steps ahead
-//   producer    copies this block's weights into a ring, and waits for no activation but a
-//               router's logits
+//   producer    copies this block's weights, keys and values into a ring, and waits for no
+//               activation but a router's logits
 //   consumers   wait for a step's input, compute, and except in a matmul send the result
 //   epilogue    adds up the consumers' sums, applies the epilogue, and sends the result on, already
 //               quantised for the next matmul
@@ -40,7 +40,10 @@ __device__ __forceinline__ void run_producer(ResidentBlock& block) {
       return stream_experts(step.matmul, task, own_expert, ring);
     }
     if (step.kind == StepKind::kDeltaNet) prefetch_state(block, step.net, task);
-    if (step.kind == StepKind::kAttention) AttentionTask(block, step, task).prefetch_cache();
+    if (step.kind == StepKind::kAttention) {
+      stream_cache(step.attention.step, block.memory.rows[task.row].sequence, task.gqa.kv_head,
+                   task.split, ring);
+    }
     ring.lend(step.scratch_bytes);  // an unfilled stage, as the consumers' scratch memory
   });
   StageRing::finish_producing();
@@ -52,11 +55,9 @@ __device__ __forceinline__ void run_consumer(ResidentBlock& block) {
       return block.has_lone_row(step.matmul) ? multiply<1>(block, step, task)
                                              : multiply<kResidentRows>(block, step, task);
     }
+    if (step.kind == StepKind::kAttention) return AttentionTask(block, step, task).run();
     const Stage scratch = block.ring.acquire(step.scratch_bytes);
     switch (step.kind) {
-      case StepKind::kAttention:
-        AttentionTask(block, step, task).run(scratch.memory);
-        break;
       case StepKind::kDeltaNet:
         recur(block, step, task, scratch.memory);
         break;

@@ -174,6 +174,9 @@ THINBIT_HOST_DEVICE constexpr int query_pitch(int width) { return width + 32; }
 /// largest score and the sum of weights. Being 1 modulo 32 keeps shared-memory banks apart.
 THINBIT_HOST_DEVICE constexpr int partial_floats(int width) { return width + 33; }
 
+/// Floats through which the two warps of a wide head add up their scores.
+inline constexpr int kScoreFloats = 16 * kWarpLanes;
+
 /// The grid is (GQA groups, splits, rows), with up to kGqaHeads query heads in a group.
 struct DecodeAttentionParams {
   static constexpr const char* kModule = "decode_attention";

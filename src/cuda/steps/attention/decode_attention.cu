@@ -103,7 +103,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   __syncthreads();
 
   sweep.run(queries, heads, warp_partials, [&](auto& chunk, int position, HeadRole role) {
-    if (stores_kv) chunk.replace(row.position - position, 1, own_kv[kv_index(role)]);
+    if (stores_kv) chunk.replace(row.position - position, own_kv[kv_index(role)]);
   });
   __syncthreads();
 

@@ -7,22 +7,26 @@
 
 namespace thinbit::cuda {
 
-/// The keys or the values of 16 positions, straight from memory into a warp's registers. Lane 4g +
-/// q holds a quarter of positions g and g + 8. The order of dimensions means nothing to a dot
-/// product, so loads are 16 bytes wide and nothing passes through shared memory. Of a wide head it
-/// has the warp's own half.
+/// A chunk is the keys or the values of 16 positions, of which lane 4g + q takes a quarter of
+/// positions g and g + 8, in pieces of eight dimensions. Of a wide head it has the warp's own half.
+template <int kWidth>
+inline constexpr int kLanePieces = kWidth / head_warps(kWidth) / 32;
+
+/// Which piece of a head is number `index` of a `quarter`. The order means nothing to a dot
+/// product, so a lane takes runs of kRun neighbours, to fill its loads.
+template <int kRun>
+__device__ __forceinline__ int piece_of(int quarter, int index) {
+  return index / kRun * 4 * kRun + kRun * quarter + index % kRun;
+}
+
+/// A chunk that goes straight from global memory into a warp's registers.
 template <int kWidth, bool kQuantized>
 class KvChunk {
   using Rows = KvRows<kWidth, kQuantized>;
+  static constexpr int kPieces = kLanePieces<kWidth>;
 
  public:
-  static constexpr int kPieces = kWidth / head_warps(kWidth) / 32;
-
-  /// Which eight dimensions are piece `index` of a `quarter`. Codes are short, so to fill its loads
-  /// a lane takes neighbouring pieces of them.
-  __device__ static int piece_of(int quarter, int index) {
-    return kQuantized ? kPieces * quarter + index : 4 * index + quarter;
-  }
+  static constexpr int kRun = kQuantized ? kPieces : 1;
 
   /// The first `count` positions; the others, whose memory may hold anything, become zero.
   __device__ void load(const Rows& whole, int count) {
@@ -35,16 +39,12 @@ class KvChunk {
     }
   }
 
-  /// Replaces any of the 16 that are among the `count` from `first` with single ones in `memory`,
-  /// which are kWidth halves apart.
-  __device__ void replace(int first, int count, __half* memory) {
-    const int lane = lane_index();
+  /// Replaces position `index`, if it is among the 16, with the single one in `memory`.
+  __device__ void replace(int index, __half* memory) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int index = lane / 4 + 8 * half - first;
-      if (index < 0 || index >= count) continue;
-      const Rows rows =
-          Rows(type_, memory + index * kWidth).from_dimension(first_own_dimension<kWidth>());
+      if (lane_index() / 4 + 8 * half != index) continue;
+      const Rows rows = Rows(type_, memory).from_dimension(first_own_dimension<kWidth>());
       load_position(half, rows, 0, true);
     }
   }
@@ -71,7 +71,7 @@ class KvChunk {
   /// The type decides which loads are made by predicates alone. At a branch they would have to
   /// land.
   __device__ void load_position(int half, const Rows& rows, int position, bool exists) {
-    const int first = piece_of(lane_index() % 4, 0);
+    const int first = piece_of<kRun>(lane_index() % 4, 0);
     const auto* codes = reinterpret_cast<const Load*>(rows.codes(position, first));
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
@@ -103,14 +103,13 @@ __device__ __forceinline__ void sync_pair() {
 
 /// One warp's online softmax for a GQA group. Positions are the mma's rows and heads its
 /// columns, so lane 4g + q keeps the state of heads 2q and 2q + 1.
-template <int kWidth, bool kQuantized>
+template <int kWidth, int kRun>
 class WarpAttention {
-  using Chunk = KvChunk<kWidth, kQuantized>;
-  static constexpr int kPieces = Chunk::kPieces;
+  static constexpr int kPieces = kLanePieces<kWidth>;
 
  public:
-  /// `partials` are where it ends up: see spill(). The two warps of a wide head share them.
-  __device__ explicit WarpAttention(float* partials) : partials_(partials) {}
+  /// The two warps of a wide head share kScoreFloats at `scores`, where they may later spill().
+  __device__ explicit WarpAttention(float* scores) : scores_(scores) {}
 
   /// Counts the sinks of `heads` heads, as one position with no value.
   __device__ void start_from(const float* sinks, int heads) {
@@ -123,6 +122,7 @@ class WarpAttention {
 
   /// Scores the keys from `begin` to `end`, at least one of the 16, against this lane's `query`,
   /// that of head lane / 4. Returns their weights as the B operand for add_values.
+  template <class Chunk>
   __device__ uint2 weigh(const Chunk& keys, const __half* query, int begin, int end) {
     const int lane = lane_index();
     float even[4] = {};  // two accumulators halve the chain of dependent mma
@@ -130,7 +130,7 @@ class WarpAttention {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       const auto q = load_as<uint4>(query + first_own_dimension<kWidth>() +
-                                    8 * Chunk::piece_of(lane % 4, piece));
+                                    8 * piece_of<kRun>(lane % 4, piece));
       const uint4 upper = keys.piece(0, piece);
       const uint4 lower = keys.piece(1, piece);
       mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
@@ -162,6 +162,7 @@ class WarpAttention {
             transpose_8x8(pack_halves(weights[2], weights[3]))};
   }
 
+  template <class Chunk>
   __device__ void add_values(const Chunk& values, uint2 weights) {
     const auto transposed = [](unsigned a, unsigned b, unsigned c, unsigned d) {
       return uint4{transpose_8x8(a), transpose_8x8(b), transpose_8x8(c), transpose_8x8(d)};
@@ -175,8 +176,13 @@ class WarpAttention {
     }
   }
 
+  /// Racecheck reports false hazards unless all pairs pass as many barriers as the first.
+  __device__ static void match_barriers(bool had_fewer_chunks) {
+    if (head_warps(kWidth) > 1 && had_fewer_chunks) sync_pair();
+  }
+
   /// Writes the first `heads` heads as consecutive partials (see partial_floats).
-  __device__ void spill(int heads) const {
+  __device__ void spill(float* partials, int heads) const {
     if constexpr (head_warps(kWidth) > 1)
       sync_pair();  // the other warp may still be reading scores
     const int first = first_own_dimension<kWidth>();
@@ -187,11 +193,11 @@ class WarpAttention {
       const int head = 2 * (lane % 4) + i;
       const float total = lane_sum<4>(total_[i]);
       if (head >= heads) continue;
-      float* partial = partials_ + head * partial_floats(kWidth);
+      float* partial = partials + head * partial_floats(kWidth);
 #pragma unroll
       for (int part = 0; part < 2 * kPieces; ++part) {
-        // Undoes the order in which KvChunk and the transposition left the dimensions.
-        const int dimension = first + 8 * Chunk::piece_of(g / 2, part / 2) + 4 * (part % 2) + g % 2;
+        // Undoes the order in which piece_of() and the transposition left the dimensions.
+        const int dimension = first + 8 * piece_of<kRun>(g / 2, part / 2) + 4 * (part % 2) + g % 2;
         partial[dimension] = output_[part][i];
         partial[dimension + 2] = output_[part][2 + i];
       }
@@ -203,22 +209,22 @@ class WarpAttention {
   }
 
  private:
-  /// Adds the scores over the other warp's dimensions. They pass through the partials' memory, in
-  /// two slots by turns, so that one barrier is enough.
+  /// Adds the scores over the other warp's dimensions. They pass through two slots by turns, so
+  /// that one barrier is enough.
   __device__ void add_other_half(float (&scores)[4]) {
-    constexpr int kWarpFloats = 4 * kWarpLanes;
-    static_assert(4 * kWarpFloats <= partial_floats(kWidth));
+    constexpr int kWarpFloats = kScoreFloats / 4;
+    static_assert(kScoreFloats <= partial_floats(kWidth));
     const int own =
         (slot_ + first_own_dimension<kWidth>() / kMaxWarpWidth) * kWarpFloats + lane_index();
     slot_ ^= 2;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) partials_[own + kWarpLanes * i] = scores[i];
+    for (int i = 0; i < 4; ++i) scores_[own + kWarpLanes * i] = scores[i];
     sync_pair();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) scores[i] += partials_[(own ^ kWarpFloats) + kWarpLanes * i];
+    for (int i = 0; i < 4; ++i) scores[i] += scores_[(own ^ kWarpFloats) + kWarpLanes * i];
   }
 
-  float* partials_;
+  float* scores_;
   int slot_ = 0;
   float output_[2 * kPieces][4] = {};
   float top_[2] = {-INFINITY, -INFINITY};

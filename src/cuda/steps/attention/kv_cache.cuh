@@ -28,17 +28,22 @@ class KvRows {
     type_ = role == HeadRole::kValue ? types.values : types.keys;
     codes_ = step.cache.pages + at * kPagePositions;
     scales_ = reinterpret_cast<__half*>(codes_ + kPagePositions * code_bytes());
-    const int position = row.position % kPagePositions;
-    codes_ += position * code_bytes();
-    scales_ += position * kBlocks;
+    *this = from_position(row.position % kPagePositions);
   }
 
-  /// A single position in `memory`, which has room for kWidth halves.
-  __device__ KvRows(KvType type, void* memory)
-      : codes_(static_cast<std::byte*>(memory)),
-        scales_(reinterpret_cast<__half*>(codes_ + kWidth)),
-        type_(type) {}
+  /// So many positions in `memory`: all their codes, and then their scales.
+  __device__ KvRows(KvType type, void* memory, int positions = 1)
+      : codes_(static_cast<std::byte*>(memory)), type_(type) {
+    scales_ = reinterpret_cast<__half*>(codes(positions, 0));
+  }
   [[nodiscard]] __device__ KvRows single_at(void* memory) const { return {type(), memory}; }
+
+  [[nodiscard]] __device__ KvRows from_position(int position) const {
+    KvRows rest = *this;
+    rest.codes_ = codes(position, 0);
+    rest.scales_ += position * kBlocks;
+    return rest;
+  }
 
   /// The same rows from a `dimension` on that begins a block of scales.
   [[nodiscard]] __device__ KvRows from_dimension(int dimension) const {

@@ -64,7 +64,7 @@ struct LanePartial {
 };
 
 /// A warp's passes over a split. With kValuesAhead it has registers for keys and values at once.
-template <int kWidth, bool kQuantized, bool kValuesAhead = true>
+template <int kWidth, bool kQuantized, bool kValuesAhead>
 class SplitSweep {
  public:
   using Rows = KvRows<kWidth, kQuantized>;
@@ -98,7 +98,8 @@ class SplitSweep {
   __device__ __forceinline__ void run(const __half (*queries)[query_pitch(kWidth)], int heads,
                                       float* partials, Patch patch) {
     const int own = static_cast<int>(thread_index()) / (kWarpLanes * head_warps(kWidth));
-    WarpAttention<kWidth, kQuantized> attention(partials + own * heads * partial_floats(kWidth));
+    float* own_partials = partials + own * heads * partial_floats(kWidth);
+    WarpAttention<kWidth, Chunk::kRun> attention(own_partials);
     if (step_.sinks != nullptr && first_sink_ >= 0)
       attention.start_from(step_.sinks + first_sink_, heads);
     const int begin = window_start(row_.position, step_.window);
@@ -121,9 +122,8 @@ class SplitSweep {
       if constexpr (!kValuesAhead) load(keys_, next, HeadRole::kKey);
       if (kValuesAhead && next < end_) load(values_, next, HeadRole::kValue);
     }
-    // Racecheck reports false hazards unless all pairs pass as many barriers as the first.
-    if (head_warps(kWidth) > 1 && position_ - own * kWarpPositions < end_) sync_pair();
-    attention.spill(heads);
+    attention.match_barriers(position_ - own * kWarpPositions < end_);
+    attention.spill(own_partials, heads);
   }
 
  private:
