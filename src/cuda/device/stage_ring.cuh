@@ -35,6 +35,19 @@ __device__ __forceinline__ std::uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
+/// True in one lane of a whole warp. Under a test of the lane's index, ptxas would wrap each bulk
+/// copy in a loop over the active lanes, which takes about 100 cycles.
+__device__ __forceinline__ bool is_elected() {
+#if __CUDA_ARCH__ >= 900
+  unsigned elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+#else
+  return lane_index() == 0;
+#endif
+}
+
 /// Asks for memory to be brought into L2. Called by a whole warp.
 __device__ __forceinline__ void prefetch(const void* start, int bytes) {
   if constexpr (kBulkCopies) {
@@ -120,7 +133,7 @@ struct Stage {
   /// CUDA 13.0 compiles this loop to an illegal instruction for sm_90.
   __device__ void copy(int offset, const std::byte* source, int bytes, std::uint64_t policy,
                        int count = 1, std::ptrdiff_t source_pitch = 0, int target_pitch = 0) const {
-    if (kBulkCopies && lane_index() != 0) return;
+    if (kBulkCopies && !is_elected()) return;
 #pragma unroll 1
     for (std::byte* target = memory + offset; count > 0;
          --count, target += target_pitch, source += source_pitch) {

@@ -77,7 +77,7 @@ class IntegerTile : public TileScales<L> {
   /// The levels as signed bytes, over kSignedFactor.
   [[nodiscard]] __device__ uint4 signed_operands(int block) const {
     const auto centre = [](unsigned codes) {
-      if constexpr (kMovesUp) return codes ^ (L.zero == 1 ? 0x40404040U : 0x80808080U);
+      if constexpr (kMovesUp) return codes ^ in_register(L.zero == 1 ? 0x40404040U : 0x80808080U);
       // Counting from 0x80 keeps a borrow inside its byte.
       return (codes + 0x01010101U * (0x80 - L.zero)) ^ 0x80808080U;
     };
