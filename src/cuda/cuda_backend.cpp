@@ -9,6 +9,8 @@
 #include "cuda/graph_buckets.h"
 #include "cuda/offload/offloader.h"
 #include "cuda/resident/executor.h"
+#include "cuda/steps/chain.h"
+#include "cuda/steps/delta_net/draft_replayer.h"
 #include "cuda/steps/sampling/sampler.h"
 #include "cuda/workspace.h"
 
@@ -38,6 +40,7 @@ class CudaBackend final : public Backend {
         offloader_(make_offloader(gpu_, model, capacity, options)),
         workspace_(gpu_, model, capacity, offloader_.get()),
         body_(make_operations(workspace_, model.body)),
+        draft_replayer_(workspace_),
         head_(make_operations(workspace_, model.head)),
         sampler_(workspace_, model),
         last_batch_of_(capacity.sequences),
@@ -204,9 +207,8 @@ class CudaBackend final : public Backend {
 
   void accept_drafts(std::size_t sequence, std::size_t count) override {
     checks_.accept_drafts(sequence, count);
-    if (count == 0) return;
-    stream().begin_chain();
-    for (const auto& operation : body_) operation->accept_drafts(sequence, count);
+    gpu_.context.make_current();
+    if (count > 0) draft_replayer_.enqueue(sequence, count);
   }
 
   void feed_draft_layer(const DraftBatch& batch) override {
@@ -303,9 +305,8 @@ class CudaBackend final : public Backend {
     const Activations* input;
   };
 
-  static void enqueue_all(std::span<const std::unique_ptr<Operation>> operations,
-                          const Pass& pass) {
-    for (const auto& operation : operations) operation->enqueue(pass);
+  void enqueue_all(std::span<const std::unique_ptr<Operation>> operations, const Pass& pass) const {
+    enqueue_chain(workspace_, operations, pass);
   }
 
   /// Gathers the rows' hidden states, with one copy for each run of consecutive sources, and takes
@@ -438,6 +439,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Offloader> offloader_;
   Workspace workspace_;
   Operations body_;
+  DraftReplayer draft_replayer_;
   Operations head_;
   DraftOperations draft_layer_{};
   Sampler sampler_;

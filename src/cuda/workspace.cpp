@@ -2,6 +2,7 @@
 
 #include "cuda/graph_buckets.h"
 #include "cuda/memory_needs.h"
+#include "cuda/steps/chain.h"
 #include "cuda/steps/projection/gemv/gemv_params.h"
 
 namespace thinbit::cuda {
@@ -29,6 +30,8 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, Offl
           "the page tables")),
       window_sequences(sequences),
       scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
+      chain_half_bytes(chain_bytes(model) / 2),
+      chain(gpu.device.take<std::byte>(2 * chain_half_bytes, "scratch memory")),
       arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
       fixup_slots(gpu.zeros<unsigned long long>(
           std::size_t{kGemvMaxTokens} * kStripRows * gpu.context.traits().multiprocessors,

@@ -63,6 +63,7 @@ struct Workspace {
   std::vector<Activations> buffers;
   std::map<CacheId, KvMemory> kv_caches;
   std::map<CacheId, std::size_t> state_offsets;  ///< the recurrent caches' Model::state_offset
+  std::vector<ResidentDeltaNet> delta_nets;      ///< as they are bound
 
   Buffer<Row> rows;
   Buffer<TokenId> tokens;
@@ -75,6 +76,8 @@ struct Workspace {
 
   /// For one operation at a time, to use as it likes.
   Buffer<std::byte> scratch;
+  std::size_t chain_half_bytes;
+  Buffer<std::byte> chain;                 ///< see chain_bytes()
   Buffer<unsigned> arrivals;               ///< for last_to_arrive, which leaves them zero
   Buffer<unsigned long long> fixup_slots;  ///< see GemvParams
   std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;

@@ -24,8 +24,20 @@ struct Pass {
   /// As Batch::verifies_drafts, and some sequence has a draft.
   bool verifies_drafts = false;
   int vocabulary = std::numeric_limits<int>::max();  ///< see DraftBatch
+  TileTarget tiled_input{};   ///< any tiles that the operation before has made for this one
+  TileTarget tiled_output{};  ///< any that this one is to make
 
   [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
+};
+
+/// A matmul's wish that the writer of its input tile it too. The target has no memory yet.
+struct TilingRequest {
+  const float* values;
+  TileTarget target;
+
+  [[nodiscard]] bool is_for(const void* output, int columns) const {
+    return output == values && columns == target.column_tiles * kTileColumns;
+  }
 };
 
 /// A step of the model, bound to its weights and buffers.
@@ -40,6 +52,15 @@ class Operation {
   /// for each sequence, the launches depend on nothing but the number of rows.
   virtual void enqueue(const Pass& pass) const = 0;
 
+  /// See enqueue_chain().
+  [[nodiscard]] virtual std::optional<TilingRequest> tiling_request(const Pass& /*pass*/) const {
+    return std::nullopt;
+  }
+  [[nodiscard]] virtual bool can_tile(const Pass& /*pass*/,
+                                      const TilingRequest& /*request*/) const {
+    return false;
+  }
+
   /// Called before each batch is launched or replayed, if any step's weights are in host memory.
   virtual void announce(int /*rows*/) const {}
 
@@ -48,8 +69,6 @@ class Operation {
 
   /// Queues a copy between any recurrent states: those of the sequences, and then the snapshots.
   virtual void copy_state(std::size_t /*from*/, std::size_t /*to*/) {}
-  /// Queues the replay of a sequence's first `count` logged drafts, at least one, into any state.
-  virtual void accept_drafts(std::size_t /*sequence*/, std::size_t /*count*/) {}
 
   /// Copy any recurrent state to or from its part of `saved`, which is a whole sequence's.
   virtual void save_state(std::size_t /*sequence*/, std::span<std::byte> /*saved*/) {}

@@ -108,6 +108,12 @@ class AttentionOperation final : public Operation {
         [&](RowRun rows) { decode(pass, rows); });
   }
 
+  [[nodiscard]] bool can_tile(const Pass& pass, const TilingRequest& request) const override {
+    return (pass.one_row_per_sequence || pass.verifies_drafts) &&
+           step_.head_size % kBlockColumns == 0 && request.target.norm_weight == nullptr &&
+           request.is_for(step_.output_head(pass.first_row, 0), step_.heads * step_.head_size);
+  }
+
   [[nodiscard]] std::optional<BoundStep> bound_step() const override { return step_; }
 
  private:
@@ -164,7 +170,8 @@ class AttentionOperation final : public Operation {
                      .partials = reinterpret_cast<float*>(workspace_.scratch.get()),
                      .arrivals = workspace_.arrivals.get(),
                      .first_row = pass.first_row + rows.first,
-                     .stores_kv = pass.one_row_per_sequence && !step_.shares_cache});
+                     .stores_kv = pass.one_row_per_sequence && !step_.shares_cache,
+                     .tiled_output = pass.tiled_output});
   }
 
   const Workspace& workspace_;

@@ -5,7 +5,7 @@
 
 #include "backend/kv_type.h"
 #include "cuda/device/sequence_tables.h"
-#include "cuda/weights/tile_format.h"
+#include "cuda/steps/projection/input/tiled_input_params.h"
 #include "model/formulas.h"
 
 namespace thinbit::cuda {
@@ -187,6 +187,7 @@ struct DecodeAttentionParams {
   int first_row;
   /// Whether it stores each row's key and value itself, which needs rows of different sequences.
   bool stores_kv;
+  TileTarget tiled_output;  ///< by row of the grid; it needs whole blocks in a head, and no norm
 };
 
 /// The grid is (KV heads, tiles of queries in all the runs).

@@ -5,6 +5,7 @@
 // position in device memory, and the last of them to finish merges all.
 #include "cuda/steps/attention/rope.cuh"
 #include "cuda/steps/attention/split_attention.cuh"
+#include "cuda/steps/projection/input/tile_writer.cuh"
 
 namespace thinbit::cuda {
 namespace {
@@ -28,20 +29,27 @@ __device__ __forceinline__ auto merge_head(const float* partials, int count, int
   return all;
 }
 
-/// `gate` is null if there is none.
 template <int kDimensions>
-__device__ void store_head(const LanePartial<kDimensions>& head, float* output, const float* gate,
-                           int head_size) {
+__device__ __forceinline__ void store_head(const DecodeAttentionParams& p, int row, int head,
+                                           const LanePartial<kDimensions>& merged) {
+  const int size = p.step.head_size;
+  const float* gate = p.step.gate(row, head);
   float values[kDimensions];
 #pragma unroll
   for (int i = 0; i < kDimensions; ++i) {
-    values[i] = head.output(i);
-    if (gate != nullptr) values[i] *= sigmoid(gate[min(32 * i + lane_index(), head_size - 1)]);
+    values[i] = merged.output(i);
+    if (gate != nullptr) values[i] *= sigmoid(gate[min(32 * i + lane_index(), size - 1)]);
   }
 #pragma unroll
   for (int i = 0; i < kDimensions; ++i) {
     const int dimension = 32 * i + lane_index();
-    if (dimension < head_size) output[dimension] = values[i];
+    if (dimension < size) p.step.output_head(row, head)[dimension] = values[i];
+  }
+  if (p.tiled_output.tiles == nullptr) return;
+  const TileWriter writer(p.tiled_output, blockIdx.z);
+#pragma unroll
+  for (int i = 0; i < kDimensions; ++i) {
+    if (32 * i < size) writer.write_lanes(head * size / kBlockColumns + i, values[i]);
   }
 }
 
@@ -109,10 +117,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
 
   // From here a warp finishes one head.
   const int head = gqa.first_head + warp;
-  const auto finish = [&](const auto& merged) {
-    store_head(merged, step.output_head(row_index, head), step.gate(row_index, head),
-               step.head_size);
-  };
+  const auto finish = [&](const auto& merged)
+                          THINBIT_INLINE { store_head(p, row_index, head, merged); };
   float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
   if (warp < heads) {
     const auto merged = merge_head<kWidth>(warp_partials + warp * kPartial, block_partials(kWidth),

@@ -43,19 +43,18 @@ __device__ __forceinline__ void decode(const DeltaDecodeParams& p) {
       });
 }
 
-/// A layer's state and log are its own, so the kernels of all layers overlap.
 template <int kSize>
 __device__ __forceinline__ void accept(const DeltaAcceptParams& p) {
   __shared__ DeltaTokenMemory<kSize> memory;
-  pdl_launch_dependents();
-  const DeltaHead<kSize> head(p.step, p.sequence, static_cast<int>(blockIdx.x));
+  const DeltaNetStep step = p.steps[blockIdx.y];
+  const DeltaHead<kSize> head(step, p.sequence, static_cast<int>(blockIdx.x));
   constexpr int kBatch = delta_batch(kSize);
   DeltaTokens<kSize, kBatch> tokens(head, /*has_past=*/true, memory);
+  const int first = p.sequence * step.most_drafts;
   tokens.take(
       p.drafts, /*kept=*/p.drafts, nullptr, 0,
-      [&](int index, int batch) { return load_inputs<kBatch>(head, index, batch); },
+      [&](int index, int batch) { return load_inputs<kBatch>(head, first + index, batch); },
       [](int /*index*/, float4 /*output*/) {});
-  pdl_wait();  // so that the end of the last kernel is the end of all
 }
 
 }  // namespace

@@ -73,7 +73,6 @@ class DeltaNetOperation final : public Operation {
     const std::string size = std::to_string(head_size);
     decode_ = gpu_.modules.kernel<DeltaDecodeParams>("delta_decode_" + size);
     check_ = gpu_.modules.kernel<DeltaDecodeParams>("delta_check_" + size);
-    accept_ = gpu_.modules.kernel<DeltaAcceptParams>("delta_accept_" + size);
     prefill_ = gpu_.modules.kernel<DeltaPrefillParams>("delta_prefill_" + size);
     device_heads_ = gpu_.copy_of<DeltaHeadInfo>(heads_, "a delta net's constants");
     taps_ = gpu_.copy_of<float>(head_taps(net, heads_), "a convolution");
@@ -100,6 +99,7 @@ class DeltaNetOperation final : public Operation {
              .first_z = static_cast<int>(net.channels()),
              .l2_epsilon = l2_epsilon,
              .output_epsilon = output_norm.epsilon};
+    workspace.delta_nets.push_back({step_, static_cast<int>(head_size)});
   }
 
   void enqueue(const Pass& pass) const override {
@@ -123,13 +123,6 @@ class DeltaNetOperation final : public Operation {
 
   [[nodiscard]] std::optional<BoundStep> bound_step() const override {
     return ResidentDeltaNet{step_, static_cast<int>(net_.head_size)};
-  }
-
-  void accept_drafts(std::size_t sequence, std::size_t count) override {
-    DeltaAcceptParams params{step_, static_cast<int>(sequence), static_cast<int>(count)};
-    params.step.input = step_.logged_draft(params.sequence, 0);
-    params.step.input_pitch = step_.log_pitch;
-    gpu_.stream.launch(accept_, grid("delta net (accepted drafts)", 1, 0), params);
   }
 
   void copy_state(std::size_t from, std::size_t to) override {
@@ -189,7 +182,6 @@ class DeltaNetOperation final : public Operation {
   std::vector<DeltaHeadInfo> heads_;
   Kernel<DeltaDecodeParams> decode_;
   Kernel<DeltaDecodeParams> check_;
-  Kernel<DeltaAcceptParams> accept_;
   Kernel<DeltaPrefillParams> prefill_;
   Buffer<DeltaHeadInfo> device_heads_;
   Buffer<float> taps_;

@@ -71,11 +71,11 @@ struct DeltaDecodeParams {
   int first_row;
 };
 
-/// The grid is the value heads. The step's input is the sequence's log.
+/// The grid is (value heads, layers).
 struct DeltaAcceptParams {
   static constexpr const char* kModule = "delta_decode";
 
-  DeltaNetStep step;
+  const DeltaNetStep* steps;  ///< each with its log as its input
   int sequence;
   int drafts;
 };

@@ -72,7 +72,11 @@ Gemm::Gemm(Gpu& gpu, const Layout& layout) : tiler_(gpu) {
 }
 
 void Gemm::launch(const Matmul& matmul, MatmulScratch& scratch, const SkinnyGemv& skinny) const {
-  const GemmPlan plan = plan_gemm(matmul.matrix, matmul.tokens, scratch.stream.device());
+  launch(matmul, plan_gemm(matmul.matrix, matmul.tokens, scratch.stream.device()), scratch, skinny);
+}
+
+void Gemm::launch(const Matmul& matmul, const GemmPlan& plan, MatmulScratch& scratch,
+                  const SkinnyGemv& skinny) const {
   launch(matmul, {}, plan, scratch, matmul.matrix.bytes(), skinny);
 }
 
@@ -86,11 +90,9 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
                   MatmulScratch& scratch, std::size_t bytes_read, const SkinnyGemv& skinny) const {
   const PackedMatrix& matrix = matmul.matrix;
   const int arrivals = plan.splits > 1 ? plan.token_tiles * plan.strip_groups : 0;
-  const UnitSums sums = plan.input_kind == InputKind::kHalf
-                            ? UnitSums::kExact
-                            : gemm_unit_sums(matrix.layout, plan.tile_tokens);
-  tiler_.launch(matmul.input, matmul.tokens, {plan.input_kind, plan.tile_tokens, sums}, scratch,
-                stale_among(scratch, scratch.arrivals, arrivals), skinny, batch);
+  const TileTarget input =
+      tiler_.launch(matmul.input, matmul.tokens, plan.input_form(matrix.layout), scratch,
+                    stale_among(scratch, scratch.arrivals, arrivals), skinny, batch);
   scratch.stream.launch(
       multiply_[std::countr_zero(static_cast<unsigned>(plan.tile_tokens / kGemmNarrowTokens))],
       {.label = matmul.label,
@@ -104,9 +106,10 @@ void Gemm::launch(const Matmul& matmul, const ExpertBatch& batch, const GemmPlan
        .expert_tiles = batch.tiles,
        .expert_places = batch.places,
        .input = matmul.input,
-       .input_tiles = scratch.tiles,
-       .norms = scratch.norms,
+       .input_tiles = input.tiles,
+       .norms = input.squares,
        .output = matmul.output,
+       .tiled_output = matmul.tiled_output,
        .partials = scratch.partials,
        .arrivals = scratch.arrivals,
        .strips = matrix.strips(),

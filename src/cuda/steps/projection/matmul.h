@@ -17,6 +17,7 @@ struct Matmul {
   ProjectionInput input;
   ProjectionOutput output;
   int tokens;
+  TileTarget tiled_output{};  ///< only for a GEMM
 };
 
 /// Launches matmuls of up to gemv_most_tokens() with matrices of one shape, or with their
@@ -43,6 +44,8 @@ class Gemm {
 
   /// Only up to kGemmNarrowTokens with an integer layout can bring a `skinny` matmul along.
   void launch(const Matmul& matmul, MatmulScratch& scratch, const SkinnyGemv& skinny) const;
+  void launch(const Matmul& matmul, const GemmPlan& plan, MatmulScratch& scratch,
+              const SkinnyGemv& skinny) const;
   /// A grouped GEMM. The matrix is the first expert's, and the tokens are the batch's pairs.
   void launch_grouped(const Matmul& matmul, const ExpertBatch& batch, MatmulScratch& scratch,
                       std::size_t bytes_read) const;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <optional>
 #include <string>
 #include <utility>
@@ -53,8 +55,16 @@ class ProjectionOperation final : public Operation {
         continue;
       }
       if (shape.layout.is_integer() || !part.rotated) bound.gemv.emplace(gpu, shape, part.rotated);
-      if (!bound.gemv || std::cmp_greater(workspace.capacity.rows, gemv_most_tokens(shape.layout)))
-        bound.gemm.emplace(gpu, shape.layout);
+      if (bound.gemv &&
+          std::cmp_less_equal(workspace.capacity.rows, gemv_most_tokens(shape.layout)))
+        continue;
+      bound.gemm.emplace(gpu, shape.layout);
+      bound.rows = shape.rows;
+      for (int tokens = kGemmNarrowTokens; GemmPlan& plan : bound.small_plans) {
+        plan = plan_gemm(shape, tokens, gpu.context.traits(),
+                         part.epilogue == FusedEpilogue::kGlu ? 2 : 1);
+        tokens *= 2;
+      }
     }
     ends_skinny_ = in_host_ == nullptr && parts_.front().rotated && parts_.front().gemv &&
                    !parts_.back().rotated && is_skinny(parts.back().stack.shape());
@@ -66,6 +76,7 @@ class ProjectionOperation final : public Operation {
 
   void enqueue(const Pass& pass) const override {
     MatmulScratch scratch(workspace_, pass.size(), columns_);
+    scratch.chained = pass.tiled_input;
     std::span<const BoundPart> parts = parts_;
     SkinnyGemv skinny{};
     if (pass.size() <= kGemmNarrowTokens && ends_skinny_) {
@@ -79,6 +90,8 @@ class ProjectionOperation final : public Operation {
       if (matmul.matrix.rows == 0) continue;
       if (part.precise) {
         part.precise->launch(matmul, scratch.stream);
+      } else if (const GemmPlan* plan = part.small_plan(matmul); plan != nullptr && part.gemm) {
+        part.gemm->launch(matmul, *plan, scratch, std::exchange(skinny, {}));
       } else if (part.gemv && pass.size() <= gemv_most_tokens(matmul.matrix.layout)) {
         part.gemv->launch(matmul, scratch, std::exchange(skinny, {}));
       } else if (part.gemm) {
@@ -86,6 +99,26 @@ class ProjectionOperation final : public Operation {
       }
     }
     if (in_host_ != nullptr) in_host_->end(output_.start_of(pass), output_.pitch, pass.size());
+  }
+
+  [[nodiscard]] std::optional<TilingRequest> tiling_request(const Pass& pass) const override {
+    const BoundPart& part = parts_.front();
+    if (in_host_ != nullptr || part.rotated || columns_ % kTileColumns != 0) return std::nullopt;
+    const Matmul matmul = matmul_of(part, pass);
+    const GemmPlan* plan = part.small_plan(matmul);
+    if (plan == nullptr || plan->input_kind == InputKind::kHalf) return std::nullopt;
+    return TilingRequest{input_.start_of(pass),
+                         {.norm_weight = norm_weight_,
+                          .column_tiles = columns_ / kTileColumns,
+                          .form = plan->input_form(matmul.matrix.layout)}};
+  }
+
+  [[nodiscard]] bool can_tile(const Pass& pass, const TilingRequest& request) const override {
+    if (in_host_ != nullptr || parts_.size() > 1) return false;
+    const Matmul matmul = matmul_of(parts_.front(), pass);
+    return parts_.front().small_plan(matmul) != nullptr &&
+           matmul.output.epilogue != FusedEpilogue::kGate &&
+           request.is_for(matmul.output.values, matmul.output.count);
   }
 
   [[nodiscard]] std::optional<BoundStep> bound_step() const override {
@@ -111,6 +144,19 @@ class ProjectionOperation final : public Operation {
     std::optional<Gemv> gemv;  // which cannot rotate floats
     std::optional<Gemm> gemm;  // its kernels are loaded only if a batch can need them
     std::optional<PreciseMatmul> precise;
+    int rows = 0;
+    std::array<GemmPlan, 3> small_plans{};  // for all those rows, by 8, 16 and 32 tokens
+
+    /// Null unless the matmul is a GEMM with one of those plans.
+    [[nodiscard]] const GemmPlan* small_plan(const Matmul& matmul) const {
+      static_assert(kMostChainedTokens == 4 * kGemmNarrowTokens);
+      if (!gemm || matmul.matrix.rows != rows || matmul.tokens > kMostChainedTokens ||
+          (gemv && matmul.tokens <= gemv_most_tokens(matmul.matrix.layout))) {
+        return nullptr;
+      }
+      const auto tiles = static_cast<unsigned>(matmul.tokens - 1) / kGemmNarrowTokens;
+      return &small_plans[std::bit_width(tiles)];
+    }
   };
 
   [[nodiscard]] Matmul matmul_of(const BoundPart& part, const Pass& pass) const {
@@ -130,7 +176,8 @@ class ProjectionOperation final : public Operation {
                       .epsilon = epsilon_},
             .output = {output_.start_of(pass) + part.first_output, part.bias.get(), output_.pitch,
                        outputs, part.epilogue, activation_},
-            .tokens = pass.size()};
+            .tokens = pass.size(),
+            .tiled_output = pass.tiled_output};
   }
 
   const Workspace& workspace_;

@@ -59,6 +59,12 @@ __device__ __forceinline__ float dot(const BlockValues& a, const BlockValues& b)
   return dot(a.near, b.near) + dot(a.far, b.far);
 }
 
+/// A token's sum from those of a tile's blocks. All kernels keep to this order, so that a token's
+/// bits do not depend on its company.
+__device__ __forceinline__ float sum_of_blocks(float4 blocks) {
+  return (blocks.x + blocks.y) + (blocks.z + blocks.w);
+}
+
 /// A norm's weight goes into the activations; this, its common factor, onto the finished sums.
 __device__ __forceinline__ float inverse_rms(const ProjectionInput& input, float squares) {
   return inverse_rms(squares, input.columns, input.epsilon);

@@ -130,7 +130,7 @@ __device__ __forceinline__ void gemm(const GemmParams& p) {
     multiply_mma<L, kTokens>(sums, ring, own, p.fp16_prescale);
   }
   epilogue.spill(sums);
-  if (epilogue.reduce()) epilogue.store(share.tokens<kTokens>(p), share.first_strip + own_strip);
+  if (epilogue.reduce()) epilogue.store(share.tokens<kTokens>(p), share.first_strip);
 }
 
 }  // namespace

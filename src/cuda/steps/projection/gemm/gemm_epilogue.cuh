@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "cuda/steps/projection/gemm/gemm_products.cuh"
-#include "cuda/steps/projection/projection_io.cuh"
+#include "cuda/steps/projection/input/tile_writer.cuh"
 
 namespace thinbit::cuda {
 
@@ -26,18 +26,20 @@ class GemmEpilogue {
   /// Fetches what multiplies each token's sums. Called while the first stage is on its way.
   template <InputKind kKind>
   __device__ __forceinline__ void load_factors(int token_tile, float weight_factor) const {
-    const int chunks = ceil_div(p_.input.columns, kChunkColumns);
+    constexpr int kLoads = 10;  // up to 5,120 columns take one trip to L2
+    const int tiles = p_.strip_pairs;
 #pragma unroll 1
     for (int token = thread() / 4; token < kTokens; token += threads() / 4) {
       const int index = token_tile * kTokens + token;
       float factor = kKind == InputKind::kHalf ? p_.norms[index] : 1;
       if (kKind != InputKind::kHalf && p_.input.norm_weight != nullptr) {
+        const float4* blocks = reinterpret_cast<const float4*>(p_.norms) + index * tiles;
         float squares = 0;
 #pragma unroll 1
-        for (int first = thread() % 4; first < chunks; first += 32) {
+        for (int first = thread() % 4; first < tiles; first += 4 * kLoads) {
 #pragma unroll
-          for (int i = 0; i < 32; i += 4)
-            squares += first + i < chunks ? p_.norms[index * chunks + first + i] : 0;
+          for (int i = 0; i < 4 * kLoads; i += 4)
+            squares += sum_of_blocks(first + i < tiles ? blocks[first + i] : float4{});
         }
         factor = inverse_rms(p_.input, lane_sum<1, 4>(squares));
       }
@@ -86,8 +88,11 @@ class GemmEpilogue {
     return true;
   }
 
-  __device__ __forceinline__ void store(const ExpertTile& tokens, int strip) const {
+  __device__ __forceinline__ void store(const ExpertTile& tokens, int first_strip) const {
     using enum FusedEpilogue;
+    if (kTokens <= kMostChainedTokens && p_.tiled_output.tiles != nullptr)
+      return store_and_tile(tokens, first_strip);
+    const int strip = first_strip + own_strip_;
     if (strip >= p_.strips) return;
     if (p_.output.epilogue == kStore) return store_as<4>(kStore, tokens, strip);
     if (p_.output.epilogue == kAdd) return store_as<4>(kAdd, tokens, strip);
@@ -168,6 +173,58 @@ class GemmEpilogue {
         if (token < count) store_output(epilogue, output, at + strip * rows + gate, y[i].x, y[i].y);
       }
     }
+  }
+
+  /// Four lanes take 32 outputs of a token, as quantize() wants them: a strip, or with kGlu two.
+  __device__ __forceinline__ void store_and_tile(const ExpertTile& tokens, int first_strip) const {
+    const ProjectionOutput& output = p_.output;
+    const TileTarget& target = p_.tiled_output;
+    const bool gates = output.epilogue == FusedEpilogue::kGlu;
+    const int block_strips = gates ? 2 : 1;
+    const int blocks = min(p_.schedule.strips, p_.strips - first_strip) / block_strips;
+    const int count = min(tokens.count, kTokens);
+#pragma unroll 1
+    for (int first = thread() / kWarpLanes * 8; first < blocks * kTokens; first += threads() / 4) {
+      const int token = (first + lane_index() / 4) % kTokens;
+      const bool exists = token < count;
+      const int strip = first / kTokens * block_strips;
+      const int block = first_strip / block_strips + first / kTokens;
+      float* row = static_cast<float*>(output.values) + (tokens.first + token) * output.pitch;
+      const bool adds = exists && output.epilogue == FusedEpilogue::kAdd;
+      const BlockValues prior = load_block<false>(row, block, adds ? output.count : 0);
+      const bool normed = target.norm_weight != nullptr;
+      const BlockValues weights =
+          load_block<false>(target.norm_weight, block, normed ? output.count : 0);
+      const auto finished = [&](int index) {
+        const float* sums = sums_ + index * kWarpFloats + token * kGemmSumPitch;
+        const BlockValues bias = load_block<false>(
+            output.bias, first_strip + index, output.bias != nullptr ? p_.strips * kStripRows : 0);
+        return multiply_add(load_block<false>(sums, 0, kStripRows), factors_[token], bias);
+      };
+      BlockValues y = finished(strip);
+      if (gates) {
+        const BlockValues second = finished(strip + 1);
+        y = {gated_four(output.activation, y), gated_four(output.activation, second)};
+      }
+      y = y + prior;
+      if (exists) store_block(row, block, output.count, y);
+      const TileWriter writer(target, tokens.first + token);
+      writer.write(block, exists, normed ? y * weights : y);
+      if (normed) writer.store_squares(block, exists, dot(y, y));
+    }
+  }
+
+  __device__ static BlockValues multiply_add(const BlockValues& a, float b, const BlockValues& c) {
+    const auto four = [b](float4 x, float4 y) {
+      return float4{fmaf(x.x, b, y.x), fmaf(x.y, b, y.y), fmaf(x.z, b, y.z), fmaf(x.w, b, y.w)};
+    };
+    return {four(a.near, c.near), four(a.far, c.far)};
+  }
+
+  __device__ static float4 gated_four(Activation activation, const BlockValues& strip) {
+    const auto& [gate, up] = strip;
+    return {gated(activation, gate.x, up.x), gated(activation, gate.y, up.y),
+            gated(activation, gate.z, up.z), gated(activation, gate.w, up.w)};
   }
 
   const GemmParams& p_;

@@ -76,8 +76,11 @@ struct GemmParams {
   ExpertPlaces expert_places;
   ProjectionInput input;
   const std::byte* input_tiles;
-  const float* norms;  ///< as TiledInputParams has them, padded to whole token tiles
+  const float* norms;  ///< TileTarget::squares, padded to whole token tiles
   ProjectionOutput output;
+  /// For the next matmul. It needs an output of whole column tiles that is stored, added or gated
+  /// by kGlu, and for kGlu an even number of strips in a block.
+  TileTarget tiled_output;
   float* partials;     ///< with several splits: [token tile][group][split][the block's sums]
   unsigned* arrivals;  ///< [token tile][group]
   int strips;

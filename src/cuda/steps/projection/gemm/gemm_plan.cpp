@@ -61,12 +61,12 @@ double estimate(const PackedMatrix& matrix, const GemmPlan& plan, const DeviceTr
   const double tokens = plan.tile_tokens;
   const double pair = gemm_uses_wgmma(plan.tile_tokens, device.has_wgmma())
                           ? 560 + (3.2 * tokens)
-                          : 220 + (2.25 * tokens * scaling_work(matrix.layout));
+                          : 150 + (2.25 * tokens * scaling_work(matrix.layout));
   const double stage =
       std::max((ceil_div(schedule.warps(), 4) + 0.7) * pair, schedule.stage_bytes / 22.0);
   const int stages = ceil_div(matrix.strip_pairs(), plan.splits * schedule.parts);
   const double sums = schedule.strips * tokens;
-  const double merge = plan.splits > 1 ? 1300 + (3.2 * sums * plan.splits) : 0;
+  const double merge = plan.splits > 1 ? 2600 + (4.5 * sums * plan.splits) : 0;
   return waves * ((stages * stage) + 3800 + (12 * sums) + merge);
 }
 
@@ -87,7 +87,8 @@ std::size_t gemm_partial_floats(const PackedMatrix& matrix, int tokens) {
   return std::min(sums * std::min(kMaxSplits, matrix.strip_pairs()), std::size_t{5} << 20);
 }
 
-GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device) {
+GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& device,
+                   int strip_step) {
   GemmPlan best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](GemmPlan plan, int strips) {
@@ -112,7 +113,7 @@ GemmPlan plan_gemm(const PackedMatrix& matrix, int tokens, const DeviceTraits& d
   const int narrowest = tokens > 32 && device.has_wgmma() ? 64 : 16;
   for (int tile = tokens > kGemmNarrowTokens ? narrowest : kGemmNarrowTokens; tile <= widest;
        tile *= 2) {
-    const int step = gemm_uses_wgmma(tile, device.has_wgmma()) ? kWarpgroup : 1;
+    const int step = gemm_uses_wgmma(tile, device.has_wgmma()) ? kWarpgroup : strip_step;
     for (int strips = step; strips <= gemm_most_warps(tile, device.has_bulk_copies());
          strips += step)
       consider(for_tile(matrix, tokens, tile, device), strips);

@@ -166,7 +166,9 @@ class Int8Stage {
       float scale = i < 2 ? scales.x : scales.y;
       if constexpr (kGroupUnits == 2) {
         // The bias costs a rounding of about 1, which codes at the top of their bytes dwarf.
-        const float first = fmaf(products[0][i], step(0), i % 2 == 0 ? tokens[0].y : tokens[0].w);
+        const auto bias = [&](int u) { return i % 2 == 0 ? tokens[u].y : tokens[u].w; };
+        const float first =
+            fmaf(products[0][i], step(0), kBlockUnits == 2 ? bias(0) : bias(0) + bias(1));
         sums[i] = fmaf(fmaf(products[1][i], step(1), first), scale, sums[i]);
       } else {
         // Two spare bits make the product with kIntegerBias exact. Other scales have them.
@@ -182,6 +184,7 @@ class Int8Stage {
 
   /// The minima's share is a product too, with the sums of their groups' activations.
   __device__ __forceinline__ void add_minima(StripSums<kTokens>& sums) const {
+    static_assert(kGroupUnits <= kBlockUnits, "UnitSums::kPaired has no sum of two blocks");
 #pragma unroll
     for (int first = 0; first < kGroups; first += 4) {
       const int group = first + lane_index() % 4;

@@ -61,7 +61,7 @@ class SingleTokenInput : public GemvInput {
       pdl_wait_and_launch();
       fetch(shared_ + p_.schedule.input_at, p_.input_tiles,
             ceil_div(p_.input.columns, kTileColumns) * tile_token_bytes(int8_kind(L)));
-      fetch(squares(), p_.squares, chunks_ * static_cast<int>(sizeof(float)));
+      if (p_.input.norm_weight != nullptr) add_up_squares();
     } else if (p_.input.norm_weight != nullptr) {
       quantize_chunks<true, 2>(input_row(p_.input, 0), warp);
     } else {
@@ -84,6 +84,19 @@ class SingleTokenInput : public GemvInput {
          at += 16 * kWarpLanes * p_.schedule.warps) {
       copy_async(static_cast<std::byte*>(target) + at, static_cast<const std::byte*>(source) + at,
                  true);
+    }
+  }
+
+  /// From the sums of blocks to those of chunks, with all consumer threads.
+  __device__ void add_up_squares() const {
+    const int tiles = ceil_div(p_.input.columns, kTileColumns);
+    const auto of_tile = [&](int tile) {
+      return tile < tiles ? sum_of_blocks(load_as<float4>(p_.squares + kTileBlocks * tile)) : 0;
+    };
+#pragma unroll 1
+    for (int chunk = static_cast<int>(threadIdx.x); chunk < chunks_;
+         chunk += kWarpLanes * p_.schedule.warps) {
+      squares()[chunk] = of_tile(2 * chunk) + of_tile(2 * chunk + 1);
     }
   }
 

@@ -18,12 +18,6 @@ __device__ __forceinline__ void store_by_lane(float* out, int t, float2 sums) {
   out[4 * (kTileRows * t + 8) + lane_index()] = sums.y;
 }
 
-/// A token's sum from those of a tile's blocks. All kernels keep to this order, so that a token's
-/// bits do not depend on its company.
-__device__ __forceinline__ float sum_of_blocks(float4 blocks) {
-  return (blocks.x + blocks.y) + (blocks.z + blocks.w);
-}
-
 /// Products start from the bits of kIntegerBias, so that a subtraction makes floats of them. A
 /// conversion would be slower, and take the pipeline that unpacks the codes.
 struct BiasedProducts {

@@ -13,7 +13,8 @@ namespace {
 constexpr int kFloatBytes = sizeof(float);
 
 std::size_t norm_bytes(int tokens, int columns) {
-  return sizeof(float) * round_up(tokens, kGemmWideTokens) * ceil_div(columns, kChunkColumns);
+  return sizeof(float) * round_up(tokens, kGemmWideTokens) * ceil_div(columns, kTileColumns) *
+         kTileBlocks;
 }
 
 std::size_t tile_bytes(int tokens, int columns) {
@@ -68,10 +69,14 @@ InputTiler::InputTiler(Gpu& gpu) {
   halves_ = two("tile_halves", "tile_rotated_halves");
 }
 
-void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form,
-                        MatmulScratch& scratch, StaleCounters stale, const SkinnyGemv& skinny,
-                        const ExpertBatch& experts) const {
-  if (scratch.held == std::pair(form, input.signs)) return;
+TileTarget InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form,
+                              MatmulScratch& scratch, StaleCounters stale, const SkinnyGemv& skinny,
+                              const ExpertBatch& experts) const {
+  if (scratch.chained.tiles != nullptr && scratch.chained.form == form && input.signs == nullptr)
+    return scratch.chained;
+  const TileTarget target{scratch.tiles, scratch.norms, input.norm_weight,
+                          ceil_div(input.columns, kTileColumns), form};
+  if (scratch.held == std::pair(form, input.signs)) return target;
   scratch.held = {form, input.signs};
 
   const DeviceTraits& device = scratch.stream.device();
@@ -103,15 +108,10 @@ void InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form
     const int runs = round_up(input.columns, kTileColumns) / 16;
     launch.threads = round_up(ceil_div(runs, ceil_div(runs, most_threads)), kWarpLanes);
   }
-  scratch.stream.launch(kernel, launch,
-                        {.input = input,
-                         .tiles = scratch.tiles,
-                         .norms = scratch.norms,
-                         .tile_tokens = form.tile_tokens,
-                         .sums = form.sums,
-                         .skinny = skinny,
-                         .stale = stale,
-                         .experts = experts});
+  scratch.stream.launch(
+      kernel, launch,
+      {.input = input, .target = target, .skinny = skinny, .stale = stale, .experts = experts});
+  return target;
 }
 
 }  // namespace thinbit::cuda

@@ -13,15 +13,6 @@ namespace thinbit::cuda {
 
 struct Workspace;
 
-/// How a matmul wants its input.
-struct InputForm {
-  InputKind kind;
-  int tile_tokens;
-  UnitSums sums = UnitSums::kExact;
-
-  friend bool operator==(const InputForm&, const InputForm&) = default;
-};
-
 /// The scratch memory of one projection's matmuls: the tokens' norms, the input's tiles, and a
 /// GEMM's partial sums. It remembers what it holds, so matmuls that agree on a form share it.
 struct MatmulScratch {
@@ -47,6 +38,7 @@ struct MatmulScratch {
   unsigned long long* fixup_slots = nullptr;  ///< see GemvParams
   bool counters_stale = false;                ///< whether those two have yet to be cleared
   std::optional<std::pair<InputForm, const float*>> held;  ///< with the signs of its rotation
+  TileTarget chained{};  ///< any tiles of the unrotated input that its writer has made
 };
 
 /// Launches the kernels that norm, rotate and tile the input of a matmul.
@@ -54,10 +46,11 @@ class InputTiler {
  public:
   explicit InputTiler(Gpu& gpu);
 
-  /// Does nothing if `scratch` holds the input already. Only int8 takes a `skinny` part.
-  void launch(const ProjectionInput& input, int tokens, InputForm form, MatmulScratch& scratch,
-              StaleCounters stale, const SkinnyGemv& skinny = {},
-              const ExpertBatch& experts = {}) const;
+  /// Returns where the tiles are, and launches nothing if `scratch` has them already. Only int8
+  /// takes a `skinny` part.
+  TileTarget launch(const ProjectionInput& input, int tokens, InputForm form,
+                    MatmulScratch& scratch, StaleCounters stale, const SkinnyGemv& skinny = {},
+                    const ExpertBatch& experts = {}) const;
 
  private:
   using TilingKernel = Kernel<TiledInputParams>;

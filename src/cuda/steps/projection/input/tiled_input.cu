@@ -2,7 +2,7 @@
 #include "cuda/device/hadamard.cuh"
 #include "cuda/device/stage_ring.cuh"
 #include "cuda/steps/projection/input/input_rows.cuh"
-#include "cuda/steps/projection/input/int8_input.cuh"
+#include "cuda/steps/projection/input/tile_writer.cuh"
 #include "cuda/weights/float_tile.cuh"
 
 namespace thinbit::cuda {
@@ -19,20 +19,20 @@ __device__ SortedPair own_token(const TiledInputParams& p) {
   return {p.experts.gathers || pair.token < 0 ? pair.token : index, pair.slot};
 }
 
-/// Where a token lies among the tiles.
+/// Where a token lies among fp16 tiles.
 struct TokenPlace {
-  __device__ TokenPlace(const TiledInputParams& p, InputKind kind, unsigned index)
-      : column_tiles(ceil_div(p.input.columns, kTileColumns)),
-        tile_bytes(p.tile_tokens * tile_token_bytes(kind)),
-        slot(static_cast<int>(index % p.tile_tokens)),
-        first_tile(p.tiles + static_cast<std::ptrdiff_t>(index / p.tile_tokens) * column_tiles *
-                                 tile_bytes) {}
+  __device__ TokenPlace(const TileTarget& target, unsigned index)
+      : tile_tokens(target.form.tile_tokens),
+        tile_bytes(tile_tokens * tile_token_bytes(InputKind::kHalf)),
+        slot(static_cast<int>(index % tile_tokens)),
+        first_tile(target.tiles + static_cast<std::ptrdiff_t>(index / tile_tokens) *
+                                      target.column_tiles * tile_bytes) {}
 
   [[nodiscard]] __device__ std::byte* tile(int index) const {
     return first_tile + index * tile_bytes;
   }
 
-  int column_tiles;
+  int tile_tokens;
   int tile_bytes;
   int slot;
   std::byte* first_tile;
@@ -94,39 +94,6 @@ class SlabPart {
   BlockValues factors_{{1, 1, 1, 1}, {1, 1, 1, 1}};
 };
 
-/// Gives the units the second floats that a GEMM wants. Called by whole warps.
-template <int kUnits>
-__device__ void prepare_for_gemm(float2 (&units)[kUnits], bool paired) {
-  const auto tf32 = [](float sum) { return __uint_as_float(to_tf32(sum)); };
-  float2 both = units[0];
-  if constexpr (kUnits == 2) {
-    both = {both.x + units[1].x, both.y + units[1].y};
-  } else {
-    both = {lane_sum<4, 8>(both.x), lane_sum<4, 8>(both.y)};
-  }
-#pragma unroll
-  for (int u = 0; u < kUnits; ++u) {
-    const bool first = (kUnits == 2 ? u : lane_index() / 4) % 2 == 0;
-    units[u].y = paired && first ? -kIntegerBias * both.x : tf32(paired ? both.y : units[u].y);
-  }
-}
-
-template <InputKind kKind>
-__device__ void store_int8(const TiledInputParams& p, SortedPair own, const SlabPart& part,
-                           float& squares) {
-  constexpr int kUnits = Int8Tile<kKind>::kBlockUnits;
-  const TokenPlace place(p, kKind, own.slot);
-  const int block = part.block();
-  auto quantized = is_q8(p.input.type)
-                       ? Q8Row(p.input).quantized<kUnits>(block)
-                       : quantize<kUnits>(part.transform(own.token, squares, exchange));
-  if (p.sums != UnitSums::kExact) prepare_for_gemm(quantized.units, p.sums == UnitSums::kPaired);
-  if (block < place.column_tiles * kTileBlocks) {
-    Int8Tile<kKind>(place.tile(block / kTileBlocks), p.tile_tokens)
-        .store(place.slot, block % kTileBlocks, quantized);
-  }
-}
-
 /// One row of a SkinnyGemv, by the whole block.
 template <Layout L>
 __device__ void multiply_skinny_row(const TiledInputParams& p, int row) {
@@ -179,14 +146,17 @@ __device__ void tile_int8(const TiledInputParams& p) {
   pdl_wait();
   const SortedPair own = own_token(p);
   if (own.token < 0) return;
+  constexpr int kUnits = Int8Tile<kKind>::kBlockUnits;
+  const int block = part.block();
   float squares = 0;
-  store_int8<kKind>(p, own, part, squares);
+  const auto quantized = is_q8(p.input.type)
+                             ? Q8Row(p.input).quantized<kUnits>(block)
+                             : quantize<kUnits>(part.transform(own.token, squares, exchange));
+  const TileWriter writer(p.target, own.slot);
+  const bool exists = block < p.target.column_tiles * kTileBlocks;
+  if (exists) writer.store(block, quantized);
+  writer.store_squares(block, exists, squares);
   clear(p.stale);
-  squares = lane_sum(squares);
-  const int chunks = ceil_div(p.input.columns, kChunkColumns);
-  if (const int chunk = part.block() / 8; chunk < chunks && lane_index() == 0) {
-    p.norms[own.slot * chunks + chunk] = squares;
-  }
 }
 
 /// 16 columns of a token, after the norm's weight.
@@ -205,12 +175,11 @@ struct Run {
 
   /// Lane q unpacks weights 4q, 4q + 2, 4q + 1 and 4q + 3, where the mma expects 2q, 2q + 1, 2q + 8
   /// and 2q + 9.
-  __device__ void store(const TiledInputParams& p, const TokenPlace& place, int index,
-                        float scale) const {
+  __device__ void store(const TokenPlace& place, int index, float scale) const {
     const auto low = [&](int q) { return pack_halves(scale * fours[q].x, scale * fours[q].z); };
     const auto high = [&](int q) { return pack_halves(scale * fours[q].y, scale * fours[q].w); };
     auto* chunks = reinterpret_cast<uint4*>(place.tile(index / 8)) +
-                   8 * (index / 4 % 2 * p.tile_tokens + place.slot);
+                   8 * (index / 4 % 2 * place.tile_tokens + place.slot);
     chunks[(2 * index ^ place.slot) % 8] = {low(0), low(1), low(2), low(3)};
     chunks[((2 * index + 1) ^ place.slot) % 8] = {high(0), high(1), high(2), high(3)};
   }
@@ -224,8 +193,8 @@ struct Run {
 template <class Row>
 __device__ __forceinline__ float store_halves(const TiledInputParams& p, int slot, Row row,
                                               const float* norm_weight, float& squares) {
-  const TokenPlace place(p, InputKind::kHalf, slot);
-  const int runs = 8 * place.column_tiles;
+  const TokenPlace place(p.target, slot);
+  const int runs = 8 * p.target.column_tiles;
   const int first = static_cast<int>(threadIdx.x);
   const int stride = static_cast<int>(blockDim.x);
   const auto run_at = [&](int index) { return Run(row, norm_weight, p.input.columns, index); };
@@ -243,9 +212,9 @@ __device__ __forceinline__ float store_halves(const TiledInputParams& p, int slo
   const float top =
       __uint_as_float(across_block(largest, 0U, [](unsigned a, unsigned b) { return max(a, b); }));
   const float scale = top > 1e-30F ? 0x1p15F / top : 0;
-  if (first < runs) kept.store(p, place, first, scale);
+  if (first < runs) kept.store(place, first, scale);
   for (int index = first + stride; index < runs; index += stride) {
-    run_at(index).store(p, place, index, scale);
+    run_at(index).store(place, index, scale);
   }
   return top * 0x1p-15F;
 }
@@ -279,7 +248,7 @@ __device__ void tile_halves_of(const TiledInputParams& p) {
   }
   clear(p.stale);
   factor *= norm_factor(input, squares);
-  if (threadIdx.x == 0) p.norms[own.slot] = factor;
+  if (threadIdx.x == 0) p.target.squares[own.slot] = factor;
 }
 
 }  // namespace

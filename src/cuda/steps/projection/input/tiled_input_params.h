@@ -25,9 +25,32 @@ enum class InputKind : std::uint8_t {
 enum class UnitSums : std::uint8_t {
   kExact,
   kTf32,  ///< rounded as the GEMM multiplies them
-  /// Where pairs_units(): -kIntegerBias times both steps, and then the sum of both.
+  /// Where pairs_units(): -kIntegerBias times a block's steps, and in a second unit its sum.
   kPaired,
 };
+
+/// How a matmul wants its input.
+struct InputForm {
+  InputKind kind;
+  int tile_tokens;
+  UnitSums sums = UnitSums::kExact;
+
+  friend bool operator==(const InputForm&, const InputForm&) = default;
+};
+
+/// Where a kernel writes the tiles of a matmul's input.
+struct TileTarget {
+  std::byte* tiles;  ///< null for none
+  /// For int8, the sums of squares from which a matmul makes its norm's factor, [token][block]. For
+  /// fp16, each token's whole factor for its finished sums.
+  float* squares;
+  const float* norm_weight;  ///< null for no norm
+  int column_tiles;
+  InputForm form;
+};
+
+/// The most tokens for which a kernel tiles its own output.
+inline constexpr int kMostChainedTokens = 32;
 
 THINBIT_HOST_DEVICE constexpr InputKind int8_kind(Layout layout) {
   return layout.activation_block() == 16 ? InputKind::kInt8By16 : InputKind::kInt8By32;
@@ -70,12 +93,7 @@ struct TiledInputParams {
   static constexpr const char* kModule = "tiled_input";
 
   ProjectionInput input;
-  std::byte* tiles;
-  /// For fp16, each token's factor for its finished sums. For int8, the sums of squares from which
-  /// a matmul makes that, [token][chunk].
-  float* norms;
-  int tile_tokens;
-  UnitSums sums;
+  TileTarget target;
   SkinnyGemv skinny;
   StaleCounters stale;  ///< to be cleared
   ExpertBatch experts;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "cuda/steps/operation.h"
+
+// In a small batch, tiling a matmul's input is a sixth of a step if it has kernels of its own. So
+// an operation tiles its output for the next one wherever it can.
+namespace thinbit::cuda {
+
+/// The memory for those tiles, in two halves that operations take by turns.
+std::size_t chain_bytes(const Model& model);
+
+/// Launches operations one after another.
+void enqueue_chain(const Workspace& workspace,
+                   std::span<const std::unique_ptr<Operation>> operations, Pass pass);
+
+}  // namespace thinbit::cuda

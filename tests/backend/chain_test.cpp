@@ -1,0 +1,94 @@
+// In a small batch on a GPU, attention and projections tile their output for the next projection.
+
+#include "backend/harness.h"
+#include "support/backends.h"
+
+namespace thinbit::test {
+namespace {
+
+constexpr std::size_t kWidth = 512;
+constexpr std::size_t kIntermediate = 768;
+constexpr std::size_t kMostRows = 33;
+const Capacity kCapacity{
+    .sequences = kMostRows, .context = 64, .pages = kMostRows, .rows = 64, .outputs = kMostRows};
+
+/// Attention and then projections with each epilogue, of which the last has two layouts.
+struct ChainedLayer {
+  explicit ChainedLayer(std::string_view type) {
+    const auto matrix = [&](std::string_view of, std::size_t rows, std::size_t columns) {
+      return builder.matrix(tensor_type(of), rows, columns);
+    };
+    const auto project = [&](const Projection& step) {
+      builder.model.body.emplace_back(step);
+      projections.push_back(step);
+      return step.output;
+    };
+    attention = {.input = builder.buffer(2 * kWidth),
+                 .heads = 4,
+                 .kv_heads = 2,
+                 .head_size = 128,
+                 .rope = make_rope(128, Rope::Pairing::kHalves),
+                 .output = builder.buffer(kWidth)};
+    attention.cache = builder.model.add_cache(attention.needed_cache());
+    builder.model.body.emplace_back(attention);
+    residual = project({.input = attention.output,
+                        .matrices = {matrix(type, kWidth, kWidth)},
+                        .bias = builder.random.normal(kWidth),
+                        .epilogue = Epilogue::kAdd,
+                        .output = builder.buffer(kWidth)});
+    const BufferId gated = project(
+        {.input = residual,
+         .norm = builder.norm(kWidth),
+         .matrices = {matrix(type, kIntermediate, kWidth), matrix(type, kIntermediate, kWidth)},
+         .bias = builder.random.normal(2 * kIntermediate),
+         .epilogue = Epilogue::kGated,
+         .output = builder.buffer(kIntermediate)});
+    const BufferId down = project({.input = gated,
+                                   .matrices = {matrix(type, kWidth, kIntermediate)},
+                                   .output = builder.buffer(kWidth)});
+    project({.input = down,
+             .norm = builder.norm(kWidth),
+             .matrices = {matrix(type, 64, kWidth), matrix("q6_k", 32, kWidth)},
+             .output = builder.buffer(96)});
+  }
+
+  ModelBuilder builder;
+  Attention attention;
+  std::vector<Projection> projections;
+  BufferId residual = 0;
+};
+
+using Chains = BackendTest;
+THINBIT_TEST_ON_EVERY_BACKEND(Chains);
+
+TEST_P(Chains, EachProjectionMatchesTheReferenceOnTheOutputBeforeIt) {
+  for (const std::string_view type : {"q2_0", "q4_0", "q4_k", "q6_k", "bf16"}) {
+    ChainedLayer layer(type);
+    const auto backend = make_backend(layer.builder.model, kCapacity);
+    map_pages_in_order(*backend, kCapacity);
+    for (const std::size_t count : {2, 5, 8, 9, 16, 17, 32, 33}) {
+      std::vector<Row> rows;
+      std::vector<Floats> residuals;
+      for (std::size_t row = 0; row < count; ++row) {
+        rows.push_back({static_cast<std::int32_t>(row), 0});
+        residuals.push_back(layer.builder.random.normal(kWidth));
+        backend->write(layer.residual, row, residuals.back());
+        backend->write(layer.attention.input, row, layer.builder.random.normal(2 * kWidth));
+      }
+      run(*backend, {.rows = rows});
+      for (const Projection& step : layer.projections) {
+        std::vector<Floats> inputs(count);
+        for (std::size_t row = 0; row < count; ++row)
+          inputs[row] = read_row(*backend, step.input, row, step.matrices.front().columns);
+        const auto want = reference_projection(step, inputs, residuals, count);
+        for (std::size_t row = 0; row < count; ++row) {
+          ASSERT_TRUE(matches(read_row(*backend, step.output, row, output_width(step)), want[row]))
+              << describe(step) << ", row " << row << " of " << count;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace thinbit::test
