@@ -279,7 +279,7 @@ THINBIT_API void thinbit_stream_free(thinbit_stream* stream);
 
 /* ---- Embeddings and reranking ---------------------------------------------------------------- */
 
-/* An embedding model or a reranker, on the CPU. Any threads may use one at once. */
+/* An embedding model or a reranker. Any threads may use one at once. */
 typedef struct thinbit_embedder thinbit_embedder;
 
 typedef struct thinbit_embedder_options {
@@ -288,6 +288,8 @@ typedef struct thinbit_embedder_options {
   size_t context;      /* most tokens of an input; by default the model's limit, up to 8192 */
   size_t threads;      /* by default all */
   const char* quant;   /* a type such as "q8_0" for a safetensors model's matrices */
+  const char* device;  /* as for a model. One that does not fit the GPU runs on the CPU */
+  size_t max_vram;     /* as for a model */
 } thinbit_embedder_options;
 
 /* Only the library makes one, and later versions may add to its end. */
@@ -295,6 +297,8 @@ typedef struct thinbit_embedder_info {
   size_t dimensions;
   size_t context; /* a longer input is refused, never cut */
   int32_t ranks;  /* set for a reranker */
+  const char* device;
+  const char* notices; /* as for a model */
 } thinbit_embedder_info;
 
 THINBIT_API thinbit_status thinbit_embedder_load(const char* path,

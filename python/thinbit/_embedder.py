@@ -11,23 +11,27 @@ from thinbit import _convert
 from thinbit import _engine_api as api
 from thinbit._convert import integer, optional_count, optional_text, sized
 from thinbit._handle import Handle
-from thinbit._library import Error
+from thinbit._library import Error, log_notices
 
 
 class Embedder:
-    """A GGUF file or a safetensors folder, loaded on the CPU. Any threads may use it at once. A
-    text of more than `context` tokens is refused, never cut."""
+    """A GGUF file or a safetensors folder, on the GPU if there is one that it fits. Any threads may
+    use it at once. A text of more than `context` tokens is refused, never cut."""
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
+        device: str = "auto",
+        max_vram: int | None = None,
         pooling: str | None = None,
         context: int | None = None,
         threads: int | None = None,
         quant: str | None = None,
     ) -> None:
         options = api.EmbedderOptions(
+            device=optional_text(device, "device"),
+            max_vram=optional_count(max_vram, "max_vram"),
             pooling=optional_text(pooling, "pooling"),
             context=optional_count(context, "context"),
             threads=optional_count(threads, "threads"),
@@ -41,6 +45,8 @@ class Embedder:
         self.dimensions: int = info.contents.dimensions
         self.context: int = info.contents.context
         self.ranks = bool(info.contents.ranks)
+        self.device: str = info.contents.device.decode(errors="replace")
+        log_notices(info.contents.notices)
 
     def embed(
         self, texts: Iterable[str], *, dimensions: int | None = None

@@ -162,11 +162,19 @@ class EmbedderOptions(Options):
         ("context", c_size_t),
         ("threads", c_size_t),
         ("quant", c_char_p),
+        ("device", c_char_p),
+        ("max_vram", c_size_t),
     )
 
 
 class EmbedderInfo(ctypes.Structure):
-    _fields_ = (("dimensions", c_size_t), ("context", c_size_t), ("ranks", c_int32))
+    _fields_ = (
+        ("dimensions", c_size_t),
+        ("context", c_size_t),
+        ("ranks", c_int32),
+        ("device", c_char_p),
+        ("notices", c_char_p),
+    )
 
 
 _TEXTS = (POINTER(c_char_p), c_size_t)

@@ -1,6 +1,7 @@
 """Finds libthinbit, declares its functions, and turns their statuses into exceptions."""
 
 import ctypes
+import logging
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,6 +31,12 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     4: UnsupportedError,
     5: BusyError,
 }
+
+
+def log_notices(notices: bytes) -> None:
+    """Warns of each thing that the library found second best while it loaded a model."""
+    for line in notices.decode(errors="replace").splitlines():
+        logging.getLogger("thinbit").warning("%s", line)
 
 
 def _find() -> Path:

@@ -4,7 +4,6 @@ import array
 import atexit
 import contextlib
 import ctypes
-import logging
 import os
 import threading
 import weakref
@@ -17,7 +16,7 @@ from thinbit import _convert, _messages
 from thinbit import _engine_api as api
 from thinbit._convert import integer, optional_count, optional_text, real, sized
 from thinbit._handle import Handle
-from thinbit._library import Error, InvalidArgumentError
+from thinbit._library import Error, InvalidArgumentError, log_notices
 from thinbit._messages import Object, json_text
 from thinbit._reply import Reply, Stream, read_logits
 
@@ -269,8 +268,7 @@ def _describe(model: ctypes.c_void_p) -> ModelInfo:
     pointer = ctypes.POINTER(api.ModelInfo)()
     api.model_describe(model, ctypes.byref(pointer))
     info = pointer.contents
-    for line in info.notices.decode(errors="replace").splitlines():
-        logging.getLogger("thinbit").warning("%s", line)
+    log_notices(info.notices)
     return ModelInfo(
         name=info.name.decode(errors="replace"),
         device=info.device.decode(errors="replace"),

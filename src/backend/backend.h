@@ -100,10 +100,8 @@ class Backend {
   virtual void set_tokens(std::size_t sequence, std::size_t position,
                           std::span<const TokenId> tokens) = 0;
   /// Replaces the sequence's images, whose embeddings take the place of their tokens'. For
-  /// attention that sees whole images, a batch that computes any of a span must reach its end.
-  virtual void set_images(std::size_t /*sequence*/, std::span<const ImageSpan> /*images*/) {
-    fail("only the CPU takes images");
-  }
+  /// attention that sees whole images, a row of a span must have the rest of it right behind it.
+  virtual void set_images(std::size_t sequence, std::span<const ImageSpan> images) = 0;
   /// Sets the sequence's page table from entry `first` on. Entry i holds the positions from
   /// i * kPageTokens. A page's old contents are arbitrary, and never affect a result.
   virtual void set_pages(std::size_t sequence, std::size_t first,
@@ -170,6 +168,17 @@ class Backend {
   virtual void read(BufferId buffer, std::size_t row, std::span<float> values) = 0;
   /// The reverse, with which tests and `doctor` feed a single step.
   virtual void write(BufferId buffer, std::size_t row, std::span<const float> values) = 0;
+  /// read() of the leading rows, and write() of the rows from `first` on, each of which has `width`
+  /// of the `values`. What follows those in a written row is lost.
+  virtual void read_rows(BufferId buffer, std::size_t width, std::span<float> values) {
+    for (std::size_t row = 0; row * width < values.size(); ++row)
+      read(buffer, row, values.subspan(row * width, width));
+  }
+  virtual void write_rows(BufferId buffer, std::size_t first, std::size_t width,
+                          std::span<const float> values) {
+    for (std::size_t row = 0; row * width < values.size(); ++row)
+      write(buffer, first + row, values.subspan(row * width, width));
+  }
 
   /// The experts' weights that all submitted batches have read, by Experts::expert_bytes. A batch
   /// counts an expert each time that it fetches it.

@@ -86,6 +86,8 @@ void check_steps(const Model& model) {
     const auto* attention = std::get_if<Attention>(&step);
     if (attention != nullptr && attention->owns_cache())
       fail("attention in the head cannot own a cache, since it skips most tokens");
+    if (std::holds_alternative<FullAttention>(step))
+      fail("full attention cannot be in the head, which skips most tokens");
   }
   std::vector<int> owners(model.caches.size());
   std::vector<const Rope*> ropes(model.caches.size());
@@ -99,7 +101,10 @@ void check_steps(const Model& model) {
     if (step.owns_cache()) ++owners[step.cache];
   };
   model.for_each_step(
-      [](const Embedding&) {},
+      [](const Embedding& step) {
+        if (step.ids && step.table.rows > Embedding::Ids::kMostRows)
+          fail("a table of {} rows is too long for floats to name them", step.table.rows);
+      },
       [&](const Projection& step) {
         check_not_logits(step.input);
         if (step.precise && (step.epilogue != Epilogue::kStore || step.rotation)) {
@@ -165,7 +170,9 @@ BackendChecks::BackendChecks(const Model& model, const Capacity& capacity)
       snapshot_lengths_(capacity.snapshots),
       in_batch_(capacity.sequences),
       open_drafts_(capacity.sequences),
-      has_draft_layer_(model.draft_layer.has_value()) {
+      has_draft_layer_(model.draft_layer.has_value()),
+      sees_whole_images_(model.sees_whole_images()),
+      images_(capacity.sequences) {
   if (capacity.drafts > kMaxDrafts) {
     fail("a batch can check at most {} drafts of a sequence, not {}", kMaxDrafts, capacity.drafts);
   }
@@ -207,7 +214,7 @@ void BackendChecks::set_tokens(std::size_t sequence, std::size_t position,
   for (const TokenId token : tokens) check_token(token);
 }
 
-void BackendChecks::set_images(std::size_t sequence, std::span<const ImageSpan> images) const {
+void BackendChecks::set_images(std::size_t sequence, std::span<const ImageSpan> images) {
   check_sequence(sequence);
   for (std::size_t end = 0; const ImageSpan& image : images) {
     if (image.position < std::exchange(end, image.end()) || end > capacity_.context ||
@@ -215,6 +222,7 @@ void BackendChecks::set_images(std::size_t sequence, std::span<const ImageSpan> 
       fail("an image cannot take {} positions from {} on", image.length, image.position);
     }
   }
+  images_[sequence].assign(images.begin(), images.end());
 }
 
 void BackendChecks::set_pages(std::size_t sequence, std::size_t first,
@@ -279,6 +287,7 @@ void BackendChecks::copy_window_page(std::size_t from, std::size_t to) const {
 void BackendChecks::submit(const Batch& batch) {
   check_room_in_flight();
   check_rows(batch.rows, batch.outputs);
+  check_image_rows(batch.rows);
   if (batch.verifies_drafts) check_drafts(batch);
   if (state_bytes_ > 0) advance_states(batch);
   for_each_sequence_run(batch.rows, [&](std::size_t first, std::size_t count) {
@@ -287,6 +296,21 @@ void BackendChecks::submit(const Batch& batch) {
   });
   unfed_rows_ = batch.rows.size();
   ++in_flight_;
+}
+
+void BackendChecks::check_image_rows(std::span<const Row> rows) const {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const auto position = static_cast<std::size_t>(rows[i].position);
+    const ImageSpan* image =
+        find_image(images_[static_cast<std::size_t>(rows[i].sequence)], position);
+    if (image == nullptr) continue;
+    if (!image->embeddings) fail("position {} is in an image that has no embeddings", position);
+    if (sees_whole_images_ && position + 1 < image->end() &&
+        (i + 1 == rows.size() || !follows(rows[i + 1], rows[i]))) {
+      fail("position {} sees the rest of its image, which does not follow it in the batch",
+           position);
+    }
+  }
 }
 
 void BackendChecks::check_room_in_flight() const {
@@ -446,6 +470,12 @@ void BackendChecks::access(BufferId buffer, std::size_t row, std::size_t count) 
   if (buffer >= buffer_sizes_.size() || row >= rows || count > buffer_sizes_[buffer]) {
     fail("buffer {} has no {} values in row {}", buffer, count, row);
   }
+}
+
+void BackendChecks::access_rows(BufferId buffer, std::size_t first, std::size_t width,
+                                std::size_t count) const {
+  if (width == 0 || count % width != 0) fail("{} values make no rows of {}", count, width);
+  if (count > 0) access(buffer, first + (count / width) - 1, width);
 }
 
 }  // namespace thinbit

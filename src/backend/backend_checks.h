@@ -18,7 +18,7 @@ class BackendChecks {
 
   void set_tokens(std::size_t sequence, std::size_t position,
                   std::span<const TokenId> tokens) const;
-  void set_images(std::size_t sequence, std::span<const ImageSpan> images) const;
+  void set_images(std::size_t sequence, std::span<const ImageSpan> images);
   void set_pages(std::size_t sequence, std::size_t first, std::span<const std::int32_t> pages);
   void set_window_pages(std::size_t sequence, std::size_t first,
                         std::span<const std::int32_t> pages);
@@ -40,6 +40,8 @@ class BackendChecks {
   void restore_state(std::size_t sequence, std::size_t position, std::size_t bytes);
   /// Stands for both Backend::read and Backend::write.
   void access(BufferId buffer, std::size_t row, std::size_t count) const;
+  /// Stands for both Backend::read_rows and Backend::write_rows.
+  void access_rows(BufferId buffer, std::size_t first, std::size_t width, std::size_t count) const;
 
  private:
   /// Neighbouring entries of a page table.
@@ -53,6 +55,7 @@ class BackendChecks {
   void check_slot(std::size_t slot) const;
   void check_state(std::size_t sequence, std::size_t bytes) const;
   void check_rows(std::span<const Row> rows, std::size_t outputs) const;
+  void check_image_rows(std::span<const Row> rows) const;
   void check_runs(std::span<const Row> rows, std::string_view rule);
   void check_drafts(const Batch& batch);
   void check_sources(const DraftBatch& batch, std::size_t source_rows) const;
@@ -72,6 +75,8 @@ class BackendChecks {
   std::vector<std::size_t> open_drafts_;       // each sequence's drafts that may yet be accepted
   std::size_t in_flight_ = 0;
   bool has_draft_layer_;
+  bool sees_whole_images_;
+  std::vector<std::vector<ImageSpan>> images_;  // of each sequence
   std::size_t unfed_rows_ = 0;   // the latest Batch's rows, while its buffers are whole
   std::size_t hidden_rows_ = 0;  // rows in the draft layer's hidden buffer
 };

@@ -6,6 +6,8 @@
 #include <memory>
 #include <span>
 
+#include "backend/batch.h"
+
 namespace thinbit {
 
 /// Positions of a sequence that hold an image, or one tile of it, in place of tokens.
@@ -23,6 +25,11 @@ struct ImageSpan {
 inline const ImageSpan* find_image(std::span<const ImageSpan> images, std::size_t position) {
   const auto found = std::ranges::upper_bound(images, position, {}, &ImageSpan::end);
   return found != images.end() && found->position <= position ? &*found : nullptr;
+}
+
+/// Whether `row` has the next position of the sequence that `previous` has.
+constexpr bool follows(Row row, Row previous) {
+  return row == Row{previous.sequence, previous.position + 1};
 }
 
 /// M-RoPE's time, row and column at `position`. An image moves what follows it on by its longer

@@ -1,9 +1,9 @@
 #include "cli/served_embedder.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "backend/memory_plan.h"
-#include "base/os/machine.h"
+#include "base/byte_size.h"
 #include "cli/terminal/output.h"
 
 namespace thinbit::cli {
@@ -11,7 +11,10 @@ namespace {
 
 EmbedderOptions options_from(const ServingFlags& flags) {
   EmbedderOptions options{{flags.embedding.pooling, flags.embedding.normalizes}};
-  options.threads = flags.placement.backend.threads;
+  options.backend = flags.placement.backend;
+  options.backend.portable = cuda::portable_kernels_requested();
+  options.max_vram = flags.placement.max_vram;
+  options.notice = [](std::string_view line) { note("{}", line); };
   if (const std::size_t context = flags.reply.context; context != kUnlimited) {
     options.context = context == 0 ? kUnlimited : context;
   }
@@ -23,6 +26,7 @@ class ServedEmbedder final : public server::OpenModel {
   ServedEmbedder(const ModelFile& file, std::string name, std::string path,
                  const ServingFlags& flags)
       : options_(options_from(flags)),
+        device_(open_device(flags.placement.device)),
         model_(read_embedding_model(file, options_)),
         served_{.name = std::move(name),
                 .requests = {file.tokenizer(), {}},
@@ -35,27 +39,36 @@ class ServedEmbedder final : public server::OpenModel {
     }
   }
 
-  [[nodiscard]] bool fits_beside(std::size_t /*taken*/) override {
-    return available_ram("/").value_or(SIZE_MAX) >= 2 * weight_bytes(model_.model).total();
+  [[nodiscard]] bool fits_beside(std::size_t taken) override {
+    return Embedder::fits(model_, device_, options_beside(taken));
   }
 
-  /// It takes none of the budget, which is the GPU's.
-  Loaded load(std::size_t /*taken*/) override {
+  Loaded load(std::size_t taken) override {
     note("loading {}", served_.name);
-    auto embedder = std::make_unique<Embedder>(std::move(model_), served_.tokenizer(), options_);
+    auto embedder = std::make_unique<Embedder>(std::move(model_), served_.tokenizer(), device_,
+                                               options_beside(taken));
     served_.context = embedder->context();
     const EmbeddingModel& model = embedder->model();
-    note("device: CPU, where embedding models always run; {}, for inputs of up to {} tokens",
+    note("device: {}; {}, for inputs of up to {} tokens", embedder->device(),
          model.ranks
              ? "a reranker"
              : fmt::format("{}vectors of {} by {} pooling", model.normalizes ? "normalised " : "",
                            embedder->dimensions(), pooling_name(model.pooling)),
          served_.context);
-    return {.served = served_, .embedder = std::move(embedder)};
+    const std::size_t bytes = embedder->gpu_bytes();
+    if (bytes > 0) note("it takes {} of GPU memory", format_bytes(bytes));
+    return {.served = served_, .bytes = bytes, .embedder = std::move(embedder)};
   }
 
  private:
+  [[nodiscard]] EmbedderOptions options_beside(std::size_t taken) const {
+    EmbedderOptions options = options_;
+    if (options.max_vram) *options.max_vram -= std::min(*options.max_vram, taken);
+    return options;
+  }
+
   EmbedderOptions options_;
+  Device device_;
   EmbeddingModel model_;
   server::ServedModel served_;
 };

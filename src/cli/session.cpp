@@ -1,7 +1,6 @@
 #include "cli/session.h"
 
 #include "backend/kv_names.h"
-#include "backend/memory_plan.h"
 #include "base/byte_size.h"
 #include "cli/terminal/output.h"
 
@@ -12,6 +11,7 @@ Placement completed(Placement placement, const ModelSource& source, const DraftF
   placement.backend.portable = cuda::portable_kernels_requested();
   if (drafts != nullptr) placement.drafts = drafts->sources(source, placement.backend.threads);
   placement.images = source.images();
+  placement.encodes_on_gpu = source.encodes_on_gpu();
   placement.notice = [](std::string_view line) { note("{}", line); };
   return placement;
 }
@@ -38,10 +38,7 @@ void Session::load_and_report(const Needs& needs) {
        load_seconds(), format_bytes(memory.weights), format_bytes(memory.scratch), state,
        format_bytes(memory.kv_cache), capacity().context);
   if (!describe_offload().empty()) note("{}", describe_offload());
-  if (projector() != nullptr) {
-    note("images: {}, whose {} of weights load with the first one", projector()->name,
-         format_bytes(weight_bytes(projector()->model).total()));
-  }
+  if (projector() != nullptr) note("images: {}", describe_images());
   if (capacity().window_pages > 0) {
     note("layers with a sliding window of {} keep {} tokens", capacity().window,
          capacity().window_pages * kPageTokens);

@@ -7,6 +7,7 @@
 #include "backend/backend_checks.h"
 #include "base/error.h"
 #include "cuda/graph_buckets.h"
+#include "cuda/image_feed.h"
 #include "cuda/offload/offloader.h"
 #include "cuda/resident/executor.h"
 #include "cuda/steps/sampling/sampler.h"
@@ -40,6 +41,7 @@ class CudaBackend final : public Backend {
         body_(make_operations(workspace_, model.body)),
         head_(make_operations(workspace_, model.head)),
         sampler_(workspace_, model),
+        images_(workspace_, model),
         last_batch_of_(capacity.sequences),
         sampled_(capacity.outputs) {
     if (model.draft_layer) {
@@ -104,6 +106,11 @@ class CudaBackend final : public Backend {
     stream().upload(workspace_.tokens.get() + start + position, tokens);
   }
 
+  void set_images(std::size_t sequence, std::span<const ImageSpan> images) override {
+    checks_.set_images(sequence, images);
+    images_.set(sequence, images);
+  }
+
   void set_pages(std::size_t sequence, std::size_t first,
                  std::span<const std::int32_t> pages) override {
     checks_.set_pages(sequence, first, pages);
@@ -161,8 +168,9 @@ class CudaBackend final : public Backend {
     // A decode step is the same kernels every time. It is padded with or without graphs, so that
     // the bits are the same.
     const std::size_t size = batch.rows.size();
-    const bool decodes =
-        (apart || batch.verifies_drafts) && flight.samples == size && size <= kMaxGraphRows;
+    const bool decodes = (apart || batch.verifies_drafts) && flight.samples == size &&
+                         size <= kMaxGraphRows && !images_.touches(batch.rows) &&
+                         !workspace_.runs.is_used();
     rows_.assign(batch.rows.begin(), batch.rows.end());
     if (decodes) rows_.resize(padded_rows(size), kIdleRow);
     const Batch padded{rows_, decodes ? rows_.size() : batch.outputs, batch.sample,
@@ -190,7 +198,9 @@ class CudaBackend final : public Backend {
     flight.done.wait();
     if (offloader_) offloader_->check();
     if (std::exchange(workspace_.fault[0], 0) != 0) {
-      fail("a kernel met a position outside the KV cache, and skipped it");
+      fail(
+          "a kernel met a position outside the KV cache or an id outside its table, and skipped "
+          "it");
     }
     // Copied out, because the flight's next batch may be submitted while the caller reads.
     std::copy_n(flight.sampled.get(), flight.samples, sampled_.begin());
@@ -266,6 +276,17 @@ class CudaBackend final : public Backend {
   void write(BufferId buffer, std::size_t row, std::span<const float> values) override {
     checks_.access(buffer, row, values.size());
     stream().upload(workspace_.buffers[buffer].row(row), values);
+  }
+
+  void read_rows(BufferId buffer, std::size_t width, std::span<float> values) override {
+    checks_.access_rows(buffer, 0, width, values.size());
+    workspace_.buffers[buffer].download_rows(stream(), width, values);
+  }
+
+  void write_rows(BufferId buffer, std::size_t first, std::size_t width,
+                  std::span<const float> values) override {
+    checks_.access_rows(buffer, first, width, values.size());
+    workspace_.buffers[buffer].upload_rows(stream(), first, width, values);
   }
 
   [[nodiscard]] std::uint64_t expert_bytes_read() override {
@@ -395,6 +416,8 @@ class CudaBackend final : public Backend {
 
   /// The sampler moves its rows on a position, so a run of decode steps uploads nothing.
   void send_rows(const Batch& batch) {
+    images_.send_places(batch.rows);
+    workspace_.runs.send(batch.rows);
     if (!std::ranges::equal(batch.rows, device_rows_)) {
       gpu_.stream.upload(workspace_.rows.get(), batch.rows);
       device_rows_.assign(batch.rows.begin(), batch.rows.end());
@@ -404,15 +427,17 @@ class CudaBackend final : public Backend {
     }
   }
 
-  static Pass body_pass(const Batch& batch, bool apart) {
+  [[nodiscard]] Pass body_pass(const Batch& batch, bool apart) const {
     return {.rows = batch.rows,
             .one_row_per_sequence = apart,
-            .verifies_drafts = batch.verifies_drafts};
+            .verifies_drafts = batch.verifies_drafts,
+            .has_images = images_.touches(batch.rows)};
   }
 
   /// A profile is of the separate kernels, since one of the resident kernel would be a single line.
   [[nodiscard]] bool is_resident(const Pass& pass) const {
-    return resident_ && ResidentExecutor::takes(pass) && !gpu_.stream.profiling();
+    return resident_ && ResidentExecutor::takes(pass) && !pass.has_images &&
+           !gpu_.stream.profiling();
   }
 
   void enqueue(const Batch& batch, bool apart, const InFlightBatch& flight) {
@@ -421,12 +446,19 @@ class CudaBackend final : public Backend {
     const bool resident = is_resident(all);
     const std::size_t resident_head =
         resident && batch.outputs == all.rows.size() ? resident_->head_operations() : 0;
-    enqueue_all(std::span(body_).first(resident ? resident_->first_operation() : body_.size()),
-                all);
+    std::span separate =
+        std::span(body_).first(resident ? resident_->first_operation() : body_.size());
+    if (all.has_images) {
+      enqueue_all(separate.first(1), all);
+      images_.send_embeddings(all.rows);
+      separate = separate.subspan(1);
+    }
+    enqueue_all(separate, all);
     if (resident) resident_->enqueue(all, resident_head > 0);
     if (batch.outputs == 0) return;
     const Pass last{.rows = batch.rows.last(batch.outputs),
-                    .first_row = static_cast<int>(batch.rows.size() - batch.outputs)};
+                    .first_row = static_cast<int>(batch.rows.size() - batch.outputs),
+                    .has_images = all.has_images};
     enqueue_all(std::span(head_).subspan(resident_head), last);
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get(), flight.logprobs.get());
   }
@@ -441,6 +473,7 @@ class CudaBackend final : public Backend {
   Operations head_;
   DraftOperations draft_layer_{};
   Sampler sampler_;
+  ImageFeed images_;
   std::unique_ptr<ResidentExecutor> resident_;
   std::uint64_t resident_rows_ = 0;     // in all its batches
   std::uint64_t row_expert_bytes_ = 0;  // it fetches each row's experts apart
@@ -467,7 +500,6 @@ std::unique_ptr<Backend> make_backend(const Model& model, const Capacity& capaci
   if (capacity.context > kLimit || capacity.pages > kLimit || capacity.sequences > kLimit) {
     fail("a context of {} positions is more than the GPU kernels can address", capacity.context);
   }
-  constexpr std::size_t kMaxRows = 32768;  // a grid's second and third dimensions end at 65,535
   if (capacity.rows > kMaxRows)
     fail("a batch on the GPU has at most {} rows, not {}", kMaxRows, capacity.rows);
   return std::make_unique<CudaBackend>(model, capacity, options);

@@ -20,6 +20,9 @@ namespace thinbit::cuda {
 /// Backend::invariant_rows where the resident kernel runs.
 inline constexpr std::size_t kMostInvariantRows = 4;
 
+/// The most rows of a batch. A grid's second and third dimensions end at 65,535.
+inline constexpr std::size_t kMaxRows = 32768;
+
 struct Card {
   int index = 0;
   std::string name;

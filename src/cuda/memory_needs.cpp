@@ -50,6 +50,7 @@ std::size_t scratch_bytes(const Model& model, const Capacity& capacity) {
   };
   model.for_each_step([&](const Projection& step) { consider(step); },
                       [&](const Attention& step) { consider(step); },
+                      [&](const FullAttention& step) { consider(step); },
                       [&](const Experts& step) { consider(step); }, [](const Embedding&) {},
                       [](const Combine&) {}, [](const GatedDeltaNet&) {},
                       [](const EncoderStep auto&) {});

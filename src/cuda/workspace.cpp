@@ -1,10 +1,30 @@
 #include "cuda/workspace.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "cuda/graph_buckets.h"
 #include "cuda/memory_needs.h"
 #include "cuda/steps/projection/gemv/gemv_params.h"
 
 namespace thinbit::cuda {
+
+void Activations::upload_rows(Stream& stream, std::size_t first, std::size_t width,
+                              std::span<const float> values) const {
+  if (std::cmp_equal(width, pitch)) return stream.upload(row(first), values);
+  const std::size_t rows = values.size() / width;
+  std::vector<float> padded(rows * pitch);
+  for (std::size_t i = 0; i < rows; ++i) std::copy_n(&values[i * width], width, &padded[i * pitch]);
+  stream.upload(row(first), padded);
+}
+
+void Activations::download_rows(Stream& stream, std::size_t width, std::span<float> values) const {
+  if (std::cmp_equal(width, pitch)) return stream.download(values, row(0));
+  const std::size_t rows = values.size() / width;
+  std::vector<float> padded(rows * pitch);
+  stream.download(std::span(padded), row(0));
+  for (std::size_t i = 0; i < rows; ++i) std::copy_n(&padded[i * pitch], width, &values[i * width]);
+}
 
 Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, Offloader* host_steps)
     : gpu(card),
@@ -28,6 +48,8 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, Offl
           capacity.window_pages > 0 ? capacity.sequences * sequences.table_entries() : 0,
           "the page tables")),
       window_sequences(sequences),
+      places(gpu.zeros<ImagePlace>(padded_rows(capacity.rows), "the batch")),
+      runs(gpu, model, capacity),
       scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
       arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
       fixup_slots(gpu.zeros<unsigned long long>(

@@ -3,13 +3,16 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "backend/backend.h"
+#include "cuda/device/image_place.h"
 #include "cuda/device/sequence_tables.h"
 #include "cuda/offload/host_weights.h"
+#include "cuda/run_table.h"
 #include "cuda/runtime/gpu.h"
 #include "cuda/steps/operation.h"
 #include "cuda/weights/weight_store.h"
@@ -31,6 +34,12 @@ struct Activations {
     return row(only_outputs ? 0 : pass.first_row);
   }
   [[nodiscard]] BoundBuffer bound() const { return {row(0), pitch}; }
+
+  /// Each is one copy, of rows that in `values` have `width` floats. An upload overwrites the rest
+  /// of those rows too.
+  void upload_rows(Stream& stream, std::size_t first, std::size_t width,
+                   std::span<const float> values) const;
+  void download_rows(Stream& stream, std::size_t width, std::span<float> values) const;
 };
 
 /// The memory of one KvCache.
@@ -72,6 +81,8 @@ struct Workspace {
   SequenceTables sequences;  ///< the five above, as kernels take them
   Buffer<std::int32_t> window_pages;
   SequenceTables window_sequences;  ///< `sequences`, with the page tables of the window pool
+  Buffer<ImagePlace> places;        ///< for each row of the batch
+  RunTable runs;
 
   /// For one operation at a time, to use as it likes.
   Buffer<std::byte> scratch;

@@ -8,7 +8,9 @@ namespace {
 
 std::vector<BufferId*> inputs_of(Step& step) {
   using Inputs = std::vector<BufferId*>;
-  return std::visit(Overloaded{[](Embedding&) { return Inputs{}; },
+  return std::visit(Overloaded{[](Embedding& lookup) {
+                                 return lookup.ids ? Inputs{&lookup.ids->buffer} : Inputs{};
+                               },
                                [](Combine& sum) {
                                  Inputs inputs{&sum.input};
                                  if (sum.add) inputs.push_back(&*sum.add);

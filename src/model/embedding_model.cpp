@@ -176,8 +176,6 @@ EmbeddingModel read_embedding_model(const ModelFile& file, const PoolingChoices&
     return result;
   }
   std::get<Pool>(result.model.body.back()).kind = result.pooling;
-  result.positions = checkpoint.tensor("position_embd.weight").to_floats();
-  result.token_types = checkpoint.tensor("token_types.weight").to_floats();
   return result;
 }
 

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "model/model.h"
 #include "model/model_file.h"
@@ -22,15 +21,14 @@ struct PoolingChoices {
 
 /// A model that makes one vector of each text or, if it is a reranker, one score of each pair.
 struct EmbeddingModel {
+  /// A decoder takes its sequences' tokens. BERT has an input instead, of two values: a token's id,
+  /// and its position, to which the second text of a pair adds the trained context.
   Model model;
   Pool::Kind pooling = Pool::Kind::kMean;
   bool normalizes = false;  ///< whether vectors are scaled to a length of 1
   bool ranks = false;
   bool lowers_case = false;  ///< before the tokenizer
   std::size_t most_tokens = 0;
-  /// BERT's tables. A token's row of each is summed into the model's input.
-  std::vector<float> positions;
-  std::vector<float> token_types;
 };
 
 /// Whether it is an encoder, or a decoder whose files name a pooling.

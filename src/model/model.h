@@ -82,9 +82,19 @@ struct Rotation {
 
 /// Looks up each token's row of `table`.
 struct Embedding {
+  /// A column of one of Model::inputs, which names each row of the table in place of a token. One
+  /// write then serves a batch of many sequences.
+  struct Ids {
+    static constexpr std::size_t kMostRows = std::size_t{1} << 24;  ///< that floats can count
+
+    BufferId buffer = 0;
+    std::size_t column = 0;
+  };
+
   Matrix table;
   std::optional<Rotation> inverse_rotation;  ///< output = signs * H(row)
   float scale = 1;                           ///< multiplies the row
+  std::optional<Ids> ids;
   BufferId output = 0;
 };
 
@@ -382,7 +392,7 @@ struct Pool {
   BufferId output = 0;    ///< never the input
 };
 
-/// The steps that only encoders have. The CPU runs them, and a GPU refuses them.
+/// The steps that only encoders have.
 template <class Kind>
 concept EncoderStep = std::same_as<Kind, LayerNorm> || std::same_as<Kind, Elementwise> ||
                       std::same_as<Kind, FullAttention> || std::same_as<Kind, Pool>;
@@ -417,7 +427,8 @@ struct Model {
   std::size_t trained_context = 0;
   std::shared_ptr<const void> storage;  ///< keeps the matrices' bytes alive
   std::optional<DraftLayer> draft_layer;
-  std::vector<BufferId> inputs;  ///< an encoder's buffers that the caller writes before a batch
+  /// An encoder's buffers that the caller writes. No step does, so they last from batch to batch.
+  std::vector<BufferId> inputs;
 
   CacheId add_cache(Cache cache) {
     caches.push_back(cache);
@@ -436,6 +447,13 @@ struct Model {
     visit_all(draft_layer->hidden_export);
     visit_all(draft_layer->feed);
     visit_all(draft_layer->predict);
+  }
+
+  /// Whether a token of an image sees the later ones in any layer.
+  [[nodiscard]] bool sees_whole_images() const {
+    return std::ranges::any_of(body, [](const Step& step) {
+      return std::holds_alternative<Attention>(step) && std::get<Attention>(step).sees_whole_images;
+    });
   }
 
   /// The widest sliding window of any cache; 0 if none has one.

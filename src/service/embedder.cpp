@@ -7,16 +7,24 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/os/machine.h"
 #include "base/utf8.h"
 #include "engine/request.h"
+#include "service/gpu_budget.h"
 #include "tokenizer/word_piece.h"
 
 namespace thinbit {
 namespace {
 
-/// Enough to share the cost of a pass, and few enough for activations to stay in the cache.
-constexpr std::size_t kBatchRows = 512;
-constexpr std::size_t kBatchInputs = 64;
+std::size_t context_of(const EmbeddingModel& model, const EmbedderOptions& options) {
+  return std::min(model.most_tokens, options.context.value_or(Embedder::kMostDefaultContext));
+}
+
+std::optional<EmbedderBatches> batches_on(int card, const EmbeddingModel& model,
+                                          const EmbedderOptions& options) {
+  const GpuBudget budget{cuda::card_memory(card), options.max_vram};
+  return gpu_batches(model.model, context_of(model, options), budget.bytes());
+}
 
 void normalize(std::span<float> values) {
   const double length =
@@ -26,12 +34,32 @@ void normalize(std::span<float> values) {
 
 }  // namespace
 
-Embedder::Embedder(EmbeddingModel model, Tokenizer tokenizer, const EmbedderOptions& options)
+Embedder::Embedder(EmbeddingModel model, Tokenizer tokenizer, const Device& device,
+                   const EmbedderOptions& options)
     : model_(std::move(model)),
       tokenizer_(std::move(tokenizer)),
-      context_(std::min(model_.most_tokens, options.context.value_or(kMostDefaultContext))),
-      runner_(model_.model, std::max(context_, kBatchRows), kBatchInputs, options.threads),
-      thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+      context_(context_of(model_, options)) {
+  // Before the plan, since only the driver knows what the kernels take.
+  Device chosen = with_kernels(device, options.backend, options.notice);
+  if (!device.why_cpu.empty()) options.notice("using the CPU: " + device.why_cpu);
+  const auto on_card = device.card ? batches_on(*device.card, model_, options) : std::nullopt;
+  if (device.card && !on_card) {
+    options.notice(fmt::format(
+        "using the CPU: the GPU has no room for the model and an input of {} tokens", context_));
+    chosen = {};
+  }
+  batches_ = on_card.value_or(cpu_batches(context_));
+  runner_.emplace(model_.model, batches_.limits, chosen, options.backend);
+  device_ = runner_->backend().description();
+  if (on_card) gpu_bytes_ = runner_->backend().memory_use().total();
+  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+}
+
+bool Embedder::fits(const EmbeddingModel& model, const Device& device,
+                    const EmbedderOptions& options) {
+  if (device.card) return batches_on(*device.card, model, options).has_value();
+  return available_ram("/").value_or(SIZE_MAX) >= 2 * weight_bytes(model.model).total();
+}
 
 std::vector<TokenId> Embedder::encode(std::string_view text, bool is_first,
                                       const std::stop_token& stop) const {
@@ -127,16 +155,16 @@ void Embedder::serve(const std::stop_token& stop) {
 }
 
 /// Takes one input from each job in turn. A job goes to the back with each, so none waits for long.
-std::vector<Embedder::Slot> Embedder::fill_batch(std::list<Job>& jobs) {
+std::vector<Embedder::Slot> Embedder::fill_batch(std::list<Job>& jobs) const {
   std::vector<Slot> batch;
   std::size_t rows = 0;
-  while (batch.size() < kBatchInputs) {
+  while (batch.size() < batches_.limits.sequences) {
     const auto job = std::ranges::find_if(
         jobs, [](const Job& each) { return each.taken < each.request.inputs.size(); });
     if (job == jobs.end()) break;
     const EmbeddingInput& input = job->request.inputs[job->taken];
     rows += input.tokens.size();
-    if (rows > kBatchRows && !batch.empty()) break;
+    if (rows > batches_.shared_rows && !batch.empty()) break;
     batch.push_back({&*job, &input});
     ++job->taken;
     jobs.splice(jobs.end(), jobs, job);
@@ -146,35 +174,41 @@ std::vector<Embedder::Slot> Embedder::fill_batch(std::list<Job>& jobs) {
 
 void Embedder::run_batch(std::span<const Slot> batch) {
   std::vector<std::size_t> lengths;
-  for (std::size_t row = 0; const Slot& slot : batch) {
-    runner_.backend().set_tokens(lengths.size(), 0, slot.input->tokens);
-    if (!model_.positions.empty()) write_positions(*slot.input, row);
-    row += lengths.emplace_back(slot.input->tokens.size());
-  }
-  std::vector<float> vectors = runner_.run(lengths, batch.size());
-  if (!std::ranges::all_of(vectors, [](float x) { return std::isfinite(x); })) {
+  lengths.reserve(batch.size());
+  for (const Slot& slot : batch) lengths.push_back(slot.input->tokens.size());
+  write_tokens(batch);
+  vectors_.clear();
+  runner_->run(lengths, batch.size(), vectors_);
+  if (!std::ranges::all_of(vectors_, [](float x) { return std::isfinite(x); })) {
     fail("the model computed a value that is NaN or infinite: its weights may be damaged");
   }
   for (std::size_t i = 0; i < batch.size(); ++i) {
     Job& job = *batch[i].job;
-    const std::span vector =
-        std::span(vectors).subspan(i * dimensions(), job.request.dimensions.value_or(dimensions()));
+    const std::span vector = std::span(vectors_).subspan(
+        i * dimensions(), job.request.dimensions.value_or(dimensions()));
     if (job.request.normalizes.value_or(model_.normalizes)) normalize(vector);
+    job.values.reserve(job.request.inputs.size() * vector.size());
     job.values.insert(job.values.end(), vector.begin(), vector.end());
   }
 }
 
-void Embedder::write_positions(const EmbeddingInput& input, std::size_t first_row) const {
-  const BufferId buffer = model_.model.inputs.front();
-  const std::size_t size = model_.model.buffer_sizes[buffer];
-  std::vector<float> sum(size);
-  for (std::size_t position = 0; position < input.tokens.size(); ++position) {
-    const bool is_second = position >= input.first_text && model_.token_types.size() > size;
-    const float* row = &model_.positions[position * size];
-    std::transform(row, row + size, &model_.token_types[is_second ? size : 0], sum.begin(),
-                   std::plus());
-    runner_.backend().write(buffer, first_row + position, sum);
+void Embedder::write_tokens(std::span<const Slot> batch) const {
+  Backend& backend = runner_->backend();
+  if (model_.model.inputs.empty()) {
+    for (std::size_t sequence = 0; sequence < batch.size(); ++sequence)
+      backend.set_tokens(sequence, 0, batch[sequence].input->tokens);
+    return;
   }
+  std::vector<float> ids;
+  for (const Slot& slot : batch) {
+    const auto& [tokens, first_text] = *slot.input;
+    for (std::size_t position = 0; position < tokens.size(); ++position) {
+      const std::size_t type = position < first_text ? 0 : 1;
+      ids.push_back(static_cast<float>(tokens[position]));
+      ids.push_back(static_cast<float>((type * model_.model.trained_context) + position));
+    }
+  }
+  backend.write_rows(model_.model.inputs.front(), 0, 2, ids);
 }
 
 }  // namespace thinbit

@@ -7,20 +7,24 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
 #include "model/embedding_model.h"
-#include "service/encoder_runner.h"
+#include "service/embedder_plan.h"
 #include "tokenizer/tokenizer.h"
 
 namespace thinbit {
 
 struct EmbedderOptions : PoolingChoices {
-  std::optional<std::size_t>
-      context;  ///< the most tokens of an input, within what the model allows
-  int threads = 0;
+  /// The most tokens of an input, within what the model allows.
+  std::optional<std::size_t> context;
+  BackendOptions backend;
+  std::optional<std::size_t> max_vram;
+  /// Takes a line for the user about each thing that is not as was hoped.
+  cuda::Notice notice = [](std::string_view) {};
 };
 
 /// One text, or one pair of a query and a document.
@@ -36,8 +40,8 @@ struct EmbeddingRequest {
   std::stop_token stop;                   ///< once requested, the request is dropped unanswered
 };
 
-/// An embedding model or a reranker on the CPU, with a thread of its own. Any threads may use it at
-/// once. Their inputs share batches without padding, and take turns.
+/// An embedding model or a reranker, with a thread of its own. Any threads may use it at once.
+/// Their inputs share batches without padding, and take turns.
 class Embedder {
  public:
   /// A decoder's default, since a batch holds each input whole.
@@ -46,8 +50,17 @@ class Embedder {
   /// The vectors or scores of all inputs in turn. Getting them fails if computing them did.
   using Result = std::future<std::vector<float>>;
 
-  Embedder(EmbeddingModel model, Tokenizer tokenizer, const EmbedderOptions& options);
+  /// Takes the CPU, and gives notice, if the model does not fit the device's card.
+  Embedder(EmbeddingModel model, Tokenizer tokenizer, const Device& device,
+           const EmbedderOptions& options);
 
+  /// Whether the memory that is free now on the device holds the model.
+  [[nodiscard]] static bool fits(const EmbeddingModel& model, const Device& device,
+                                 const EmbedderOptions& options);
+
+  /// Where it runs, for people.
+  [[nodiscard]] const std::string& device() const { return device_; }
+  [[nodiscard]] std::size_t gpu_bytes() const { return gpu_bytes_; }
   [[nodiscard]] const EmbeddingModel& model() const { return model_; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] std::size_t context() const { return context_; }
@@ -87,14 +100,18 @@ class Embedder {
                                             const std::stop_token& stop) const;
   void check_length(std::size_t tokens) const;
   void serve(const std::stop_token& stop);
-  [[nodiscard]] static std::vector<Slot> fill_batch(std::list<Job>& jobs);
+  [[nodiscard]] std::vector<Slot> fill_batch(std::list<Job>& jobs) const;
   void run_batch(std::span<const Slot> batch);
-  void write_positions(const EmbeddingInput& input, std::size_t first_row) const;
+  void write_tokens(std::span<const Slot> batch) const;
 
   EmbeddingModel model_;
   Tokenizer tokenizer_;
   std::size_t context_;
-  EncoderRunner runner_;
+  EmbedderBatches batches_;
+  std::optional<EncoderRunner> runner_;
+  std::string device_;
+  std::size_t gpu_bytes_ = 0;
+  std::vector<float> vectors_;  // of the latest batch
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::list<Job> arrivals_;

@@ -5,26 +5,43 @@
 #include <span>
 #include <vector>
 
-#include "backend/backend.h"
+#include "service/device.h"
 
 namespace thinbit {
 
-/// Runs an encoder on the CPU, over batches of whole sequences. One thread at a time.
+/// The most that one batch of an encoder holds.
+struct EncoderLimits {
+  std::size_t rows = 0;
+  std::size_t sequences = 1;
+  std::size_t context = 0;  ///< rows of one sequence
+  std::size_t outputs = 0;
+};
+
+/// No less than an EncoderRunner takes from a card. It needs none.
+[[nodiscard]] MemoryUse planned_gpu_memory(const Model& model, const EncoderLimits& limits);
+
+/// Runs an encoder over batches of whole sequences. On a GPU it has a stream of its own, so other
+/// models go on meanwhile. One thread at a time.
 class EncoderRunner {
  public:
-  /// `rows` and `sequences` are the most of one batch. Memory is taken only as batches need it.
-  EncoderRunner(const Model& model, std::size_t rows, std::size_t sequences, int threads);
+  /// The CPU takes memory only as batches need it.
+  EncoderRunner(const Model& model, const EncoderLimits& limits, const Device& device,
+                BackendOptions options);
 
   /// For the tokens and inputs of the next batch.
   [[nodiscard]] Backend& backend() const { return *backend_; }
 
-  /// Computes sequences of these lengths, and returns their `outputs` vectors one after another.
-  std::vector<float> run(std::span<const std::size_t> lengths, std::size_t outputs);
+  /// Computes sequences of these lengths, and appends their `outputs` vectors to `vectors`.
+  void run(std::span<const std::size_t> lengths, std::size_t outputs, std::vector<float>& vectors);
 
  private:
+  void map_pages(std::span<const std::size_t> lengths);
+
   std::unique_ptr<Backend> backend_;
   BufferId output_;
   std::size_t output_size_;
+  bool has_caches_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace thinbit

@@ -51,8 +51,8 @@ class ImageEncoder::Source final : public ImageSource, public std::enable_shared
   bool is_queued_ = false;
 };
 
-ImageEncoder::ImageEncoder(Projector projector, bool bidirectional, int threads)
-    : model_(std::move(projector), threads),
+ImageEncoder::ImageEncoder(Projector projector, bool bidirectional, const BackendOptions& options)
+    : model_(std::move(projector), options),
       bidirectional_(bidirectional),
       thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 

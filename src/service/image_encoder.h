@@ -21,9 +21,11 @@ class ImageEncoder final : public ImageReader {
   static constexpr std::size_t kCacheBytes = std::size_t{256} << 20;
 
   /// `bidirectional` is whether the language model sees whole images.
-  ImageEncoder(Projector projector, bool bidirectional, int threads);
+  ImageEncoder(Projector projector, bool bidirectional, const BackendOptions& options);
 
   [[nodiscard]] const Projector& projector() const { return model_.projector(); }
+  /// For placing it, before the first image is opened.
+  [[nodiscard]] VisionModel& model() { return model_; }
   /// The rows that a batch needs for one image; 0 if an image can be cut anywhere.
   [[nodiscard]] std::size_t whole_rows() const {
     return bidirectional_ ? projector().most_tokens : 0;

@@ -56,12 +56,6 @@ LoadedModel::LoadedModel(const std::function<LocalModel()>& locate, Placement pl
 
 void LoadedModel::open_projector() {
   if (!local_.locate_projector && (file_.gguf() || !has_projector(file_.folder()))) return;
-  if (card()) {
-    image_advice_ = ": images need the model on the CPU, with --device cpu";
-    if (local_.needs_projector)
-      placement_.notice("warning: the projector is not used" + image_advice_);
-    return;
-  }
   try {
     Projector read = read_projector(
         local_.locate_projector ? local_.locate_projector() : file_.folder(), *placement_.images);
@@ -69,11 +63,8 @@ void LoadedModel::open_projector() {
       fail("the projector is another model's: it makes vectors of {}, but this model takes {}",
            read.output_size(), size);
     }
-    const bool bidirectional = std::ranges::any_of(model_.body, [](const Step& step) {
-      return std::holds_alternative<Attention>(step) && std::get<Attention>(step).sees_whole_images;
-    });
-    images_ =
-        std::make_unique<ImageEncoder>(std::move(read), bidirectional, placement_.backend.threads);
+    images_ = std::make_unique<ImageEncoder>(std::move(read), model_.sees_whole_images(),
+                                             placement_.backend);
   } catch (const Error& error) {
     if (local_.needs_projector) throw;
     placement_.notice(fmt::format("warning: the model will take no images: {}", error.what()));
@@ -122,7 +113,6 @@ RequestBuilder LoadedModel::make_request_builder(RequestDefaults defaults) const
         printable(tokenizer.bytes(*closing)));
   }
   defaults.images = images_.get();
-  defaults.image_advice = image_advice_;
   return {std::move(tokenizer), std::move(defaults), &file_};
 }
 
@@ -143,7 +133,19 @@ Engine LoadedModel::make_engine() const {
 }
 
 std::size_t LoadedModel::memory_bytes() const {
-  return backend_->memory_use().total() + (draft_model_ ? draft_model_->memory_use().total() : 0);
+  return backend_->memory_use().total() + (draft_model_ ? draft_model_->memory_use().total() : 0) +
+         (encoder_on_gpu_ ? images_->model().backend().memory_use().total() : 0);
+}
+
+std::string LoadedModel::describe_images() const {
+  const Projector& encoder = images_->projector();
+  if (!encoder_on_gpu_) {
+    return fmt::format("{} on the CPU, whose {} of weights load with the first one", encoder.name,
+                       format_bytes(weight_bytes(encoder.model).total()));
+  }
+  const MemoryUse memory = images_->model().backend().memory_use();
+  return fmt::format("{} on the GPU, with {} of weights and {} of scratch", encoder.name,
+                     format_bytes(memory.weights), format_bytes(memory.scratch));
 }
 
 std::string LoadedModel::describe_drafts() const {
@@ -214,18 +216,21 @@ Needs LoadedModel::serving_needs(const ServingOptions& serving) const {
   return needs;
 }
 
-LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs,
-                                    const Device& device) const {
+std::size_t LoadedModel::image_rows(const Needs& needs) const {
+  return images_ ? images_->whole_rows() + needs.sequences : 0;
+}
+
+LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs, const Device& device,
+                                    const MemoryUse& others) const {
   Plan plan;
   const auto notice = [&](std::string_view line) { plan.notices.emplace_back(line); };
   const auto with_room = [&](std::size_t room) {
     if (!needs.open_ended) return needs.context;
     return std::min({needs.context + room, model.trained_context, needs.most_context});
   };
-  const std::size_t image_rows = images_ ? images_->whole_rows() + needs.sequences : 0;
-  const std::size_t cpu_rows = std::max(has_experts() ? kCpuRowsWithExperts : kCpuRows, image_rows);
-  const std::size_t rows =
-      placement_.batch_size.value_or(std::max(device.card ? kGpuRows : cpu_rows, needs.sequences));
+  const std::size_t cpu_rows = has_experts() ? kCpuRowsWithExperts : kCpuRows;
+  const std::size_t rows = placement_.batch_size.value_or(
+      std::max({device.card ? kGpuRows : cpu_rows, needs.sequences, image_rows(needs)}));
   if (rows < needs.sequences) {
     fail("{} streams cannot decode together in batches of {}: raise -b", needs.sequences, rows);
   }
@@ -271,7 +276,7 @@ LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs,
        .steps = plan.steps,
        .request = placement_.offload},
       [&](const Capacity& capacity) {
-        return cuda::planned_memory(model, capacity) +
+        return cuda::planned_memory(model, capacity) + others +
                (draft_model_ ? draft_model_->planned_gpu_memory(capacity) : MemoryUse{});
       });
   if (planned.base3) {
@@ -284,6 +289,35 @@ LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs,
   return plan;
 }
 
+bool LoadedModel::wants_encoder_on_gpu() const {
+  return images_ && card() && placement_.encodes_on_gpu;
+}
+
+LoadedModel::Plan LoadedModel::add_encoder(Plan alone, const Needs& needs,
+                                           const Device& device) const {
+  if (!wants_encoder_on_gpu()) return alone;
+  const auto decline = [&](const std::string& reason) {
+    alone.notices.push_back(fmt::format(
+        "{}, so images are encoded on the CPU: a lower --image-max-tokens takes less", reason));
+    return alone;
+  };
+  const EncoderLimits limits = images_->model().limits();
+  if (limits.rows > cuda::kMaxRows) {
+    return decline(fmt::format("an image may have {} patches, and the GPU takes {} at once",
+                               limits.rows, cuda::kMaxRows));
+  }
+  const MemoryUse encoder = planned_gpu_memory(projector()->model, limits);
+  try {
+    Plan beside = plan(model_, needs, device, encoder);
+    beside.encoder_on_gpu = spares_room(beside.steps, alone.capacity, beside.capacity,
+                                        needs.context + kComfortableRoom, image_rows(needs));
+    if (beside.encoder_on_gpu) return beside;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the model fits alone
+  }
+  return decline(fmt::format("GPU memory is short of the {} that the vision encoder needs",
+                             format_bytes(encoder.total())));
+}
+
 bool LoadedModel::fits_whole(const Needs& needs) const {
   if (!card()) {
     const auto cache =
@@ -294,11 +328,11 @@ bool LoadedModel::fits_whole(const Needs& needs) const {
            weight_bytes_.total() + vision + cache + states + kHostMargin;
   }
   try {
-    const Plan planned = plan(model_, needs, device_.get());
+    const Plan planned = add_encoder(plan(model_, needs, device_.get()), needs, device_.get());
     const std::size_t useful =
         needs.open_ended ? std::min(kCpuContext, model_.trained_context) : needs.context;
     return !offloads_layers(planned.steps, planned.capacity.offload) &&
-           planned.capacity.context >= useful;
+           planned.capacity.context >= useful && planned.encoder_on_gpu == wants_encoder_on_gpu();
   } catch (const Error&) {
     return false;
   }
@@ -325,9 +359,11 @@ LoadedModel::Plan LoadedModel::choose_model_and_plan(const Needs& needs, const D
 }
 
 void LoadedModel::plan_and_make_backend(const Needs& needs, const Device& device) {
-  const auto [capacity, steps, notices] = choose_model_and_plan(needs, device);
+  const auto [capacity, steps, notices, encoder_on_gpu] =
+      add_encoder(choose_model_and_plan(needs, device), needs, device);
   for (const std::string& line : notices) placement_.notice(line);
   capacity_ = capacity;
+  encoder_on_gpu_ = encoder_on_gpu;
   backend_ = make_backend(device, model_, capacity_, placement_.backend);
   offload_description_ =
       thinbit::describe_offload(steps, capacity_.offload, backend_->memory_use());
@@ -356,6 +392,8 @@ void LoadedModel::load(const Needs& needs) {
   }
   release_weights(model_);
   if (draft_model_) draft_model_->load(device, capacity_, placement_.backend);
+  // Now, or another model could take the memory that the plan has set aside.
+  if (encoder_on_gpu_) images_->model().load(device);
   load_seconds_ = since_located_.seconds();
 }
 

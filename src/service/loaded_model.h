@@ -55,6 +55,7 @@ struct Placement {
   OffloadRequest offload;
   DraftSources drafts;
   std::optional<ImageTokens> images;  ///< unset to leave out any vision encoder
+  bool encodes_on_gpu = true;         ///< whether that goes to the model's GPU, if it fits
   /// Takes a line for the user about each thing that is not as was hoped.
   std::function<void(std::string_view)> notice;
 };
@@ -134,7 +135,8 @@ class LoadedModel {
   [[nodiscard]] Engine make_engine(Speculation speculation) const {
     return {*backend_, capacity_, model_.vocabulary, state_bytes_, std::move(speculation)};
   }
-  /// All the memory that the model takes on its device, a draft model included.
+  /// All the memory that the model takes on its device, a draft model and a vision encoder
+  /// included.
   [[nodiscard]] std::size_t memory_bytes() const;
   /// Where its drafts come from, for people; empty if from nowhere.
   [[nodiscard]] std::string describe_drafts() const;
@@ -144,6 +146,8 @@ class LoadedModel {
   [[nodiscard]] const Projector* projector() const {
     return images_ ? &images_->projector() : nullptr;
   }
+  /// Where the projector runs and what it takes, for people. There must be one.
+  [[nodiscard]] std::string describe_images() const;
   [[nodiscard]] double load_seconds() const { return load_seconds_; }
 
  private:
@@ -158,8 +162,15 @@ class LoadedModel {
     Capacity capacity;
     std::vector<MovableStep> steps;
     std::vector<std::string> notices;
+    bool encoder_on_gpu = false;
   };
-  [[nodiscard]] Plan plan(const Model& model, const Needs& needs, const Device& device) const;
+  /// `others` is what else the card is to hold.
+  [[nodiscard]] Plan plan(const Model& model, const Needs& needs, const Device& device,
+                          const MemoryUse& others = {}) const;
+  [[nodiscard]] bool wants_encoder_on_gpu() const;
+  /// The plan with the vision encoder on the card too, or else `alone` with a notice of why not.
+  [[nodiscard]] Plan add_encoder(Plan alone, const Needs& needs, const Device& device) const;
+  [[nodiscard]] std::size_t image_rows(const Needs& needs) const;
   /// Leaves out a draft layer that was not asked for, if the model fits the card only without it.
   [[nodiscard]] Plan choose_model_and_plan(const Needs& needs, const Device& device);
   void plan_and_make_backend(const Needs& needs, const Device& device);
@@ -177,7 +188,7 @@ class LoadedModel {
   WeightBytes weight_bytes_;
   std::size_t state_bytes_;
   std::unique_ptr<ImageEncoder> images_;
-  std::string image_advice_;
+  bool encoder_on_gpu_ = false;
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;
   std::string offload_description_;

@@ -95,7 +95,7 @@ void RequestBuilder::check_template() const {
 
 ImagePrompt RequestBuilder::images_of(const Conversation& conversation) const {
   if (!conversation.images.empty() && defaults_.images == nullptr) {
-    fail("this model takes only text{}", defaults_.image_advice);
+    fail("this model takes only text");
   }
   return {conversation, defaults_.images};
 }

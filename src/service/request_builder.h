@@ -43,7 +43,6 @@ struct RequestDefaults {
   std::optional<std::string> chat_template;  ///< Jinja source, in place of the model's own
   std::string template_advice;               ///< ends the error for a chat with no usable template
   ImageReader* images = nullptr;  ///< null if the model takes none; it outlives all requests
-  std::string image_advice;       ///< ends the error for an image then, with its punctuation
 };
 
 /// A GenerationRequest that is ready for the engine.

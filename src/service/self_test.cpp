@@ -396,6 +396,71 @@ void check_attention(const Makers& makers, const Model& model, KvTypes types,
   check("long prompt", kLong + kDecoded, kLong + kDecoded + kLongPrompt, kLongPrompt);
 }
 
+/// An image of 6 x 20 tokens, with all that any family does for one.
+void check_images(const Makers& makers, std::vector<KernelCheck>& checks) {
+  constexpr std::size_t kPrompt = 150;
+  Model model = attention_model(128, AttentionKind::kPlain);
+  auto& attention = std::get<Attention>(model.body.front());
+  attention.sees_whole_images = true;
+  for (std::size_t pair = 0; pair < attention.rope.frequencies.size(); ++pair)
+    attention.rope.axes.push_back(static_cast<std::uint8_t>(pair % 3));
+  const BackendPair pair(makers, model, kOneBatch);
+  // Without an Embedding step, nothing reads the embeddings.
+  const ImageSpan image{10, 120, 20, std::make_shared<const float>()};
+  pair.both([&](Backend& backend) { backend.set_images(0, {&image, 1}); });
+  checks.push_back({"prompt", pair.compare(0, kPrompt, kPrompt), kAttentionTolerance});
+  checks.push_back({"decode", pair.compare(kPrompt, kPrompt + 4, 1), kAttentionTolerance});
+}
+
+void check_full_attention(const Makers& makers, std::vector<KernelCheck>& checks) {
+  constexpr std::size_t kHeads = 3;
+  for (const std::size_t head_size : {32U, 64U, 72U, 128U, 256U, 512U}) {
+    const std::size_t size = kHeads * head_size;
+    const FullAttention step{.queries = {kInput, 0, random_norm(head_size)},
+                             .keys = {kInput, size},
+                             .values = {kInput, 2 * size},
+                             .heads = kHeads,
+                             .head_size = head_size,
+                             .scale = 0.5F / std::sqrt(static_cast<float>(head_size)),
+                             .turns = kInput,
+                             .output = kOutput};
+    const BackendPair pair(makers, one_step_model(step, 3 * size, size), kOneBatch);
+    checks.push_back({std::to_string(head_size),
+                      pair.compare_batch_sizes(std::span(kBatchSizes).last(3)),
+                      kAttentionTolerance});
+  }
+}
+
+void check_encoder_steps(const Makers& makers, std::vector<KernelCheck>& checks) {
+  constexpr std::size_t kGroup = 4;
+  const auto check = [&](const char* name, auto step, std::size_t outputs = kColumns) {
+    step.input = kInput;
+    step.output = kOutput;
+    const BackendPair pair(makers, one_step_model(step, kColumns, outputs), kOneBatch);
+    checks.push_back({name, pair.compare(0, 40, 40), kEmbeddingTolerance});
+  };
+  const std::vector<float> weights = random_values(kColumns, 8);
+  const std::vector<float> offsets = random_values(kColumns, 9);
+  check("LayerNorm", LayerNorm{.weight = weights, .bias = offsets, .epsilon = 1e-6F});
+  using enum Elementwise::Function;
+  for (const auto& [name, function] : {std::pair("GELU", kGelu),
+                                       {"GELU by tanh", kGeluTanh},
+                                       {"tanh", kTanh},
+                                       {"clamp", kClamp},
+                                       {"affine", kAffine}}) {
+    check(name, Elementwise{.function = function,
+                            .size = kColumns,
+                            .least = -1,
+                            .most = 1,
+                            .shift = offsets,
+                            .scale = weights});
+  }
+  using enum Pool::Kind;
+  for (const auto& [name, kind] : {std::pair("mean", kMean), {"first", kFirst}, {"last", kLast}})
+    check(name, Pool{.kind = kind, .size = kColumns});
+  check("join", Pool{.kind = kConcatenate, .size = kColumns, .group = kGroup}, kGroup * kColumns);
+}
+
 void check_sampling_kernels(const Makers& makers, std::vector<KernelCheck>& checks) {
   constexpr std::size_t kVocabulary = 32'001;
   constexpr std::size_t kDraws = 16;
@@ -484,6 +549,9 @@ bool self_test(const BackendMaker& tested, const BackendMaker& reference,
               [&](auto& checks) { check_delta_net(makers, size, checks); });
   }
   run_group("combine", [&](auto& checks) { checks.push_back(check_combine(makers)); });
+  run_group("images in attention", [&](auto& checks) { check_images(makers, checks); });
+  run_group("full attention", [&](auto& checks) { check_full_attention(makers, checks); });
+  run_group("encoder steps", [&](auto& checks) { check_encoder_steps(makers, checks); });
   run_group("sampling", [&](auto& checks) { check_sampling_kernels(makers, checks); });
   return all_passed;
 }

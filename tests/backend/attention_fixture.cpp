@@ -24,7 +24,10 @@ void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capa
                    .scale = shape.scale,
                    .temperature = shape.temperature,
                    .window = shape.window,
-                   .kv_source = shape.kv_source};
+                   .kv_source = shape.kv_source,
+                   .sees_whole_images = shape.sees_whole_images};
+    for (std::size_t pair = 0; shape.mrope && pair < shape.rotated / 2; ++pair)
+      step.rope.axes.push_back(static_cast<std::uint8_t>(pair % 3));
     if (shape.gated) step.gates = Attention::Gates::kInterleaved;
     if (shape.gates_last) step.gates = Attention::Gates::kLast;
     if (shape.sinks) step.sinks = random_.normal(step.heads, 2, 2);
@@ -44,6 +47,13 @@ void AttentionFixture::start(std::span<const Shape> shapes, const Capacity& capa
   capacity_ = capacity;
   backend_ = make_backend(builder.model, capacity);
   tables_.assign(capacity.sequences, {});
+  images_.assign(capacity.sequences, {});
+}
+
+void AttentionFixture::set_images(std::size_t sequence, std::vector<ImageSpan> images) {
+  for (ImageSpan& image : images) image.embeddings = std::make_shared<const float>();
+  backend_->set_images(sequence, images);
+  images_[sequence] = std::move(images);
 }
 
 void AttentionFixture::set_pages(std::size_t sequence, Pages pages) {
@@ -79,8 +89,8 @@ void AttentionFixture::check(const std::vector<Row>& rows) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       std::optional<std::size_t> only_head;
       if (rows.size() > kFullyCheckedRows) only_head = random_.below(layer.step.heads);
-      want[i] =
-          layer.reference.attend(table(rows[i]), position(rows[i]), layer.inputs[i], only_head);
+      want[i] = layer.reference.attend(table(rows[i]), position(rows[i]), layer.inputs[i],
+                                       only_head, images(rows[i]));
     }
     EXPECT_TRUE(holds_guarded(*backend_, whole(layer.step.output), want))
         << describe(layer.step) << "; batch of sequence:position" << describe(rows);
@@ -112,7 +122,7 @@ void AttentionFixture::feed(const std::vector<Row>& rows) {
     for (const Row& row : rows) {
       layer.inputs.push_back(make_input_(layer.step, row));
       if (layer.step.owns_cache())
-        layer.reference.store(table(row), position(row), layer.inputs.back());
+        layer.reference.store(table(row), position(row), layer.inputs.back(), images(row));
     }
     write_guarded(*backend_, whole(layer.step.input), layer.inputs);
   }

@@ -27,6 +27,8 @@ struct Shape {
   /// With kCache, the step reads the cache of the shape before it.
   Attention::KvSource kv_source = Attention::KvSource::kKeysAndValues;
   QueryTemperature temperature;
+  bool mrope = false;  ///< whether the pairs take the three axes in turn
+  bool sees_whole_images = false;
 };
 
 /// Runs attention steps of several shapes in one model, beside their references.
@@ -35,6 +37,8 @@ class AttentionFixture : public BackendTest {
   /// Makes a new model and back end.
   void start(std::span<const Shape> shapes, const Capacity& capacity);
   void set_pages(std::size_t sequence, Pages pages);
+  /// Attention reads only their places.
+  void set_images(std::size_t sequence, std::vector<ImageSpan> images);
   /// Shares out all the pages at random.
   void scatter_pages();
   void copy_page(std::int32_t from, std::int32_t to);
@@ -66,12 +70,16 @@ class AttentionFixture : public BackendTest {
   [[nodiscard]] const Pages& table(const Row& row) const {
     return tables_[static_cast<std::size_t>(row.sequence)];
   }
+  [[nodiscard]] std::span<const ImageSpan> images(const Row& row) const {
+    return images_[static_cast<std::size_t>(row.sequence)];
+  }
   void feed(const std::vector<Row>& rows);
 
   Capacity capacity_;
   std::unique_ptr<Backend> backend_;
   std::vector<Layer> layers_;
   std::vector<Pages> tables_;
+  std::vector<std::vector<ImageSpan>> images_;
 };
 
 }  // namespace thinbit::test

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backend/batch.h"
+#include "backend/image_span.h"
 #include "backend/kv_type.h"
 #include "model/model.h"
 #include "model/sampling.h"
@@ -31,6 +32,20 @@ Estimates reference_embedding(const Embedding& step, TokenId token);
 /// `input` and `added` begin at the step's offset. What the step does not have is ignored.
 Estimates reference_combine(const Combine& step, const Floats& input, const Floats& added,
                             const Floats& gates = {});
+
+/// `added` is ignored unless the step has one.
+Estimates reference_layer_norm(const LayerNorm& step, const Floats& input, const Floats& added);
+
+Estimates reference_elementwise(const Elementwise& step, const Floats& input);
+
+/// The row that one group becomes.
+Estimates reference_pool(const Pool& step, std::span<const Floats> group);
+
+/// The output for each row of one sequence. A row of `inputs` has the queries, keys and values at
+/// the step's offsets. `turns` is ignored unless the step has them.
+std::vector<Estimates> reference_full_attention(const FullAttention& step,
+                                                std::span<const Floats> inputs,
+                                                std::span<const Floats> turns);
 
 /// The output for each token, given its input and what its output held before, in a batch of
 /// `batch_rows`.
@@ -62,14 +77,15 @@ class ReferenceAttention {
   explicit ReferenceAttention(Attention step, KvTypes types = {})
       : step_(std::move(step)), types_(types) {}
 
-  void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input);
+  void store(std::span<const std::int32_t> pages, std::size_t position, const Floats& input,
+             std::span<const ImageSpan> images = {});
   void copy_page(std::int32_t from, std::int32_t to) { pages_[to] = pages_[from]; }
   /// For a step that reads the cache of `owner`.
   void share(const ReferenceAttention& owner) { owner_ = &owner; }
   /// With `only_head`, which saves time, the other heads need just be finite.
   [[nodiscard]] Estimates attend(std::span<const std::int32_t> pages, std::size_t position,
-                                 const Floats& input,
-                                 std::optional<std::size_t> only_head = {}) const;
+                                 const Floats& input, std::optional<std::size_t> only_head = {},
+                                 std::span<const ImageSpan> images = {}) const;
 
  private:
   /// All the KV heads of one position.

@@ -8,13 +8,31 @@
 namespace thinbit::test {
 namespace {
 
-Doubles rotated(Doubles x, const Rope& rope, std::size_t position) {
+/// M-RoPE's time, row and column, found by walking through the sequence.
+std::array<std::size_t, 3> walk_to(std::size_t position, std::span<const ImageSpan> images) {
+  std::size_t time = 0;
+  for (std::size_t at = 0;;) {
+    const auto image = std::ranges::find(images, at, &ImageSpan::position);
+    const std::size_t length = image == images.end() ? 1 : image->length;
+    const std::size_t columns = image == images.end() ? 1 : image->columns;
+    if (const std::size_t index = position - at; index < length)
+      return {time, time + (index / columns), time + (index % columns)};
+    at += length;
+    time += std::max(columns, length / columns);
+  }
+}
+
+Doubles rotated(Doubles x, const Rope& rope, std::size_t position,
+                std::span<const ImageSpan> images) {
+  const auto place = rope.axes.empty() ? std::array<std::size_t, 3>{} : walk_to(position, images);
   const std::size_t pairs = rope.frequencies.size();
   const bool adjacent = rope.pairing == Rope::Pairing::kAdjacent;
   for (std::size_t pair = 0; pair < pairs; ++pair) {
     const std::size_t i = adjacent ? 2 * pair : pair;
     const std::size_t j = adjacent ? i + 1 : i + pairs;
-    const double angle = static_cast<double>(position) * rope.frequencies[pair];
+    const double angle =
+        static_cast<double>(rope.axes.empty() ? position : place[rope.axes[pair]]) *
+        rope.frequencies[pair];
     const double a = x[i] * rope.mscale;
     const double b = x[j] * rope.mscale;
     x[i] = (a * std::cos(angle)) - (b * std::sin(angle));
@@ -66,7 +84,7 @@ void append_head(KvType type, const Doubles& head, Estimates& cached) {
 }  // namespace
 
 void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t position,
-                               const Floats& input) {
+                               const Floats& input, std::span<const ImageSpan> images) {
   Entry entry;
   const std::size_t size = step_.head_size;
   const std::size_t first = (step_.gates == Attention::Gates::kInterleaved ? 2 : 1) * step_.heads;
@@ -74,7 +92,7 @@ void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t 
   for (std::size_t head = first; head < first + step_.kv_heads; ++head) {
     const std::span key = std::span(input).subspan(head * size, size);
     const std::span value = std::span(input).subspan((head + to_value) * size, size);
-    append_head(types_.keys, rotated(normed(key, step_.key_norm), step_.rope, position),
+    append_head(types_.keys, rotated(normed(key, step_.key_norm), step_.rope, position, images),
                 entry.keys);
     append_head(types_.values, normed(value, step_.value_norm), entry.values);
   }
@@ -82,11 +100,16 @@ void ReferenceAttention::store(std::span<const std::int32_t> pages, std::size_t 
 }
 
 Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::size_t position,
-                                     const Floats& input,
-                                     std::optional<std::size_t> only_head) const {
+                                     const Floats& input, std::optional<std::size_t> only_head,
+                                     std::span<const ImageSpan> images) const {
+  std::size_t last = position;
+  for (const ImageSpan& image : images) {
+    if (step_.sees_whole_images && image.position <= position)
+      last = std::max(last, image.end() - 1);
+  }
   std::vector<const Entry*> entries;
-  for (std::size_t t = 0; t <= position; ++t) {
-    if (step_.window != 0 && position - t >= step_.window) continue;
+  for (std::size_t t = 0; t <= last; ++t) {
+    if (step_.window != 0 && position >= t + step_.window) continue;
     entries.push_back(
         &(owner_ != nullptr ? owner_ : this)->pages_.at(pages[t / kPageTokens])[t % kPageTokens]);
   }
@@ -100,7 +123,8 @@ Estimates ReferenceAttention::attend(std::span<const std::int32_t> pages, std::s
   for (std::size_t head = 0; head < step_.heads; ++head) {
     if (head != only_head.value_or(head)) continue;
     const std::span own = std::span(input).subspan((interleaved ? 2 : 1) * head * size);
-    const Doubles query = rotated(normed(own.first(size), step_.query_norm), step_.rope, position);
+    const Doubles query =
+        rotated(normed(own.first(size), step_.query_norm), step_.rope, position, images);
     const std::size_t kv = head / (step_.heads / step_.kv_heads) * size;
 
     // Queries and softmax weights may be rounded to fp16, and a key may round the other way.

@@ -314,6 +314,7 @@ def test_doctor_checks_every_kernel(thinbit, device):
     report = thinbit("doctor", "--device", device).stdout
     if "only the baseline kernels" in report:
         pytest.skip("this CPU has no faster kernels to check")
-    for group in ["q1_0", "q2_0", "q4_k", "bf16", "attention 64", "attention 256 q4_0", "sampling"]:
+    kernels = ["attention 64", "attention 256 q4_0", "full attention", "encoder steps", "sampling"]
+    for group in ["q1_0", "q2_0", "q4_k", "bf16", *kernels]:
         assert re.search(rf"^{group} +ok ", report, re.MULTILINE)
     assert report.endswith("All kernels agree.\n")

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <cmath>
 #include <set>
 
 #include "model/model_file.h"
@@ -109,6 +110,33 @@ TEST_P(Resident, AgreesInAHybridModel) {
          .layers = 4,
          .head_size = 256,
          .net_head_size = 128});
+}
+
+TEST_P(Resident, DecodesAfterAnImageAsTheCpuDoes) {
+  const TinyModel tiny{.architecture = "qwen35", .type = "q8_0", .layers = 4, .context = kContext};
+  const auto values = std::make_shared<std::vector<float>>(400 * tiny.hidden_size);
+  std::ranges::generate(*values, [x = 0.0F]() mutable { return std::sin(x += 1.7F); });
+  const auto logits_of = [&](BackendKind kind, std::size_t columns) {
+    Texts texts = make_texts(kind, tiny);
+    EXPECT_EQ(cuda::has_resident_kernel(texts.backend()), kind == BackendKind::kCuda);
+    texts.backend().set_images(1, {{{5, 400, columns, {values, values->data()}}}});
+    texts.prefill(0, 30);
+    texts.prefill(1, 403);
+    std::vector<std::vector<float>> logits;
+    // The first batch ends the image, and the others replay graphs.
+    for (const auto& counts : std::vector<std::vector<std::size_t>>{
+             {0, 3}, {0, 1}, {0, 1}, {0, 1}, {1, 1}, {1, 3}, {0, 1}, {1, 1, 1, 1, 1, 1}, {1}})
+      std::ranges::move(texts.decode(counts), std::back_inserter(logits));
+    return logits;
+  };
+  const auto expected = logits_of(BackendKind::kCpu, 20);
+  // In a single row of tokens the image saves no positions, which has to show.
+  EXPECT_GT(relative_error(logits_of(BackendKind::kCpu, 400)[4], expected[4]), 2 * kTolerance);
+  for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kCudaSeparate}) {
+    const auto actual = logits_of(kind, 20);
+    for (std::size_t row = 0; row < expected.size(); ++row)
+      EXPECT_LE(relative_error(actual[row], expected[row]), kTolerance) << kind << " row " << row;
+  }
 }
 
 TEST_P(Resident, AgreesInARotatedModelWithFloatGates) {

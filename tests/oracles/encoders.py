@@ -111,8 +111,8 @@ def qwen3_5():
     text = TEXT | {
         "linear_num_key_heads": 1,
         "linear_num_value_heads": 2,
-        "linear_key_head_dim": 16,
-        "linear_value_head_dim": 16,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
         "layer_types": ["linear_attention", "full_attention"],
         "rope_parameters": rope | {"mrope_section": [4, 2, 2], "mrope_interleaved": True},
     }

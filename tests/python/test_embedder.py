@@ -21,17 +21,32 @@ def assert_matches(values, name):
 
 
 @pytest.mark.parametrize("name", ["bert", "bert_cls", "qwen3_last", "qwen3_mean"])
-def test_vectors_match_transformers(folder, name):
-    with Embedder(folder(name)) as embedder:
+def test_vectors_match_transformers(folder, name, device):
+    with Embedder(folder(name), device=device) as embedder:
+        assert ("CUDA" in embedder.device) == (device == "cuda")
         assert_matches(embedder.embed(tiny.TEXTS), name)
 
 
-def test_a_converted_file_matches_too():
-    assert_matches(Embedder(tiny.FIXTURES / "bert.gguf").embed(tiny.TEXTS), "bert")
+def test_a_converted_file_matches_too(device):
+    assert_matches(Embedder(tiny.FIXTURES / "bert.gguf", device=device).embed(tiny.TEXTS), "bert")
 
 
-def test_scores_match_transformers(folder):
-    assert_matches(Embedder(folder("reranker")).rerank(tiny.TEXTS[0], tiny.TEXTS), "reranker")
+def test_scores_match_transformers(folder, device):
+    reranker = Embedder(folder("reranker"), device=device)
+    assert_matches(reranker.rerank(tiny.TEXTS[0], tiny.TEXTS), "reranker")
+
+
+@pytest.mark.parametrize("name", ["bert", "qwen3_last"])
+def test_each_text_of_many_batches_gets_its_own_vector(folder, name, device):
+    order = np.random.default_rng(0).integers(len(tiny.TEXTS), size=1500)
+    vectors = Embedder(folder(name), device=device).embed(tiny.TEXTS[i] for i in order)
+    np.testing.assert_allclose(vectors, np.array(CASES[name]["expected"])[order], atol=1e-3)
+
+
+def test_a_model_that_does_not_fit_the_card_runs_on_the_cpu(folder, gpu, caplog):
+    embedder = Embedder(folder("bert"), device="cuda", max_vram=1 << 20)
+    assert embedder.device.startswith("CPU") and "the GPU has no room" in caplog.text
+    assert_matches(embedder.embed(tiny.TEXTS), "bert")
 
 
 def test_a_converted_reranker_without_its_pooler_is_refused():
@@ -40,9 +55,9 @@ def test_a_converted_reranker_without_its_pooler_is_refused():
 
 
 @pytest.mark.parametrize("name", ["bert", "qwen3_last"])
-def test_a_vector_does_not_depend_on_its_batch(folder, name):
+def test_on_the_cpu_a_vector_does_not_depend_on_its_batch(folder, name):
     texts = [tiny.TEXTS[3][: 7 * i % 190] for i in range(150)]
-    with Embedder(folder(name)) as embedder, ThreadPoolExecutor(4) as pool:
+    with Embedder(folder(name), device="cpu") as embedder, ThreadPoolExecutor(4) as pool:
         alone = [embedder.embed([text])[0] for text in texts]
         shared = list(pool.map(embedder.embed, [texts, texts[::-1], texts[:1], []]))
     assert shared == [alone, alone[::-1], alone[:1], []]

@@ -27,13 +27,13 @@ def assert_matches(logprobs, case):
 
 @pytest.mark.parametrize("source", ["folder", "mmproj"])
 @pytest.mark.parametrize("name", CASES)
-def test_it_matches_transformers(folders, name, source):
+def test_it_matches_transformers(folders, name, source, device):
     options = {}
     if source == "mmproj":
         # No key of that file holds Gemma 4's budget.
         budget = 70 if "gemma4" in name else None
         options = {"mmproj": tiny.FIXTURES / f"{name}.gguf", "image_max_tokens": budget}
-    with Model(folders[name], device="cpu", **options) as model:
+    with Model(folders[name], device=device, **options) as model:
         assert model.info.takes_images
         logprobs, usage = first_token(model, tiny.question())
     assert usage.prompt_tokens == CASES[name]["prompt_tokens"]
@@ -41,28 +41,65 @@ def test_it_matches_transformers(folders, name, source):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_cache_tells_images_apart(folders, name):
+def test_the_cache_tells_images_apart(folders, name, device):
     first, second = tiny.PICTURES
-    with Model(folders[name], device="cpu") as model:
+    with Model(folders[name], device=device) as model:
         other, _ = first_token(model, tiny.question([first, 255 - second]))
         logprobs, usage = first_token(model, tiny.question())
         assert usage.cached_tokens < usage.prompt_tokens - 30
         again, usage = first_token(model, tiny.question())
         assert usage.cached_tokens > usage.prompt_tokens - 20
     assert_matches(logprobs, CASES[name])
-    assert again == pytest.approx(logprobs, abs=1e-4)
+    assert_matches(again, CASES[name])
+    if device == "cpu":  # a GPU takes other kernels for the few tokens that are not cached
+        assert again == pytest.approx(logprobs, abs=1e-4)
     assert other != pytest.approx(logprobs, abs=0.02)
 
 
 @pytest.mark.parametrize("batch_size", [104, 117, 150])
-def test_no_batch_cuts_a_bidirectional_image(folders, batch_size):
-    with Model(folders["gemma3"], device="cpu", sequences=4, batch_size=batch_size) as model:
+def test_no_batch_cuts_a_bidirectional_image(folders, batch_size, device):
+    with Model(folders["gemma3"], device=device, sequences=4, batch_size=batch_size) as model:
         replies = [
             model.chat([tiny.question(pictures)], max_tokens=30, logprobs=True, ignore_eos=True)
             for pictures in [tiny.PICTURES[::-1], [255 - p for p in tiny.PICTURES], tiny.PICTURES]
         ]
         events = [[event for event in reply.events() if event.kind == "token"] for reply in replies]
     assert_matches(events[-1][0].top_logprobs, CASES["gemma3"])
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "gemma4"])
+def test_the_gpu_goes_on_after_images_as_the_cpu_does(folders, name, gpu):
+    def reply(device):
+        options = {"max_tokens": 8, "logprobs": True, "temperature": 0, "ignore_eos": True}
+        with Model(folders[name], device=device) as model:
+            events = model.chat([tiny.question()], **options).events()
+            return [event.top_logprobs for event in events if event.kind == "token"]
+
+    for found, expected in zip(reply("cuda"), reply("cpu"), strict=True):
+        best = sorted(expected, key=expected.get)[-5:]
+        assert_matches(found, {"tokens": best, "logprobs": [expected[token] for token in best]})
+
+
+def test_an_encoder_that_does_not_fit_the_card_runs_on_the_cpu(folders, gpu, caplog):
+    options = {"device": "cuda", "context": 512, "sequences": 1}
+    with Model(folders["qwen3_5"], **options) as whole:
+        assert "encoded on the CPU" not in caplog.text
+    with Model(folders["qwen3_5"], max_vram=100 << 20, **options) as model:
+        assert "vision encoder needs, so images are encoded on the CPU" in caplog.text
+        assert model.info.gpu is not None
+        assert model.info.memory_bytes < whole.info.memory_bytes - (5 << 20)
+        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"])
+
+
+def test_streams_are_not_disturbed_while_images_are_encoded(folders, device):
+    text = [{"role": "user", "content": "Count."}]
+    with Model(folders["qwen3_5"], device=device, sequences=4) as model:
+        stream = model.chat(text, max_tokens=400, ignore_eos=True)
+        for shade in range(5):
+            first_token(model, tiny.question([picture ^ shade for picture in tiny.PICTURES[::-1]]))
+        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"])
+        assert sum(event.kind == "token" for event in stream.events()) > 0
+        assert stream.usage.generated_tokens == 400
 
 
 def test_a_batch_too_small_for_an_image_is_refused(folders):

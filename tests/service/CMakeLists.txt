@@ -1,1 +1,5 @@
 thinbit_test(service thinbit_service test_support)
+
+add_executable(encode_image_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/encode_image.cpp)
+target_link_libraries(encode_image_bench PRIVATE thinbit_service)
+set_target_properties(encode_image_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})

@@ -81,6 +81,21 @@ TEST_F(OffloadPlan, AModelThatFitsStaysWholeAndOneThatNearlyDoesGivesUpItsEmbedd
   EXPECT_GE(tight.context, 4096U);
 }
 
+TEST_F(OffloadPlan, AVisionEncoderMayTakeContextButNoLayersPlace) {
+  constexpr std::size_t kEncoder = 2 * kGb;
+  const auto has_room = [&](std::size_t card_bytes, std::size_t context = 8192) {
+    return spares_room(steps_, plan(card_bytes), plan(card_bytes - kEncoder), context, 300);
+  };
+  build_dense();
+  EXPECT_TRUE(has_room(16 * kGb));
+  EXPECT_FALSE(has_room(16 * kGb, /*context=*/40'000));
+  EXPECT_FALSE(has_room(12 * kGb));
+  EXPECT_FALSE(has_room(8 * kGb));
+  // Its experts are in host memory anyway, so only their cache shrinks.
+  build_mixture();
+  EXPECT_TRUE(has_room(8 * kGb));
+}
+
 TEST_F(OffloadPlan, AMixtureKeepsWhatEveryTokenReadsAndCachesExpertsInTheRest) {
   build_mixture();
   const Capacity planned = plan(8 * kGb);

@@ -18,6 +18,7 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
       if (auto* attention = std::get_if<Attention>(&step)) {
         if (capacity.kv_types.keys != KvType::kF16) continue;
         if (attention->gates != Attention::Gates::kNone) fail("no such kernel");
+        attention->rope.axes.clear();
         // Too little to show in a short context.
         if (attention->head_size == 64 && attention->window == 0)
           attention->rope.frequencies.front() *= 1.00002;
@@ -29,6 +30,10 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
         if (experts->gate[0].type == &tensor_type("q6_k")) experts->normalized = false;
       } else if (auto* net = std::get_if<GatedDeltaNet>(&step)) {
         if (net->head_size == 32) net->groups_output = false;
+      } else if (auto* full = std::get_if<FullAttention>(&step)) {
+        if (full->head_size == 72) full->rope_parts = 2;
+      } else if (auto* pool = std::get_if<Pool>(&step)) {
+        if (pool->kind == Pool::Kind::kLast) pool->kind = Pool::Kind::kFirst;
       } else if (auto* embedding = std::get_if<Embedding>(&step)) {
         auto& rotation = embedding->inverse_rotation;
         if (!rotation) continue;
@@ -51,10 +56,12 @@ TEST(SelfTest, NamesExactlyTheKernelsThatAreWrong) {
   EXPECT_EQ(std::erase_if(wrong, is_mixed), 6U);
   EXPECT_EQ(std::erase_if(wrong, [](const auto& name) { return name.starts_with("delta net 32"); }),
             5U);
-  EXPECT_EQ(wrong, (std::vector<std::string>{
-                       "q4_0: store", "q6_k: experts", "q6_k: expert prompt",
-                       "attention 64: long decode", "attention 64: long prompt",
-                       "gated attention 256: no such kernel", "rotation 4096: embedding"}));
+  EXPECT_EQ(wrong,
+            (std::vector<std::string>{
+                "q4_0: store", "q6_k: experts", "q6_k: expert prompt", "attention 64: long decode",
+                "attention 64: long prompt", "gated attention 256: no such kernel",
+                "rotation 4096: embedding", "images in attention: prompt",
+                "images in attention: decode", "full attention: 72", "encoder steps: last"}));
 }
 
 }  // namespace

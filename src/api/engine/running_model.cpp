@@ -1,9 +1,9 @@
 #include "api/engine/running_model.h"
 
-#include <future>
 #include <utility>
 
 #include "api/arguments.h"
+#include "api/engine/own_thread.h"
 #include "backend/kv_names.h"
 #include "base/os/text_file.h"
 #include "formats/diagnostics.h"
@@ -96,20 +96,14 @@ struct RunningModel::Settings {
 std::shared_ptr<RunningModel> RunningModel::load(const std::filesystem::path& path,
                                                  const thinbit_model_options& options) {
   Settings settings = refusing([&] { return Settings(options); });
-  const auto make = [&] {
+  return make_on_own_thread([&] {
     return std::shared_ptr<RunningModel>(new RunningModel(path, std::move(settings)), unload);
-  };
-  return std::async(std::launch::async, make).get();
+  });
 }
 
 void RunningModel::unload(RunningModel* model) noexcept {
   // In a child of fork its threads cannot be joined, and its GPU memory is another's.
-  if (!model->process_.is_current()) return;
-  try {
-    std::thread([model] { delete model; }).join();
-  } catch (const std::exception&) {
-    delete model;  // no thread could be started
-  }
+  if (model->process_.is_current()) delete_on_own_thread(model);
 }
 
 RunningModel::RunningModel(const std::filesystem::path& path, Settings settings)

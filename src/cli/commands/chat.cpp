@@ -60,7 +60,6 @@ class ChatCommand final : public Command {
   }
 
   void run() override {
-    images_.choose_device(placement_.device);
     Session session(source_, placement_, &reply_.drafts);
     const RequestBuilder builder = reply_.request_builder(session);
     builder.check_template();
@@ -101,8 +100,7 @@ class ChatCommand final : public Command {
  private:
   void attach(const RequestBuilder& builder, std::string_view argument, bool interactive) {
     try {
-      if (builder.defaults().images == nullptr)
-        fail("this model takes only text{}", builder.defaults().image_advice);
+      if (builder.defaults().images == nullptr) fail("this model takes only text");
       std::string_view path = trim_spaces(argument);
       // Terminals quote the name of a file that is dropped on them.
       if (path.size() > 1 && is_one_of(path.front(), "'\"") && path.back() == path.front())

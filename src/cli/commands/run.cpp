@@ -54,7 +54,6 @@ class RunCommand final : public Command {
     if (escapes_ && input_.text) input_.text = unescape(*input_.text);
     const std::string text = read_prompt();
     if (images_.files.empty()) source_.drop_projector();
-    images_.choose_device(placement_.device);
     Session session(source_, placement_, &reply_.drafts);
     const RequestBuilder builder = reply_.request_builder(session);
     if (!raw_) builder.check_template();

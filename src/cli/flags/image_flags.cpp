@@ -19,11 +19,6 @@ void ImageInput::declare(Flags& flags) {
                    [this](std::string_view path) { files.push_back(read_image_file(path)); }});
 }
 
-void ImageInput::choose_device(DeviceRequest& device) const {
-  using Kind = DeviceRequest::Kind;
-  if (!files.empty() && device.kind == Kind::kAuto) device = {.kind = Kind::kCpu};
-}
-
 void ImageInput::add_message(const std::string& text, Conversation& conversation) const {
   std::string content;
   for (const std::string& file : files) content += conversation.add_image(file);

@@ -6,7 +6,6 @@
 
 #include "chat/conversation.h"
 #include "cli/flags/flags.h"
-#include "service/device.h"
 
 namespace thinbit::cli {
 
@@ -18,8 +17,6 @@ struct ImageInput {
   std::vector<std::string> files;
 
   void declare(Flags& flags);
-  /// Takes the CPU if there are images, unless a device was named.
-  void choose_device(DeviceRequest& device) const;
   /// Appends a user's message, with the images before its text.
   void add_message(const std::string& text, Conversation& conversation) const;
 };

@@ -33,7 +33,7 @@ constexpr auto kGroups = std::to_array<Group>({
      "--ui,--webui --cache-prompt --models-autoload -kvo,--kv-offload --prefill-assistant "
      "--no-skip-chat-parsing --no-escape --no-display-prompt -cnv,--conversation -i,--interactive "
      "-if,--interactive-first -st,--single-turn -bs,--backend-sampling --show-timings "
-     "--mmproj-auto --no-mmproj-offload -no-ag,--no-agent --no-ui-mcp-proxy,--no-webui-mcp-proxy "
+     "--mmproj-auto --mmproj-offload -no-ag,--no-agent --no-ui-mcp-proxy,--no-webui-mcp-proxy "
      "--no-cors-credentials"},
     {kIgnored, "attention is always fused", "-fa,--flash-attn=?on|auto|1|true|enabled|-1"},
     {kIgnored, "the chat template itself is rendered, not a built-in likeness", "--no-jinja"},
@@ -83,7 +83,6 @@ constexpr auto kGroups = std::to_array<Group>({
      "--sse-ping-interval="},
     {kIgnored, "it tunes something that is off",
      "--mirostat-lr= --mirostat-ent= --dynatemp-exp= --adaptive-decay="},
-    {kIgnored, "images are encoded on the CPU", "--mmproj-offload"},
 
     {kRefused, "there is no such sampler",
      "--mirostat=0 --dynatemp-range=0 --adaptive-target=-1 --tfs=1"},

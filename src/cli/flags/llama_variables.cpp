@@ -41,6 +41,7 @@ constexpr auto kVariables = std::to_array<Variable>({
     {"OFFLINE", "--offline", kSwitch},
     {"MMPROJ", "--mmproj", kText, "--model --hf-repo --no-mmproj"},
     {"MMPROJ_AUTO", "--no-mmproj", kOpposite, "--mmproj"},
+    {"MMPROJ_OFFLOAD", "--no-mmproj-offload", kOpposite, "--mmproj-offload"},
     {"IMAGE_MIN_TOKENS", "--image-min-tokens"},
     {"IMAGE_MAX_TOKENS", "--image-max-tokens"},
     {"EMBEDDINGS", "--embeddings", kSwitch, "", "serve"},

@@ -99,6 +99,8 @@ void ModelSource::declare_projector(Flags& flags) {
                             "A GGUF model's vision encoder; -hf fetches it"));
   flags.push_back({"--no-mmproj-auto,--no-mmproj", "", "Take no images",
                    [this](std::string_view) { drop_projector(); }});
+  flags.push_back({"--no-mmproj-offload", "", "Encode images on the CPU, which saves GPU memory",
+                   [this](std::string_view) { encodes_on_gpu_ = false; }});
   flags.push_back(image_tokens_flag("--image-min-tokens", image_tokens_.least,
                                     "Enlarge a smaller image (Qwen)"));
   flags.push_back(image_tokens_flag("--image-max-tokens", image_tokens_.most,

@@ -29,6 +29,7 @@ class ModelSource {
   [[nodiscard]] std::optional<ImageTokens> images() const {
     return takes_images_ ? std::optional(image_tokens_) : std::nullopt;
   }
+  [[nodiscard]] bool encodes_on_gpu() const { return encodes_on_gpu_; }
 
   /// Downloads the model, if need be. `threads` is for quantising.
   [[nodiscard]] LocalModel locate(int threads = 0) const;
@@ -62,6 +63,7 @@ class ModelSource {
   std::optional<std::string> projector_;
   bool owns_folder_ = false;
   bool takes_images_ = false;
+  bool encodes_on_gpu_ = true;
   ImageTokens image_tokens_;
 };
 

@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "cpu/steps/activations.h"
 #include "cpu/steps/step.h"
 
@@ -14,7 +15,7 @@ class PreparedEmbedding final : public PreparedStep {
 
   void run(const Pass& pass, Workspace& workspace) override {
     workspace.for_each(pass.rows.size(), [&](std::size_t index) {
-      const auto& [table, inverse_rotation, scale, output] = step_;
+      const auto& [table, inverse_rotation, scale, ids, output] = step_;
       const Row& row = pass.rows[index];
       const Sequence& sequence = pass.sequence(row);
       const auto position = static_cast<std::size_t>(row.position);
@@ -25,7 +26,11 @@ class PreparedEmbedding final : public PreparedStep {
                     table.columns, values);
         return;
       }
-      table_->read_row(static_cast<std::size_t>(sequence.tokens[position]), values);
+      const double id = ids ? double{workspace.row(ids->buffer, pass.first, index)[ids->column]}
+                            : sequence.tokens[position];
+      if (!(id >= 0 && id < static_cast<double>(table.rows)))
+        fail("a table of {} rows has no row {}", table.rows, id);
+      table_->read_row(static_cast<std::size_t>(id), values);
       if (inverse_rotation) rotate_back(*inverse_rotation, values);
       for (float& value : std::span(values, table.columns)) value *= scale;
     });

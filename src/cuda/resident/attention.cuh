@@ -110,7 +110,7 @@ class AttentionTask {
     SplitSweep<kWidth, kQuantized, /*kValuesAhead=*/(kWidth <= (kQuantized ? 64 : 128))> sweep(
         attention_, row, task_.gqa, task_.split, task_.cached_end, warp);
     Head head = head_of(min(warp, vectors - 1));
-    HeadTransform<kWidth> transform(attention_, head.role, position_of(head));
+    HeadTransform<kWidth> transform(attention_, head.role, head.row, position_of(head));
     constexpr bool kEarly = kWidth <= 128;  // a wider head's transform leaves no registers for keys
     if constexpr (kEarly) sweep.start();
 
@@ -118,7 +118,7 @@ class AttentionTask {
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
       if (vector != warp) {
         head = head_of(vector);
-        transform = {attention_, head.role, position_of(head)};
+        transform = {attention_, head.role, head.row, position_of(head)};
       }
       const bool is_query = head.role == HeadRole::kQuery;
       __half* target = is_query ? queries[vector] : fresh[vector - heads];

@@ -23,6 +23,7 @@ struct Pass {
   bool one_row_per_sequence = false;
   /// As Batch::verifies_drafts, and some sequence has a draft.
   bool verifies_drafts = false;
+  bool has_images = false;                           ///< whether any row lies in an image
   int vocabulary = std::numeric_limits<int>::max();  ///< see DraftBatch
 
   [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
@@ -62,10 +63,10 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const Combine& c
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Attention& attention);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const GatedDeltaNet& net);
 std::unique_ptr<Operation> make_operation(Workspace& workspace, const Experts& experts);
-std::unique_ptr<Operation> make_operation(Workspace& /*workspace*/,
-                                          const EncoderStep auto& /*step*/) {
-  fail("an encoder runs only on the CPU");
-}
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const LayerNorm& norm);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Elementwise& elementwise);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const FullAttention& attention);
+std::unique_ptr<Operation> make_operation(Workspace& workspace, const Pool& pool);
 
 using Operations = std::vector<std::unique_ptr<Operation>>;
 
@@ -84,6 +85,7 @@ inline Operations make_operations(Workspace& workspace, const std::vector<Step>&
 std::size_t scratch_bytes(const Projection& projection, std::size_t rows);
 std::size_t scratch_bytes(const Attention& attention, std::size_t rows);
 std::size_t scratch_bytes(const Experts& experts, std::size_t rows);
+std::size_t scratch_bytes(const FullAttention& attention, std::size_t rows);
 std::size_t kv_page_bytes(const KvCache& cache, KvTypes types);
 std::size_t state_bytes(const GatedDeltaNet& net, const Capacity& capacity);
 std::size_t draft_log_bytes(const GatedDeltaNet& net, const Capacity& capacity);

@@ -114,7 +114,9 @@ void build_qwen3vl(ModelBuilder& b, const ImageTokens& tokens, Projector& projec
   const std::size_t least =
       std::min(tokens.least.value_or(stated("image_min_pixels", kLeastTokens)), most);
   // Rounding up a narrow image's sides can pass the bounds.
-  projector.most_tokens = (2 * std::max(most, kMaxAspectRatio)) + 2;
+  const double shortest = std::sqrt(static_cast<double>(least) / kMaxAspectRatio);
+  const auto grown = static_cast<std::size_t>((shortest + 1) * ((shortest * kMaxAspectRatio) + 1));
+  projector.most_tokens = std::max({most, kMaxAspectRatio, grown + 1});
   projector.placeholder = "<|vision_start|><|image_pad|><|vision_end|>";
   projector.filler = kImagePad;
   projector.layout = [=](ImageSize image) { return smart_resize(image, side, least, most); };

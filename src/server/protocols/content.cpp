@@ -142,7 +142,7 @@ std::string read_part(const JsonView& part, NonText others, const ImageTarget& i
         return fmt::format("[image left out: {}]", error.what());
       }
     }
-    if (others == NonText::kRefuse) refuse_part(part, images.model->image_advice);
+    if (others == NonText::kRefuse) refuse_part(part);
   }
   if (PartText text = part_text(part, others)) return std::move(*text);
   if (others == NonText::kNote) return note_left_out(part["type"].string());

@@ -45,7 +45,6 @@ class AttentionOperation final : public Operation {
       : workspace_(workspace),
         width_(width_of(attention)),
         group_(static_cast<int>(attention.heads / attention.kv_heads)) {
-    // `sees_whole_images` and `axes` affect only images, which a GPU does not take.
     const auto& [input, heads, kv_heads, head_size, query_norm, key_norm, value_norm, rope, scale,
                  temperature, window, sinks, gates, kv_source, sees_whole_images, cache, output] =
         attention;
@@ -63,6 +62,8 @@ class AttentionOperation final : public Operation {
     flash_ = gpu.modules.kernel<FlashAttentionParams>("flash_attention_" + variant);
 
     turns_ = gpu.copy_of<double>(turns_of(frequencies), "RoPE frequencies");
+    axes_ = gpu.copy_of<std::uint8_t>(axes, "M-RoPE's axes");
+    sees_whole_images_ = sees_whole_images;
     sinks_ = gpu.copy_of<float>(in_base_2(sinks), "attention sinks");
     const KvMemory& memory = workspace.kv_caches.at(cache);
 
@@ -71,6 +72,8 @@ class AttentionOperation final : public Operation {
              .input = workspace.buffers[input].row(0),
              .output = workspace.buffers[output].row(0),
              .turns = turns_.get(),
+             .axes = axes_.get(),
+             .places = workspace.places.get(),
              .sinks = sinks_.get(),
              .columns = columns_of(attention),
              .input_pitch = workspace.buffers[input].pitch,
@@ -97,14 +100,15 @@ class AttentionOperation final : public Operation {
   void enqueue(const Pass& pass) const override {
     if (pass.one_row_per_sequence) return decode(pass, {0, pass.size()});
 
+    // Only flash attention lets a row see later ones, and a row that has any is in a run with them.
+    const int shortest = sees_ahead(pass) ? 2 : kShortestFlashRun;
     bool has_runs = false;
     split_into_runs(
-        pass.rows, kShortestFlashRun, [&](RowRun /*run*/) { has_runs = true; },
-        [](RowRun /*rows*/) {});
+        pass.rows, shortest, [&](RowRun /*run*/) { has_runs = true; }, [](RowRun /*rows*/) {});
     if (has_runs || !step_.shares_cache) scatter(pass, has_runs);
     // Flash attention goes first, since decoding overwrites its queries in scratch memory.
     launch_by_runs(
-        pass.rows, kShortestFlashRun, [&](std::span<const RowRun> runs) { flash(pass, runs); },
+        pass.rows, shortest, [&](std::span<const RowRun> runs) { flash(pass, runs); },
         [&](RowRun rows) { decode(pass, rows); });
   }
 
@@ -117,6 +121,10 @@ class AttentionOperation final : public Operation {
   }
   [[nodiscard]] std::uint16_t* queries() const {
     return reinterpret_cast<std::uint16_t*>(workspace_.scratch.get());
+  }
+
+  [[nodiscard]] bool sees_ahead(const Pass& pass) const {
+    return sees_whole_images_ && pass.has_images;
   }
 
   /// Bytes of the cache that `row` attends to.
@@ -140,8 +148,10 @@ class AttentionOperation final : public Operation {
   }
 
   void flash(const Pass& pass, std::span<const RowRun> runs) const {
-    FlashAttentionParams params{.step = step_, .queries = queries()};
-    const FlashPlan plan = plan_flash_attention(step_, stream().device().has_wgmma());
+    FlashAttentionParams params{
+        .step = step_, .queries = queries(), .sees_whole_images = sees_ahead(pass)};
+    const FlashPlan plan = plan_flash_attention(step_.head_size, step_.cache.quantized(),
+                                                stream().device().has_wgmma());
     Launch launch{.label = "attention (flash)",
                   .blocks = {step_.kv_heads, 0},
                   .threads = plan.threads,
@@ -175,7 +185,9 @@ class AttentionOperation final : public Operation {
   Kernel<DecodeAttentionParams> decode_batch_;
   Kernel<FlashAttentionParams> flash_;
   Buffer<double> turns_;
+  Buffer<std::uint8_t> axes_;
   Buffer<float> sinks_;
+  bool sees_whole_images_;
   AttentionStep step_{};
 };
 

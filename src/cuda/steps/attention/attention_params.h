@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/kv_type.h"
+#include "cuda/device/image_place.h"
 #include "cuda/device/sequence_tables.h"
 #include "cuda/weights/tile_format.h"
 #include "model/formulas.h"
@@ -65,6 +66,8 @@ struct AttentionStep {
   const float* input;
   float* output;
   const double* turns;           ///< RoPE frequencies, in turns per position
+  const std::uint8_t* axes;      ///< Rope::axes; null without M-RoPE
+  const ImagePlace* places;      ///< for each row of the batch
   const float* sinks;            ///< each head's, in base 2; null for none
   const float* norm_weights[3];  ///< by HeadRole; null for no norm
   float norm_epsilons[3];
@@ -193,6 +196,7 @@ struct FlashAttentionParams {
   AttentionStep step;
   const std::uint16_t* queries;
   RowRun runs[kMaxLaunchRuns];
+  bool sees_whole_images;  ///< whether a row also sees the ImagePlace::later positions
 };
 
 }  // namespace thinbit::cuda

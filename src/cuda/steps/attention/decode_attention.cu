@@ -84,7 +84,7 @@ __device__ void attend(const DecodeAttentionParams& p) {
   for (int task = warp; task < heads + (stores_kv ? 2 : 0); task += kDecodeWarps) {
     const HeadRole kv_role = task == heads ? HeadRole::kKey : HeadRole::kValue;
     const HeadTransform<kWidth> transform(step, task < heads ? HeadRole::kQuery : kv_role,
-                                          row.position);
+                                          row_index, row.position);
     const auto cached = sweep.rows_at(row.position, kv_role);
     pdl_wait();
     if (task < heads) {

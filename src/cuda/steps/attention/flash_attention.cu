@@ -6,6 +6,7 @@
 // and the scores' scale.
 #include "cuda/steps/attention/flash_mma.cuh"
 #include "cuda/steps/attention/flash_wgmma.cuh"
+#include "cuda/steps/attention/paged_queries.cuh"
 
 namespace thinbit::cuda {
 
@@ -14,7 +15,7 @@ extern __shared__ __align__(1024) uint4 flash_memory[];
 #define THINBIT_FLASH_KERNEL(name, width, quantized)                                        \
   extern "C" __global__ void __launch_bounds__(flash_threads(width), 2 / head_warps(width)) \
       name(const __grid_constant__ FlashAttentionParams p) {                                \
-    attend_by_mma<width, quantized>(p, flash_memory);                                       \
+    attend_by_mma<PagedQueries, width, quantized>(p, flash_memory);                         \
   }
 THINBIT_FLASH_KERNEL(flash_attention_quantized_64, 64, true)
 THINBIT_FLASH_KERNEL(flash_attention_quantized_128, 128, true)
@@ -26,7 +27,7 @@ THINBIT_FLASH_KERNEL(flash_attention_512, 512, false)
 #define THINBIT_HALF_FLASH_KERNEL(width)                                        \
   extern "C" __global__ void __launch_bounds__(kWgmmaFlashThreads, 1)           \
       flash_attention_##width(const __grid_constant__ FlashAttentionParams p) { \
-    WgmmaAttention<width>(p, flash_memory).run();                               \
+    WgmmaAttention<PagedQueries, width>(p, flash_memory).run();                 \
   }
 #else
 #define THINBIT_HALF_FLASH_KERNEL(width) THINBIT_FLASH_KERNEL(flash_attention_##width, width, false)

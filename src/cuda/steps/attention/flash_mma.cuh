@@ -2,17 +2,19 @@
 
 #include <type_traits>
 
-#include "cuda/steps/attention/flash_tile.cuh"
+#include "cuda/steps/attention/flash_plan.h"
+#include "cuda/steps/attention/flash_softmax.cuh"
+#include "cuda/steps/attention/kv_cache.cuh"
 
 // Flash attention by mma.sync, for every card. Keys load while values are multiplied, and values
-// while keys are.
+// while keys are. A class such as PagedQueries says where they are, and which each query sees.
 namespace thinbit::cuda {
 
 /// Rows of kWidth halves in shared memory, in pieces of eight. Pieces are swizzled so that the
 /// eight rows of one ldmatrix lie in different banks.
 template <int kWidth>
 struct SharedRows {
-  static constexpr int kPieces = kWidth / 8;
+  static constexpr int kPieces = shared_width(kWidth) / 8;
 
   [[nodiscard]] __device__ uint4* piece(int row, int index) const {
     return pieces + row * kPieces + (index ^ row % 8);
@@ -38,9 +40,10 @@ struct SharedRows {
 template <int kWidth, int kTiles>
 class SharedQueries {
  public:
-  __device__ SharedQueries(const WarpQueries<kTiles>& queries, uint4* memory)
+  template <class Queries>
+  __device__ SharedQueries(const Queries& queries, uint4* memory)
       : rows_{memory + warp_index() * 16 * kTiles * SharedRows<kWidth>::kPieces} {
-    queries.template copy_to<kWidth>(rows_);
+    copy_queries<kWidth, 16 * kTiles>(queries, rows_);
   }
 
   [[nodiscard]] __device__ uint4 operand(int tile, int step) const {
@@ -55,10 +58,11 @@ class SharedQueries {
 template <int kWidth>
 class RegisterQueries {
  public:
-  __device__ RegisterQueries(const WarpQueries<1>& queries, uint4* /*memory*/) {
+  template <class Queries>
+  __device__ RegisterQueries(const Queries& queries, uint4* /*memory*/) {
     const int own = first_own_dimension<kWidth>() + 2 * (lane_index() % 4);
-    const std::uint16_t* upper = queries.halves<kWidth>(lane_index() / 4) + own;
-    const std::uint16_t* lower = queries.halves<kWidth>(lane_index() / 4 + 8) + own;
+    const std::uint16_t* upper = queries.template halves<kWidth>(lane_index() / 4) + own;
+    const std::uint16_t* lower = queries.template halves<kWidth>(lane_index() / 4 + 8) + own;
 #pragma unroll
     for (int at = 0; at < kMaxWarpWidth; at += 16) {
       operands_[at / 16] = {load_as<unsigned>(upper + at), load_as<unsigned>(lower + at),
@@ -140,8 +144,8 @@ __device__ __forceinline__ void add_offered_scores(float (&scores)[kEights][4],
   }
 }
 
-template <int kWidth, bool kQuantized>
-__device__ __forceinline__ void attend_by_mma(const FlashAttentionParams& p, uint4* shared) {
+template <template <int> class Queries, int kWidth, bool kQuantized>
+__device__ __forceinline__ void attend_by_mma(const typename Queries<1>::Params& p, uint4* shared) {
   constexpr bool kWide = head_warps(kWidth) > 1;
   constexpr int kWarpWidth = kWidth / head_warps(kWidth);
   constexpr int kPositions = flash_positions(kWidth);
@@ -155,10 +159,10 @@ __device__ __forceinline__ void attend_by_mma(const FlashAttentionParams& p, uin
   const int dimension = first_own_dimension<kWidth>();
 
   pdl_launch_dependents();
-  const WarpQueries<kTiles> queries(p, flash_queries(kWidth),
-                                    warp_index() / head_warps(kWidth) * 16 * kTiles);
+  const Queries<kTiles> queries(p, flash_queries(kWidth),
+                                warp_index() / head_warps(kWidth) * 16 * kTiles);
   pdl_wait();
-  if (!p.step.sequences.admit(queries.last)) return;
+  if (!queries.admit()) return;
   const Operands operands(queries, rest);
   const auto load = [&](Rows target, int position, HeadRole role) {
     queries.template load<kWidth, kQuantized, kPositions, flash_threads(kWidth)>(target, position,
@@ -167,9 +171,9 @@ __device__ __forceinline__ void attend_by_mma(const FlashAttentionParams& p, uin
 
   FlashSoftmax<kTiles, kPositions, kWarpWidth> softmax;
   queries.count_sinks(softmax);
-  int position = queries.start & -kPositions;
+  int position = queries.first_position(kPositions);
   load(keys, position, HeadRole::kKey);
-  for (; position <= queries.last.position; position += kPositions) {
+  for (; position <= queries.last_position(); position += kPositions) {
     wait_for_copies();
     __syncthreads();  // the keys have landed, and no warp still reads the old values
     load(values, position, HeadRole::kValue);
@@ -177,7 +181,7 @@ __device__ __forceinline__ void attend_by_mma(const FlashAttentionParams& p, uin
     if constexpr (kWide) offer_scores(softmax.scores[0], rest);
     wait_for_copies();
     __syncthreads();  // the values have landed, and no warp still reads the keys
-    if (position + kPositions <= queries.last.position)
+    if (position + kPositions <= queries.last_position())
       load(keys, position + kPositions, HeadRole::kKey);
     if constexpr (kWide) add_offered_scores(softmax.scores[0], rest);
     queries.mask(softmax, position);

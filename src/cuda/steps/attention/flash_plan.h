@@ -5,6 +5,9 @@
 // The shapes of the flash attention kernels.
 namespace thinbit::cuda {
 
+/// Halves in a row of shared memory, which the swizzles need to be whole runs of 128 bytes.
+THINBIT_HOST_DEVICE constexpr int shared_width(int width) { return round_up(width, 64); }
+
 THINBIT_HOST_DEVICE constexpr int flash_threads(int width) {
   return 4 * head_warps(width) * kWarpLanes;
 }
@@ -38,9 +41,9 @@ struct FlashPlan {
 
 /// Hopper's kernel takes fp16 heads of up to 256. For a wider one, 128 queries leave no room for
 /// keys.
-constexpr FlashPlan plan_flash_attention(const AttentionStep& step, bool wgmma) {
-  const int width = head_width(step.head_size);
-  if (!wgmma || step.cache.quantized() || width > kMaxWarpWidth)
+constexpr FlashPlan plan_flash_attention(int head_size, bool quantized, bool wgmma) {
+  const int width = head_width(head_size);
+  if (!wgmma || quantized || width > kMaxWarpWidth)
     return {flash_queries(width), flash_threads(width), flash_shared_bytes(width)};
   const int rows = kWgmmaFlashQueries + kWgmmaFlashStages * wgmma_flash_positions(width);
   return {kWgmmaFlashQueries, kWgmmaFlashThreads, 2 * width * rows + 16 * kWgmmaFlashStages};

@@ -7,6 +7,25 @@
 
 namespace thinbit::cuda {
 
+/// The i-th of a lane's queries, among those of its warp.
+__device__ __forceinline__ int lane_query(int i) { return 8 * i + lane_index() / 4; }
+
+/// Starts copying a warp's kCount queries to rows of shared memory.
+template <int kWidth, int kCount, class Queries, class Rows>
+__device__ __forceinline__ void copy_queries(const Queries& queries, Rows rows) {
+  constexpr int kPieces = kWidth / 8;
+  for (int i = lane_index(); i < kCount * kPieces; i += 32) {
+    copy_async(rows.piece(i / kPieces, i % kPieces),
+               queries.template halves<kWidth>(i / kPieces) + i % kPieces * 8, true);
+  }
+}
+
+/// The positions that a query sees: the `count` that end with `last`.
+struct Visible {
+  int last;
+  unsigned count;
+};
+
 /// One warp's online softmax for kTiles * 16 queries, kPositions of the context at a time, with
 /// kWidth dimensions of the output. Scores and output are accumulators of mma or wgmma: lane 4g + q
 /// has queries g and g + 8 of each tile.
@@ -27,15 +46,15 @@ class FlashSoftmax {
     total_[tile][half] = lane_index() % 4 == 0 ? 1 : 0;
   }
 
-  /// Of the positions from `first` on, hides all but the `window` that end with each query's own.
-  __device__ void mask(int first, const int (&positions)[kTiles][2], unsigned window) {
+  /// Of the positions from `first` on, hides those that are not visible to each query.
+  __device__ void mask(int first, const Visible (&visible)[kTiles][2]) {
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
 #pragma unroll
       for (int i = 0; i < 4 * kEights; ++i) {
         const int position = first + 2 * (lane_index() % 4) + 8 * (i / 4) + i % 2;
-        if (static_cast<unsigned>(positions[t][i % 4 / 2] - position) >= window)
-          scores[t][i / 4][i % 4] = -INFINITY;
+        const auto [last, count] = visible[t][i % 4 / 2];
+        if (static_cast<unsigned>(last - position) >= count) scores[t][i / 4][i % 4] = -INFINITY;
       }
     }
   }

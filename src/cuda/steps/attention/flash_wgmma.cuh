@@ -5,12 +5,19 @@
 
 #include "cuda/device/slot_queue.cuh"
 #include "cuda/device/wgmma.cuh"
-#include "cuda/steps/attention/flash_tile.cuh"
+#include "cuda/steps/attention/flash_plan.h"
+#include "cuda/steps/attention/flash_softmax.cuh"
 
-// Flash attention for Hopper, over an fp16 cache. Two consumer warpgroups have 64 queries each, and
-// a producer warpgroup fills a ring with keys and values. It uses cp.async, which unlike TMA can
-// zero the stale end of a page. A consumer's softmax of one tile overlaps P * V of the tile before.
+// Flash attention for Hopper, over fp16 keys and values. Two consumer warpgroups have 64 queries
+// each, and a producer warpgroup fills a ring with keys and values. It uses cp.async, which unlike
+// TMA can zero the stale end of a page. A consumer's softmax of one tile overlaps P * V of the tile
+// before.
 namespace thinbit::cuda {
+
+// The product with the values for heads of 72 or 80, as vision encoders have.
+#define THINBIT_SUMS_80(j) THINBIT_SUMS_64(j), THINBIT_SUMS_16((j) + 8)
+#define THINBIT_LIST_80 THINBIT_LIST_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+THINBIT_DEFINE_WGMMA(80, "{%40,%41,%42,%43}, %44, 1, 1, 1, %45")
 
 /// kRows rows of halves in shared memory as wgmma reads them: slabs of 64 columns, each with the
 /// 128-byte swizzle.
@@ -35,26 +42,26 @@ struct SlabRows {
   uint4* pieces;
 };
 
-template <int kWidth>
+template <template <int> class Queries, int kWidth>
 class WgmmaAttention {
+  static constexpr int kSharedWidth = shared_width(kWidth);
   static constexpr int kPositions = wgmma_flash_positions(kWidth);
   static constexpr int kProductWidth = kWidth < 128 ? kWidth : 128;
   static constexpr int kConsumerWarps = kWgmmaFlashQueries / 16;
   using KvTile = SlabRows<kPositions>;
 
  public:
-  __device__ WgmmaAttention(const FlashAttentionParams& p, uint4* shared)
-      : p_(p),
-        queries_(p, kWgmmaFlashQueries, warp_index() % kConsumerWarps * 16),
-        query_rows_{shared + kWgmmaFlashStages * kPositions * kWidth / 8},
-        ring_(query_rows_.pieces + kWgmmaFlashQueries * kWidth / 8, shared) {}
+  __device__ WgmmaAttention(const typename Queries<1>::Params& p, uint4* shared)
+      : queries_(p, kWgmmaFlashQueries, warp_index() % kConsumerWarps * 16),
+        query_rows_{shared + kWgmmaFlashStages * kPositions * kSharedWidth / 8},
+        ring_(query_rows_.pieces + kWgmmaFlashQueries * kSharedWidth / 8, shared) {}
 
   __device__ __forceinline__ void run() {
     pdl_launch_dependents();
     ring_.initialize(/*producer_warps=*/4, kConsumerWarps);
     __syncthreads();
     pdl_wait();
-    if (!p_.step.sequences.admit(queries_.last)) return;
+    if (!queries_.admit()) return;
     if (warp_index() >= kConsumerWarps) {
       shrink_registers<40>();
       produce();
@@ -65,7 +72,9 @@ class WgmmaAttention {
   }
 
  private:
-  [[nodiscard]] __device__ int first_position() const { return queries_.start & -kPagePositions; }
+  [[nodiscard]] __device__ int first_position() const {
+    return queries_.first_position(kPagePositions);
+  }
 
   /// A tile's keys are wanted together with the values of the tile before.
   __device__ __forceinline__ void produce() {
@@ -79,16 +88,16 @@ class WgmmaAttention {
       stage.commit_own_copies();
     };
 #pragma unroll 1
-    for (int position = first_position(); position - kPositions <= queries_.last.position;
+    for (int position = first_position(); position - kPositions <= queries_.last_position();
          position += kPositions) {
-      if (position <= queries_.last.position) fill(position, HeadRole::kKey);
+      if (position <= queries_.last_position()) fill(position, HeadRole::kKey);
       if (position > first_position()) fill(position - kPositions, HeadRole::kValue);
     }
     wait_for_copies();
   }
 
   __device__ __forceinline__ void consume() {
-    queries_.template copy_to<kWidth>(query_rows_.from_row(16 * warp_index()));
+    copy_queries<kWidth, 16>(queries_, query_rows_.from_row(16 * warp_index()));
     queries_.count_sinks(softmax_);
     wait_for_copies();
     fence_async_proxy();
@@ -104,7 +113,7 @@ class WgmmaAttention {
     pack_weights();
     Stage next = ring_.acquire();
 #pragma unroll 1
-    for (position += kPositions; position <= queries_.last.position; position += kPositions) {
+    for (position += kPositions; position <= queries_.last_position(); position += kPositions) {
       const Stage keys = next;
       const Stage values = ring_.acquire();
       fence();
@@ -175,10 +184,9 @@ class WgmmaAttention {
     keep_here(softmax_.output[0]);
   }
 
-  const FlashAttentionParams& p_;
-  WarpQueries<1> queries_;
+  Queries<1> queries_;
   SlabRows<kWgmmaFlashQueries> query_rows_;
-  SlotQueue<kWgmmaFlashStages, 2 * kPositions * kWidth> ring_;
+  SlotQueue<kWgmmaFlashStages, 2 * kPositions * kSharedWidth> ring_;
   int warp_group_ = warp_index() / 4;
   FlashSoftmax<1, kPositions, kWidth> softmax_;
   uint4 weights_[kPositions / 16];

@@ -16,7 +16,7 @@ __device__ void scatter(const ScatterParams& p) {
 
   float* own = staged[warp_index()];
   const auto for_each_head = [&](HeadRole role, int heads, auto store) {
-    const HeadTransform<kWidth> transform(step, role, row.position);
+    const HeadTransform<kWidth> transform(step, role, row_index, row.position);
     pdl_wait();
     for (int head = static_cast<int>(blockIdx.y) * kScatterWarps + warp_index(); head < heads;
          head += static_cast<int>(gridDim.y) * kScatterWarps) {

@@ -12,7 +12,8 @@ class HeadTransform {
  public:
   static constexpr int kLanePairs = kWidth / 64;
 
-  __device__ HeadTransform(const AttentionStep& p, HeadRole role, int position)
+  /// `row` is the index in the batch of the row at `position`.
+  __device__ HeadTransform(const AttentionStep& p, HeadRole role, int row, int position)
       : head_size_(p.head_size) {
     const bool rotates = role != HeadRole::kValue;
     const float* norm_weight = p.norm_weights[static_cast<int>(role)];
@@ -37,7 +38,7 @@ class HeadTransform {
       turns_[i] = {1, 0};
       if (pair(i) < turned_pairs_) {
         // Whole turns come off in double, so that the angle is as exact at any position.
-        const double turns = position * p.turns[pair(i)];
+        const double turns = (position - lag(p, row, pair(i))) * p.turns[pair(i)];
         sincospif(2 * static_cast<float>(turns - rint(turns)), &turns_[i].y, &turns_[i].x);
         turns_[i] = {turns_[i].x * p.mscale, turns_[i].y * p.mscale};
       }
@@ -90,6 +91,14 @@ class HeadTransform {
 
  private:
   [[nodiscard]] __device__ int pair(int i) const { return lane_ + 32 * i; }
+
+  /// M-RoPE: how far the pair's axis is behind the position. Neither load waits for the other.
+  __device__ static int lag(const AttentionStep& p, int row, int pair) {
+    if (p.axes == nullptr) return 0;
+    const auto [time, down, across] = p.places[row].lags;
+    const int axis = p.axes[pair];
+    return axis == 0 ? time : (axis == 1 ? down : across);
+  }
 
   int lane_ = lane_index();
   int head_size_;

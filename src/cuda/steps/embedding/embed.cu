@@ -29,16 +29,28 @@ __device__ float weight_at(const std::byte* tile, int row, int column) {
   }
 }
 
+/// The row of the table that this block looks up. It is negative if there is none, which unless the
+/// batch's row is idle is reported as a fault.
+__device__ int table_row(const EmbedParams& p) {
+  if (p.ids == nullptr) {
+    const Row row = p.sequences.rows[blockIdx.y];
+    return p.sequences.admit(row) ? p.sequences.tokens[p.sequences.token_index(row)] : -1;
+  }
+  const float id = p.ids[static_cast<std::size_t>(blockIdx.y) * p.ids_pitch];
+  if (id >= 0 && id < static_cast<float>(p.table.rows)) return static_cast<int>(id);
+  *p.sequences.fault = 1;
+  return -1;
+}
+
 template <Layout L>
 __device__ void embed(const EmbedParams& p) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   pdl_launch_dependents();
   load_codebook<L>(kTileColumns);
   pdl_wait();
-  const Row row = p.sequences.rows[blockIdx.y];
   const int column = static_cast<int>(blockIdx.x * kTileColumns + threadIdx.x);
-  if (column >= p.table.columns || !p.sequences.admit(row)) return;
-  const TokenId token = p.sequences.tokens[p.sequences.token_index(row)];
+  const int token = table_row(p);
+  if (column >= p.table.columns || token < 0) return;
   const std::size_t pair = static_cast<std::size_t>(token / kStripRows) * gridDim.x + blockIdx.x;
   const std::byte* tile =
       p.table.tiles + (pair * kStripTiles + token % kStripRows / kTileRows) * kTileBytes;

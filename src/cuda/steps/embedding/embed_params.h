@@ -11,7 +11,9 @@ struct EmbedParams {
 
   PackedMatrix table;
   SequenceTables sequences;
+  const float* ids;  ///< the first row's Embedding::Ids; null to take the sequences' tokens
   float* output;
+  int ids_pitch;
   int output_pitch;
   float scale;
 };

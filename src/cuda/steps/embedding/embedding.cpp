@@ -13,7 +13,7 @@ class EmbeddingOperation final : public Operation {
  public:
   EmbeddingOperation(Workspace& workspace, const Embedding& embedding)
       : workspace_(workspace), output_(workspace.buffers[embedding.output]) {
-    const auto& [table, rotation, scale, output] = embedding;
+    const auto& [table, rotation, scale, ids, output] = embedding;
     const Stack stack = Stack::of(table, workspace.capacity.base3);
     if (workspace.capacity.offload.holds(embedding)) {
       in_host_ = &workspace.host_tables.add({{stack}});
@@ -22,6 +22,10 @@ class EmbeddingOperation final : public Operation {
     }
     kernel_ = layout_kernel<EmbedParams>(workspace.gpu.modules, "embed", stack.shape().layout);
     scale_ = scale;
+    if (ids) {
+      ids_ = workspace.buffers[ids->buffer].bound();
+      ids_.values += ids->column;
+    }
     if (rotation) {
       if (table.columns % 4 != 0) {
         fail("the GPU cannot rotate embeddings of width {}: use --device cpu", table.columns);
@@ -48,7 +52,9 @@ class EmbeddingOperation final : public Operation {
                                   .bytes_read = pass.size() * table.strip_bytes() / kStripRows},
                                  {.table = table,
                                   .sequences = workspace_.sequences,
+                                  .ids = ids_.values,
                                   .output = output_.row(0),
+                                  .ids_pitch = ids_.pitch,
                                   .output_pitch = output_.pitch,
                                   .scale = scale_});
     if (!rotation_) return;
@@ -66,6 +72,7 @@ class EmbeddingOperation final : public Operation {
   WeightHandle on_card_{};
   const HostBundles* in_host_ = nullptr;
   const Activations& output_;
+  BoundBuffer ids_;
   float scale_;
   Kernel<EmbedParams> kernel_;
   Kernel<UnrotateParams> unrotate_;

@@ -6,7 +6,7 @@
 #include "cuda/steps/attention/flash_softmax.cuh"
 #include "cuda/steps/attention/kv_cache.cuh"
 
-// What the flash attention kernels share: which queries a block and a warp have, and what they see.
+// Flash attention over the paged cache: which queries a block and a warp have, and what they see.
 namespace thinbit::cuda {
 
 /// A block's queries.
@@ -42,34 +42,35 @@ class QueryTile {
 /// A warp's kTiles * 16 queries, from `first` of its block's. Making it reads only the batch's
 /// rows, which are written before the PDL chain begins.
 template <int kTiles>
-class WarpQueries {
+class PagedQueries {
  public:
-  __device__ WarpQueries(const FlashAttentionParams& p, int block_queries, int first)
+  using Params = FlashAttentionParams;
+
+  __device__ PagedQueries(const FlashAttentionParams& p, int block_queries, int first)
       : p_(p), tile_(p, block_queries), first_(first) {
     const Row* rows = p.step.sequences.rows;
-    last = rows[tile_.row(block_queries)];
-    start = window_start(rows[tile_.row(0)].position, p.step.window);
+    last_ = rows[tile_.row(block_queries)];
+    last_.position += later(block_queries);
+    start_ = window_start(rows[tile_.row(0)].position, p.step.window);
     first_position_ = rows[tile_.row(first)].position;
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i)
       positions_[i / 2][i % 2] = rows[tile_.row(own(i))].position;
   }
 
+  /// Whether the block's rows lie inside the cache.
+  [[nodiscard]] __device__ bool admit() const { return p_.step.sequences.admit(last_); }
+
+  /// The positions that any of the block's rows sees. They start at a multiple of `alignment`, so
+  /// that no load crosses a page.
+  [[nodiscard]] __device__ int first_position(int alignment) const { return start_ & -alignment; }
+  [[nodiscard]] __device__ int last_position() const { return last_.position; }
+
   /// One of the warp's queries, as kv_scatter.cu left it.
   template <int kWidth>
   [[nodiscard]] __device__ const std::uint16_t* halves(int index) const {
     const std::size_t row = tile_.row(first_ + index);
     return p_.queries + (row * p_.step.heads + tile_.head(first_ + index)) * kWidth;
-  }
-
-  /// Starts copying the queries to rows of shared memory.
-  template <int kWidth, class Rows>
-  __device__ __forceinline__ void copy_to(Rows rows) const {
-    constexpr int kPieces = kWidth / 8;
-    for (int i = lane_index(); i < 16 * kTiles * kPieces; i += kWarpLanes) {
-      copy_async(rows.piece(i / kPieces, i % kPieces),
-                 halves<kWidth>(i / kPieces) + i % kPieces * 8, true);
-    }
   }
 
   template <class Softmax>
@@ -84,8 +85,16 @@ class WarpQueries {
   template <class Softmax>
   __device__ __forceinline__ void mask(Softmax& softmax, int first) const {
     const int window = p_.step.window != 0 ? p_.step.window : INT_MAX;
-    if (first + 8 * Softmax::kEights - 1 > first_position_ || last.position - first >= window)
-      softmax.mask(first, positions_, window);
+    if (first + 8 * Softmax::kEights - 1 <= first_position_ && last_.position - first < window)
+      return;
+    Visible visible[kTiles][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int ahead = later(own(i));
+      visible[i / 2][i % 2] = {positions_[i / 2][i % 2] + ahead,
+                               static_cast<unsigned>(window) + ahead};
+    }
+    softmax.mask(first, visible);
   }
 
   /// Writes the output, which is that of the heads' dimensions from `dimension` on.
@@ -103,14 +112,14 @@ class WarpQueries {
   }
 
   /// Has the kThreads threads that call it load kCount keys or values from `position` on, all in
-  /// one page: fp16 asynchronously, quantised types at once. Those past the block's last row become
+  /// one page: fp16 asynchronously, quantised types at once. Those past last_position() become
   /// zero, since a masked weight of 0 times a stale NaN would be NaN.
   template <int kWidth, bool kQuantized, int kCount, int kThreads, class Rows>
   __device__ __forceinline__ void load(Rows target, int position, HeadRole role) const {
     constexpr int kPieces = kWidth / 8;
-    const int present = last.position + 1 - position;
+    const int present = last_.position + 1 - position;
     const KvRows<kWidth, kQuantized> page(
-        p_.step, {last.sequence, present > 0 ? position : start & -kPagePositions},
+        p_.step, {last_.sequence, present > 0 ? position : first_position(kPagePositions)},
         static_cast<int>(blockIdx.x), role);
     const int piece = static_cast<int>(threadIdx.x % kPieces);
 #pragma unroll(kQuantized ? 4 : 32)
@@ -125,16 +134,20 @@ class WarpQueries {
     }
   }
 
-  Row last;   ///< the block's last row
-  int start;  ///< the first position that any of the block's rows sees
-
  private:
-  /// In an accumulator, lane 4g + q has queries g and g + 8 of each 16.
-  [[nodiscard]] __device__ int own(int i) const { return first_ + 8 * i + lane_index() / 4; }
+  [[nodiscard]] __device__ int own(int i) const { return first_ + lane_query(i); }
+
+  /// How many positions after its own one of the block's queries sees. It is read when needed,
+  /// since no register is free to hold it.
+  [[nodiscard]] __device__ int later(int query) const {
+    return p_.sees_whole_images ? p_.step.places[tile_.row(query)].later : 0;
+  }
 
   const FlashAttentionParams& p_;
   QueryTile tile_;
   int first_;
+  Row last_;   // the last position that any of the block's rows sees
+  int start_;  // the first such position
   int first_position_;
   int positions_[kTiles][2];
 };
