@@ -97,13 +97,13 @@ class AttentionTask {
       return block_.memory.rows[head.row].position;
     };
     Head head = head_of(min(warp, vectors - 1));
-    HeadTransform<kWidth> transform(attention_, head.role, position_of(head));
+    HeadTransform<kWidth> transform(attention_, head.role, head.row, position_of(head));
     sync_first(kConsumerThreads);  // others may still be reading the last matmul's input
 #pragma unroll 1
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
       if (vector != warp) {
         head = head_of(vector);
-        transform = {attention_, head.role, position_of(head)};
+        transform = {attention_, head.role, head.row, position_of(head)};
       }
       const bool is_query = head.role == HeadRole::kQuery;
       __half* target = is_query ? inputs.queries[vector] : inputs.fresh[vector - heads];
