@@ -2,7 +2,7 @@
 """Measure thinbit's speed, and optionally llama.cpp's on the same files, and print tables.
 
 Files that are missing from the models folder are written by synth_gguf.py (all of them take
-85 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
+140 GB). Results are saved after every figure, and chart.py draws them. A test that fails leaves a
 gap and its message, and makes the exit status 1.
 
     compare.py models results.json --portable --llama-cpp llama.cpp/build/bin
@@ -51,6 +51,10 @@ class Row:
         return folder / f"{self.shape}-{self.weights}.gguf"
 
 
+def rows_of(shape: str, weights: str, *tests: str) -> list[Row]:
+    return [Row(shape, weights, test) for test in tests]
+
+
 TABLES = {
     "decode": [
         Row("qwen3-8b", "q2_0", "tg128"),
@@ -61,27 +65,23 @@ TABLES = {
         Row("llama-8b", "q8_0", "tg128"),
     ],
     "batches": [
-        Row("qwen3-8b", "q2_0", "pp512"),
-        Row("qwen3-8b", "q2_0", "pp4096"),
-        Row("qwen3-8b", "q1_0", "pp512"),
-        Row("llama-8b", "q4_k_m", "pp4096"),
-        Row("qwen3-8b", "q2_0", "tg128@16384"),
-        Row("qwen3-8b", "q2_0", "tg128x8"),
-        Row("qwen3-8b", "q2_0", "tg128x32"),
+        *rows_of("qwen3-8b", "q2_0", "pp4096", "pp512@16384", "tg128@16384", "tg128x8", "tg128x32"),
+        *rows_of("llama-8b", "q4_k_m", "pp4096", "tg128x8", "tg128x32"),
     ],
     "hybrid": [
         Row("qwen35-27b", "q2_0", "tg128"),
         Row("qwen35-27b", "q1_0", "tg128"),
-        Row("qwen35-27b", "q2_0", "pp4096"),
-        Row("qwen35-27b", "q2_0", "tg128x8"),
-        Row("qwen35-27b", "q2_0", "tg128x32"),
-        Row("qwen35-27b", "iq3_xxs", "tg128"),
-        Row("qwen35-27b", "iq3_xxs", "pp4096"),
+        *rows_of("qwen35-27b", "q4_k_m", "tg128", "pp4096"),
+        *rows_of("qwen35-27b", "iq3_xxs", "tg128", "pp4096"),
     ],
     "experts": [
-        Row(shape, "q4_k_m", test)
-        for shape in ("qwen3moe-30b", "qwen35moe-35b")
-        for test in ("tg128", "pp4096", "tg128x8", "tg128x32")
+        *rows_of("qwen3moe-30b", "q4_k_m", "tg128", "pp4096", "tg128x8"),
+        *rows_of("qwen35moe-35b", "q4_k_m", "tg128", "pp4096", "tg128x8"),
+    ],
+    "windows": [
+        *rows_of("gpt-oss-20b", "q8_0", "tg128", "pp4096", "tg128x8"),
+        *rows_of("gemma4-26b", "q4_0", "tg128", "pp4096", "tg128x8"),
+        *rows_of("gemma4-31b", "q4_0", "tg128", "pp4096"),
     ],
 }
 # llama.cpp takes minutes over longer tests of q2_0 on a small machine.
@@ -197,6 +197,8 @@ class Bench:
                     self.results.device = line["device"]
                     facts = self.results.files.setdefault(self.file, {})
                     facts["weights_to_file"] = line["weight_bytes"] / self.path.stat().st_size
+                    figure = self.results.figure(self.file, line["test"])
+                    figure.share_of_peak = line.get("share_of_peak")
                 self.record(engine, line["test"], line["tokens_per_second"])
         except RunError as error:
             left = self.missing(engine, tests)

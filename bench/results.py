@@ -13,6 +13,7 @@ class Figure:
     file: str  # "qwen3-8b q2_0"
     test: str
     tokens_per_second: dict[str, float]  # by engine
+    share_of_peak: float | None = None  # of the card's bandwidth, in thinbit's decoding
 
     @property
     def is_plain_decode(self) -> bool:
@@ -45,13 +46,16 @@ class Results:
         partial.write_text(json.dumps(asdict(self), indent=1) + "\n")
         partial.replace(path)
 
-    def speeds(self, file: str, test: str) -> dict[str, float]:
-        """Those of one figure, which is added if it is new."""
+    def figure(self, file: str, test: str) -> Figure:
+        """It is added if it is new."""
         for figure in self.figures:
             if (figure.file, figure.test) == (file, test):
-                return figure.tokens_per_second
+                return figure
         self.figures.append(Figure(file, test, {}))
-        return self.figures[-1].tokens_per_second
+        return self.figures[-1]
+
+    def speeds(self, file: str, test: str) -> dict[str, float]:
+        return self.figure(file, test).tokens_per_second
 
     def markdown(self) -> str:
         peer = f"; llama.cpp {self.llama_cpp}" if self.llama_cpp else ""
@@ -87,5 +91,7 @@ def speed_table(figures: Sequence[Figure]) -> str:
         columns[engine] = [speed_cell(f.tokens_per_second.get(engine)) for f in figures]
         if engine != LLAMA_CPP:
             columns[f"{engine} / llama.cpp"] = [cell(f.speedup(engine), "{:.2f}") for f in figures]
+        if engine == THINBIT:
+            columns["Of the memory limit"] = [cell(f.share_of_peak, "{:.0%}") for f in figures]
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     return table(list(columns), list(zip(*columns.values(), strict=True)), labels=2)

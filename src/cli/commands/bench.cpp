@@ -119,6 +119,7 @@ void print_json(const Session& session, const BenchTest& test, const Result& res
     line["host_computed_bytes_per_token"] = offload->computed_bytes;
   }
   const double peak = session.backend().peak_bandwidth();
+  if (speed && peak > 0) line["share_of_peak"] = *speed * 1e9 / peak;
   for (const KernelTime& kernel : result.kernels) {
     const double kernel_speed = gigabytes_per_second(kernel);
     line["profile"].push_back(
