@@ -10,8 +10,8 @@
 #include "cuda/image_feed.h"
 #include "cuda/offload/offloader.h"
 #include "cuda/resident/executor.h"
-#include "cuda/steps/chain.h"
 #include "cuda/steps/delta_net/draft_replayer.h"
+#include "cuda/steps/fused_tiling.h"
 #include "cuda/steps/sampling/sampler.h"
 #include "cuda/workspace.h"
 
@@ -327,7 +327,7 @@ class CudaBackend final : public Backend {
   };
 
   void enqueue_all(std::span<const std::unique_ptr<Operation>> operations, const Pass& pass) const {
-    enqueue_chain(workspace_, operations, pass);
+    enqueue_fused(workspace_, operations, pass);
   }
 
   /// Gathers the rows' hidden states, with one copy for each run of consecutive sources, and takes

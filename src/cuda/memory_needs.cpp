@@ -7,8 +7,8 @@
 #include "cuda/graph_buckets.h"
 #include "cuda/offload/offload_needs.h"
 #include "cuda/resident/program.h"
-#include "cuda/steps/chain.h"
 #include "cuda/steps/experts/expert_plan.h"
+#include "cuda/steps/fused_tiling.h"
 #include "cuda/steps/operation.h"
 #include "cuda/weights/weight_store.h"
 
@@ -111,7 +111,7 @@ MemoryUse planned_memory(const Model& model, const Capacity& capacity) {
     allocate(use.scratch, rows * pitch * sizeof(float));
   }
   allocate(use.scratch, scratch_bytes(model, capacity));
-  allocate(use.scratch, chain_bytes(model));
+  allocate(use.scratch, fused_tile_bytes(model));
   const std::size_t table_entries =
       capacity.context + 1 + (2 * ceil_div(capacity.context, kPageTokens));
   allocate(use.scratch, capacity.sequences * table_entries * sizeof(TokenId));

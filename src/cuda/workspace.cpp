@@ -5,7 +5,7 @@
 
 #include "cuda/graph_buckets.h"
 #include "cuda/memory_needs.h"
-#include "cuda/steps/chain.h"
+#include "cuda/steps/fused_tiling.h"
 #include "cuda/steps/projection/gemv/gemv_params.h"
 
 namespace thinbit::cuda {
@@ -52,8 +52,8 @@ Workspace::Workspace(Gpu& card, const Model& model, const Capacity& limits, Offl
       places(gpu.zeros<ImagePlace>(padded_rows(capacity.rows), "the batch")),
       runs(gpu, model, capacity),
       scratch(gpu.device.take<std::byte>(scratch_bytes(model, capacity), "scratch memory")),
-      chain_half_bytes(chain_bytes(model) / 2),
-      chain(gpu.device.take<std::byte>(2 * chain_half_bytes, "scratch memory")),
+      fused_half_bytes(fused_tile_bytes(model) / 2),
+      fused_tiles(gpu.device.take<std::byte>(2 * fused_half_bytes, "scratch memory")),
       arrivals(gpu.zeros<unsigned>(kArrivalCounters, "counters")),
       fixup_slots(gpu.zeros<unsigned long long>(
           std::size_t{kGemvMaxTokens} * kStripRows * gpu.context.traits().multiprocessors,

@@ -87,8 +87,8 @@ struct Workspace {
 
   /// For one operation at a time, to use as it likes.
   Buffer<std::byte> scratch;
-  std::size_t chain_half_bytes;
-  Buffer<std::byte> chain;                 ///< see chain_bytes()
+  std::size_t fused_half_bytes;
+  Buffer<std::byte> fused_tiles;           ///< see fused_tile_bytes()
   Buffer<unsigned> arrivals;               ///< for last_to_arrive, which leaves them zero
   Buffer<unsigned long long> fixup_slots;  ///< see GemvParams
   std::map<std::shared_ptr<const std::vector<float>>, Buffer<float>> signs;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/resident/block.cuh"
-#include "cuda/resident/kv_stream.cuh"
+#include "cuda/steps/attention/kv_stream.cuh"
 #include "cuda/steps/attention/rope.cuh"
 #include "cuda/steps/attention/split_attention.cuh"
 
@@ -74,22 +74,8 @@ class AttentionTask {
     }
   }
 
-  /// See attention_input_bytes().
   template <int kWidth>
-  struct Inputs {
-    __device__ Inputs(std::byte* memory, int fresh_count)
-        : queries(reinterpret_cast<__half (*)[query_pitch(kWidth)]>(memory)),
-          fresh(reinterpret_cast<__half (*)[kWidth]>(queries + kGqaHeads)),
-          floats(reinterpret_cast<float*>(fresh + 2 * fresh_count)) {}
-
-    __half (*queries)[query_pitch(kWidth)];
-    __half (*fresh)[kWidth];  ///< keys and then values, in the cache's types
-    float* floats;
-  };
-
-  template <int kWidth>
-  __device__ __forceinline__ void receive_inputs(const Inputs<kWidth>& inputs,
-                                                 KvTypes types) const {
+  __device__ __forceinline__ void receive_inputs(const AttentionInputs<kWidth>& inputs) const {
     const int warp = block_.warp;
     const int heads = task_.gqa.heads;
     const int vectors = heads + 2 * task_.count;
@@ -105,21 +91,10 @@ class AttentionTask {
         head = head_of(vector);
         transform = {attention_, head.role, head.row, position_of(head)};
       }
-      const bool is_query = head.role == HeadRole::kQuery;
-      __half* target = is_query ? inputs.queries[vector] : inputs.fresh[vector - heads];
-      const KvType type = head.role == HeadRole::kKey ? types.keys : types.values;
-      const bool encodes = !is_query && type != KvType::kF16;
-      float* staged = inputs.floats + (vector - heads) * kWidth;
       float2 pairs[HeadTransform<kWidth>::kLanePairs];
       receive(head, transform, pairs);
-      transform.apply(pairs, [&](int dimension, float x) {
-        if (encodes) staged[dimension] = x;
-        if (!encodes) target[dimension] = __float2half_rn(x);
-      });
-      if (encodes) {
-        __syncwarp();
-        KvRows<kWidth, /*kQuantized=*/true>(type, target).store(staged);
-      }
+      inputs.put(head.role, vector < heads ? vector : vector - heads, attention_.cache.types,
+                 [&](auto store) THINBIT_INLINE { transform.apply(pairs, store); });
     }
     sync_first(kConsumerThreads);
   }
@@ -127,28 +102,20 @@ class AttentionTask {
   /// Returns the scratch memory, with each warp's partials.
   template <int kWidth>
   __device__ __forceinline__ Stage attend() const {
-    const int heads = task_.gqa.heads;
-    const int fresh_count = task_.count;
-    const Split split = task_.split;
     const Row row = block_.memory.rows[task_.row];
-    const Inputs<kWidth> inputs(block_.input_memory(), fresh_count);
-    const int own = block_.warp / head_warps(kWidth);
-    const StreamSweep<kWidth> sweep{attention_.cache.types, split, task_.cached_end, inputs.fresh};
-    StreamAttention<kWidth> attention(inputs.floats + own * kScoreFloats);
-    if (attention_.sinks != nullptr && split.index == 0 && own == 0)
-      attention.start_from(attention_.sinks + task_.gqa.first_head, heads);
+    const AttentionInputs<kWidth> inputs(block_.input_memory(), task_.count);
+    SplitSweep<kWidth> sweep(attention_, task_.gqa, task_.split, task_.cached_end, inputs,
+                             block_.warp);
     // The last two warps have the least to sweep, so they store the row's key and value.
     const HeadRole stored = block_.warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
     const KvRows<kWidth, /*kQuantized=*/true> cache_row(attention_, row, task_.gqa.kv_head, stored);
-
-    receive_inputs(inputs, sweep.types);
-    sweep.run(attention, inputs.queries[min(lane_index() / 4, heads - 1)],
-              window_start(row.position, attention_.window), own, block_.ring);
-    const Stage scratch = block_.ring.acquire(step_.scratch_bytes);
-    attention.spill(reinterpret_cast<float*>(scratch.memory) + own * heads * partial_floats(kWidth),
-                    heads);
-    if (block_.warp >= kConsumerWarps - 2 && split.holds(row.position) && !attention_.shares_cache)
-      cache_row.copy_single(inputs.fresh[(kv_index(stored) + 1) * fresh_count - 1]);
+    receive_inputs(inputs);
+    const Stage scratch =
+        sweep.run(window_start(row.position, attention_.window), block_.ring, step_.scratch_bytes);
+    if (block_.warp >= kConsumerWarps - 2 && task_.split.holds(row.position) &&
+        !attention_.shares_cache) {
+      cache_row.copy_single(inputs.fresh[(kv_index(stored) + 1) * task_.count - 1]);
+    }
     return scratch;
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuda/device/byte_ring.cuh"
 #include "cuda/device/slot_queue.cuh"
-#include "cuda/resident/byte_ring.cuh"
 #include "cuda/resident/exchange.cuh"
 
 namespace thinbit::cuda {

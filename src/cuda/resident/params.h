@@ -1,9 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
+#include "cuda/device/byte_ring.h"
 #include "cuda/steps/attention/attention_params.h"
 #include "cuda/steps/combine/combine_params.h"
 #include "cuda/steps/delta_net/delta_net_params.h"
@@ -155,14 +155,6 @@ struct ResidentAttention {
   GqaGrouping narrow;     ///< small groups, quicker while there are blocks enough
 };
 
-/// What attention keeps in the place of a matmul's input: the queries, the keys and values of up to
-/// `rows` rows of the batch, and then those as floats, or later a wide head's scores.
-constexpr int attention_input_bytes(int width, int rows) {
-  const int halves = (kGqaHeads * query_pitch(width)) + (2 * rows * width);
-  const int scores = head_warps(width) > 1 ? block_partials(width) * kScoreFloats : 0;
-  return (2 * halves) + (4 * std::max(2 * rows * width, scores));
-}
-
 /// A task is one head of one sequence.
 struct ResidentDeltaNet {
   DeltaNetStep step;
@@ -240,7 +232,6 @@ struct alignas(16) ConsumerSums {
   float of_consumer[kConsumerWarps][kStripRows * kResidentRows];
 };
 
-inline constexpr int kRingStages = 32;  ///< a lane of the producer keeps track of each
 inline constexpr int kQueuedAssignments = 7;
 inline constexpr int kQueuedSums = 2;
 

@@ -9,7 +9,6 @@
 namespace thinbit::cuda {
 namespace {
 
-constexpr int kFloatBytes = sizeof(float);
 /// Below this many tile pairs, the split-K fix-up costs more than it saves.
 constexpr int kMinSplitKPairs = 64;
 /// A block multiplies so much in the time that another saves by being ready for its heads.
@@ -427,7 +426,8 @@ class ProgramWriter {
     // The largest GQA groups that fit, since each reads its KV head's whole cache.
     const int width = head_width(attention.head_size);
     int most_heads = kGqaHeads;
-    while (most_heads > 1 && round_up(scratch_bytes_of(most_heads, width), 128) > scratch_bytes_)
+    while (most_heads > 1 &&
+           round_up(attention_partial_bytes(width, most_heads), 128) > scratch_bytes_)
       --most_heads;
     const auto whole = grouping_of(attention, most_heads);
     // A warp finishes 64 dimensions at a time.
@@ -438,7 +438,7 @@ class ProgramWriter {
     } else if (shared_caches_.contains(attention.cache.pages)) {
       cache_owners_[attention.cache.pages] = {attention, step.input.link};
     }
-    step.scratch_bytes = scratch_bytes_of(whole.heads, width);
+    step.scratch_bytes = attention_partial_bytes(width, whole.heads);
     const int partials = attention.heads * whole.most_splits;
     step.attention.partials = new_slot(link, partials * width / kPacketFloats);
     links_[link].in_whole_blocks = attention.head_size % kBlockColumns == 0;
@@ -464,10 +464,6 @@ class ProgramWriter {
     const int of_group = ceil_div(group, most_heads);
     const int count = step.kv_heads * of_group;
     return {ceil_div(group, of_group), count, std::clamp(blocks_ / count, 1, useful_splits(step))};
-  }
-
-  static int scratch_bytes_of(int gqa_heads, int width) {
-    return block_partials(width) * gqa_heads * partial_floats(width) * kFloatBytes;
   }
 
   void add(const ResidentDeltaNet& net) {

@@ -101,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(kResidentThreads, 1)
     admitted = p.sequences.admit(row);
   }
   if (threadIdx.x == 0) block.memory.codebook = -1;
-  block.ring.initialize();
+  block.ring.initialize(kConsumerWarps);
   block.sums.initialize(/*producer_warps=*/kConsumerWarps, /*consumer_warps=*/1);
   block.assignments.initialize(/*producer_warps=*/1, /*consumer_warps=*/kConsumerWarps + 2);
   // Every block bounds-checks the same rows, so all leave or none does.

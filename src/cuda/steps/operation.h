@@ -53,7 +53,7 @@ class Operation {
   /// for each sequence, the launches depend on nothing but the number of rows.
   virtual void enqueue(const Pass& pass) const = 0;
 
-  /// See enqueue_chain().
+  /// See enqueue_fused().
   [[nodiscard]] virtual std::optional<TilingRequest> tiling_request(const Pass& /*pass*/) const {
     return std::nullopt;
   }

@@ -54,11 +54,7 @@ class AttentionOperation final : public Operation {
     const bool quantized = KvPages{.types = types}.quantized();
     const std::string variant = fmt::format("{}{}", quantized ? "quantized_" : "", width_);
     scatter_ = gpu.modules.kernel<ScatterParams>(fmt::format("kv_scatter_{}", width_));
-    decode_ = gpu.modules.kernel<DecodeAttentionParams>("decode_attention_" + variant);
-    const bool pairs_up = !quantized && width_ <= 128;
-    decode_batch_ =
-        pairs_up ? gpu.modules.kernel<DecodeAttentionParams>("decode_attention_batch_" + variant)
-                 : decode_;
+    decode_ = gpu.modules.kernel<DecodeAttentionParams>(fmt::format("decode_attention_{}", width_));
     flash_ = gpu.modules.kernel<FlashAttentionParams>("flash_attention_" + variant);
 
     turns_ = gpu.copy_of<double>(turns_of(frequencies), "RoPE frequencies");
@@ -174,8 +170,7 @@ class AttentionOperation final : public Operation {
     Launch launch = plan_decode_attention(step_, rows.count, workspace_.gpu.context.traits());
     for (const Row& row : pass.rows.subspan(rows.first, rows.count))
       launch.bytes_read += context_bytes(row);
-    stream().launch(launch.blocks.x * rows.count > multiprocessors() ? decode_batch_ : decode_,
-                    launch,
+    stream().launch(decode_, launch,
                     {.step = step_,
                      .partials = reinterpret_cast<float*>(workspace_.scratch.get()),
                      .arrivals = workspace_.arrivals.get(),
@@ -189,7 +184,6 @@ class AttentionOperation final : public Operation {
   int group_;  // query heads for each KV head
   Kernel<ScatterParams> scatter_;
   Kernel<DecodeAttentionParams> decode_;
-  Kernel<DecodeAttentionParams> decode_batch_;
   Kernel<FlashAttentionParams> flash_;
   Buffer<double> turns_;
   Buffer<std::uint8_t> axes_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/kv_type.h"
+#include "cuda/device/byte_ring.h"
 #include "cuda/device/image_place.h"
 #include "cuda/device/sequence_tables.h"
 #include "cuda/steps/projection/input/tiled_input_params.h"
@@ -179,6 +180,29 @@ THINBIT_HOST_DEVICE constexpr int partial_floats(int width) { return width + 33;
 
 /// Floats through which the two warps of a wide head add up their scores.
 inline constexpr int kScoreFloats = 16 * kWarpLanes;
+
+/// The most that a stage of keys or values takes.
+inline constexpr int kKvStageBytes = 16 * 1024;
+
+/// Shared memory for AttentionInputs, with the keys and values of up to `rows` rows of the batch.
+THINBIT_HOST_DEVICE constexpr int attention_input_bytes(int width, int rows) {
+  const int halves = (kGqaHeads * query_pitch(width)) + (2 * rows * width);
+  const int scores = head_warps(width) > 1 ? block_partials(width) * kScoreFloats : 0;
+  return (2 * halves) + (4 * (2 * rows * width > scores ? 2 * rows * width : scores));
+}
+
+/// Shared memory for the partials of a block's warps, over `heads` heads.
+THINBIT_HOST_DEVICE constexpr int attention_partial_bytes(int width, int heads) {
+  return 4 * block_partials(width) * heads * partial_floats(width);
+}
+
+/// The consumer warps, and one that copies keys and values.
+inline constexpr int kDecodeThreads = (kDecodeWarps + 1) * kWarpLanes;
+
+/// A block's shared memory is a ring's barriers, the AttentionInputs, and from here the ring.
+THINBIT_HOST_DEVICE constexpr int decode_ring_at(int width) {
+  return (16 * kRingStages) + attention_input_bytes(width, 1);
+}
 
 /// The grid is (GQA groups, splits, rows), with up to kGqaHeads query heads in a group.
 struct DecodeAttentionParams {

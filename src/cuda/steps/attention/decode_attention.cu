@@ -3,6 +3,7 @@
 // A block serves one GQA group, on tensor cores, over one split of the context (split-KV, as in
 // flash-decoding). The grid has room for the longest context; how many splits work follows from the
 // position in device memory, and the last of them to finish merges all.
+#include "cuda/steps/attention/kv_stream.cuh"
 #include "cuda/steps/attention/rope.cuh"
 #include "cuda/steps/attention/split_attention.cuh"
 #include "cuda/steps/projection/input/tile_writer.cuh"
@@ -53,67 +54,77 @@ __device__ __forceinline__ void store_head(const DecodeAttentionParams& p, int r
   }
 }
 
-template <int kWidth, bool kQuantized>
-__device__ void attend(const DecodeAttentionParams& p) {
+/// A warp for each query head, and then for any key and value, which it also stores in the cache.
+/// The blocks of a KV head store the same.
+template <int kWidth>
+__device__ __forceinline__ void transform_inputs(const AttentionStep& step, int row_index, Row row,
+                                                 const GqaGroup& gqa, bool stores_kv,
+                                                 const AttentionInputs<kWidth>& inputs, int warp) {
+#pragma unroll 1
+  for (int task = warp; task < gqa.heads + (stores_kv ? 2 : 0); task += kDecodeWarps) {
+    const bool is_query = task < gqa.heads;
+    const HeadRole kv_role = task == gqa.heads ? HeadRole::kKey : HeadRole::kValue;
+    const HeadRole role = is_query ? HeadRole::kQuery : kv_role;
+    const int index = is_query ? task : kv_index(role);
+    const KvRows<kWidth, /*kQuantized=*/true> cached(step, row, gqa.kv_head, kv_role);
+    const HeadTransform<kWidth> transform(step, role, row_index, row.position);
+    const float* head =
+        step.input_head(row_index, role, is_query ? gqa.first_head + task : gqa.kv_head);
+    pdl_wait();
+    inputs.put(role, index, step.cache.types,
+               [&](auto store) THINBIT_INLINE { transform.apply(head, store); });
+    if (!is_query) cached.copy_single(inputs.fresh[index]);
+  }
+}
+
+__device__ __forceinline__ int dynamic_shared_bytes() {
+  int bytes = 0;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
+}
+
+template <int kWidth>
+__device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   constexpr int kPartial = partial_floats(kWidth);
-  __shared__ __align__(16) __half queries[kGqaHeads][query_pitch(kWidth)];
-  __shared__ __align__(16) float staged_kv[2][kWidth];
-  __shared__ __align__(16) __half own_kv[2][kWidth];
-  extern __shared__ float warp_partials[];  // [warp][head]
+  constexpr int kConsumerThreads = kDecodeWarps * kWarpLanes;
+  extern __shared__ __align__(128) std::byte shared[];
 
   const AttentionStep& step = p.step;
   const int warp = warp_index();
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
   const Row row = step.sequences.rows[row_index];
+  const int ring_bytes = dynamic_shared_bytes() - decode_ring_at(kWidth);
+  ByteRing ring(shared, shared + decode_ring_at(kWidth), ring_bytes);
+  ring.initialize(kDecodeWarps);
+  __syncthreads();
   if (!step.sequences.admit(row)) return pdl_wait();
   const Split split =
       split_of(step, row.position, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
   if (!split.exists()) return;
   const GqaGroup gqa = gqa_group_of(step, static_cast<int>(blockIdx.x), kGqaHeads);
   const int heads = gqa.heads;
+  const int partial_bytes = attention_partial_bytes(kWidth, heads);
 
-  // The small L1 limits the loads in flight, so a block reads L2 twice as fast as memory.
-  if (const int position = (split.begin & -kPagePositions) + warp * kPagePositions;
-      position < min(split.end, split.begin + min_split_positions(kWidth))) {
-    prefetch_page(step, {row.sequence, position}, gqa.kv_head);
+  if (warp == kDecodeWarps) {
+    // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
+    // loads during the wait.
+    if (!p.stores_kv) pdl_wait();
+    RingProducer producer(ring, /*lead_bytes=*/ring_bytes);
+    stream_cache(step, row.sequence, gqa.kv_head, split, producer);
+    producer.lend(partial_bytes);
+    return StageRing::finish_producing();
   }
 
-  // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
-  // loads during the wait.
-  if (!p.stores_kv) pdl_wait();
-  // The loads of a wide head's keys would hold up those of its norm weights, so they go last.
-  constexpr bool kEarly = kWidth <= 128;
-  SplitSweep<kWidth, kQuantized, /*kValuesAhead=*/kEarly> sweep(
-      step, row, gqa, split, row.position + (p.stores_kv ? 0 : 1), warp);
-  if constexpr (kEarly) sweep.start();
-
-  // A warp for each query head, then the key and the value. A KV head's blocks store the same.
-  const bool stores_kv = p.stores_kv && split.holds(row.position);
-  for (int task = warp; task < heads + (stores_kv ? 2 : 0); task += kDecodeWarps) {
-    const HeadRole kv_role = task == heads ? HeadRole::kKey : HeadRole::kValue;
-    const HeadTransform<kWidth> transform(step, task < heads ? HeadRole::kQuery : kv_role,
-                                          row_index, row.position);
-    const auto cached = sweep.rows_at(row.position, kv_role);
-    pdl_wait();
-    if (task < heads) {
-      transform.apply(
-          step.input_head(row_index, HeadRole::kQuery, gqa.first_head + task),
-          [&](int dimension, float x) { queries[task][dimension] = __float2half_rn(x); });
-    } else {
-      transform.stage(step.input_head(row_index, kv_role, gqa.kv_head), staged_kv[task - heads]);
-      cached.single_at(own_kv[task - heads]).store(staged_kv[task - heads]);
-      cached.copy_single(own_kv[task - heads]);
-    }
-  }
+  const int fresh_count = p.stores_kv && split.holds(row.position) ? 1 : 0;
+  const AttentionInputs<kWidth> inputs(shared + 16 * kRingStages, fresh_count);
+  transform_inputs(step, row_index, row, gqa, fresh_count > 0, inputs, warp);
+  SplitSweep<kWidth> sweep(step, gqa, split, split.end - fresh_count, inputs, warp);
   pdl_wait();
   pdl_launch_dependents();
-  if constexpr (!kEarly) sweep.start();
-  __syncthreads();
-
-  sweep.run(queries, heads, warp_partials, [&](auto& chunk, int position, HeadRole role) {
-    if (stores_kv) chunk.replace(row.position - position, own_kv[kv_index(role)]);
-  });
-  __syncthreads();
+  sync_first(kConsumerThreads);
+  const auto* warp_partials = reinterpret_cast<const float*>(
+      sweep.run(window_start(row.position, step.window), ring, partial_bytes).memory);
+  sync_first(kConsumerThreads);
 
   // From here a warp finishes one head.
   const int head = gqa.first_head + warp;
@@ -131,7 +142,8 @@ __device__ void attend(const DecodeAttentionParams& p) {
       partial[kWidth + lane_index()] = lane_index() == 0 ? merged.top : merged.total;
   }
   if (split.count > 1 &&
-      last_block_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split.count) &&
+      last_group_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split.count,
+                           kConsumerThreads) &&
       warp < heads) {
     finish(merge_head<kWidth>(split_partials, split.count, kPartial));
   }
@@ -139,23 +151,14 @@ __device__ void attend(const DecodeAttentionParams& p) {
 
 }  // namespace
 
-// With 136 registers a block fits beside a single-token GEMV, so the two overlap, and not beside
-// another of its own.
-#define THINBIT_DECODE_KERNEL(name, width, quantized, registers) \
-  extern "C" __global__ void __maxnreg__(registers)              \
-      name(const __grid_constant__ DecodeAttentionParams p) {    \
-    attend<width, quantized>(p);                                 \
+#define THINBIT_DECODE_KERNEL(width, blocks)                                      \
+  extern "C" __global__ void __launch_bounds__(kDecodeThreads, blocks)            \
+      decode_attention_##width(const __grid_constant__ DecodeAttentionParams p) { \
+    attend<width>(p);                                                             \
   }
-THINBIT_DECODE_KERNEL(decode_attention_64, 64, false, 136)
-THINBIT_DECODE_KERNEL(decode_attention_128, 128, false, 136)
-THINBIT_DECODE_KERNEL(decode_attention_256, 256, false, 255)
-THINBIT_DECODE_KERNEL(decode_attention_512, 512, false, 255)
-THINBIT_DECODE_KERNEL(decode_attention_quantized_64, 64, true, 136)
-THINBIT_DECODE_KERNEL(decode_attention_quantized_128, 128, true, 168)
-THINBIT_DECODE_KERNEL(decode_attention_quantized_256, 256, true, 255)
-THINBIT_DECODE_KERNEL(decode_attention_quantized_512, 512, true, 255)
-// For more blocks than the card has multiprocessors, two of these share one.
-THINBIT_DECODE_KERNEL(decode_attention_batch_64, 64, false, 128)
-THINBIT_DECODE_KERNEL(decode_attention_batch_128, 128, false, 128)
+THINBIT_DECODE_KERNEL(64, 2)
+THINBIT_DECODE_KERNEL(128, 2)
+THINBIT_DECODE_KERNEL(256, 1)
+THINBIT_DECODE_KERNEL(512, 1)
 
 }  // namespace thinbit::cuda

@@ -23,12 +23,15 @@ inline Launch plan_decode_attention(const AttentionStep& step, int rows,
   const int blocks = std::min(device.multiprocessors, kMaxSplitBlocks);
   const int splits = std::max(1, std::min(blocks / (gqa_groups * rows), useful_splits(step)));
   const int width = head_width(step.head_size);
-  const int warp_partials =
-      block_partials(width) * std::min(group, kGqaHeads) * partial_floats(width);
+  // Half of a multiprocessor leaves room for another such block, or for a single-token GEMV.
+  const int least_ring =
+      std::max(attention_partial_bytes(width, std::min(group, kGqaHeads)), 2 * kKvStageBytes);
+  const bool has_company = device.dependent_launch || gqa_groups * rows > blocks;
+  const int room = device.shared_bytes_for_each(has_company ? 2 : 1) - 1024;
   return {.label = "attention",
           .blocks = {gqa_groups, splits, rows},
-          .threads = kDecodeWarps * kWarpLanes,
-          .shared_bytes = warp_partials * static_cast<int>(sizeof(float))};
+          .threads = kDecodeThreads,
+          .shared_bytes = std::max(room, decode_ring_at(width) + least_ring)};
 }
 
 }  // namespace thinbit::cuda

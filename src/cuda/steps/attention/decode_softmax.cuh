@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
 
 #include "cuda/steps/attention/kv_cache.cuh"
 
@@ -13,81 +12,33 @@ template <int kWidth>
 inline constexpr int kLanePieces = kWidth / head_warps(kWidth) / 32;
 
 /// Which piece of a head is number `index` of a `quarter`. The order means nothing to a dot
-/// product, so a lane takes runs of kRun neighbours, to fill its loads.
-template <int kRun>
+/// product. With two neighbours, a lane loads 16 bytes of 8-bit codes, and no type's loads meet
+/// worse than two-way bank conflicts.
 __device__ __forceinline__ int piece_of(int quarter, int index) {
-  return index / kRun * 4 * kRun + kRun * quarter + index % kRun;
+  return index / 2 * 8 + 2 * quarter + index % 2;
 }
 
-/// A chunk that goes straight from global memory into a warp's registers.
-template <int kWidth, bool kQuantized>
-class KvChunk {
-  using Rows = KvRows<kWidth, kQuantized>;
-  static constexpr int kPieces = kLanePieces<kWidth>;
-
- public:
-  static constexpr int kRun = kQuantized ? kPieces : 1;
-
-  /// The first `count` positions; the others, whose memory may hold anything, become zero.
-  __device__ void load(const Rows& whole, int count) {
-    const Rows rows = whole.from_dimension(first_own_dimension<kWidth>());
-    type_ = rows.type();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int position = lane_index() / 4 + 8 * half;
-      load_position(half, rows, position, position < count);
-    }
-  }
-
-  /// Replaces position `index`, if it is among the 16, with the single one in `memory`.
-  __device__ void replace(int index, __half* memory) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (lane_index() / 4 + 8 * half != index) continue;
-      const Rows rows = Rows(type_, memory).from_dimension(first_own_dimension<kWidth>());
-      load_position(half, rows, 0, true);
-    }
-  }
+/// A chunk in shared memory, each position where it lies.
+template <int kWidth, KvType kType>
+struct KvChunk {
+  using Rows = KvRows<kWidth, /*kQuantized=*/true>;
 
   /// Eight halves of position g + 8 * half.
   [[nodiscard]] __device__ uint4 piece(int half, int index) const {
-    const auto word = [&](int at) {
-      return reinterpret_cast<const unsigned*>(&loads_[half][at / kLoadWords])[at % kLoadWords];
-    };
-    if (!kQuantized || type_ == KvType::kF16)
-      return {word(4 * index), word(4 * index + 1), word(4 * index + 2), word(4 * index + 3)};
-    const unsigned scale = scales_[half][index / 4];
-    if (type_ == KvType::kQ4) return Rows::widen(KvType::kQ4, {word(index), 0, scale, 0});
-    return Rows::widen(KvType::kQ8, {word(2 * index), word(2 * index + 1), scale, 0});
+    const Rows& rows = positions[half];
+    const int first = piece_of(lane_index() % 4, index & ~1);
+    const bool second = index % 2 != 0;
+    if constexpr (kType == KvType::kF16) return load_as<uint4>(rows.codes(0, first + index % 2));
+    const unsigned scale = __half_as_ushort(*rows.scale(0, first));
+    if constexpr (kType == KvType::kQ8) {
+      const auto codes = load_as<uint4>(rows.codes(0, first));
+      return Rows::widen(kType, {second ? codes.z : codes.x, second ? codes.w : codes.y, scale, 0});
+    }
+    const auto codes = load_as<uint2>(rows.codes(0, first));
+    return Rows::widen(kType, {second ? codes.y : codes.x, 0, scale, 0});
   }
 
- private:
-  /// A quarter of the narrowest head has only 8 bytes of 4-bit codes.
-  using Load = std::conditional_t<kQuantized && kPieces == 2, uint2, uint4>;
-  static constexpr int kLoadWords = sizeof(Load) / 4;
-  static constexpr int kLoads = 4 * kPieces / kLoadWords;
-  static constexpr int kScales = ceil_div(kPieces, 4);
-
-  /// The type decides which loads are made by predicates alone. At a branch they would have to
-  /// land.
-  __device__ void load_position(int half, const Rows& rows, int position, bool exists) {
-    const int first = piece_of<kRun>(lane_index() % 4, 0);
-    const auto* codes = reinterpret_cast<const Load*>(rows.codes(position, first));
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const bool needed = 16 * i < kLoads * code_bits(rows.type());
-      loads_[half][i] = exists && needed ? codes[kQuantized ? i : 4 * i] : Load{};
-    }
-#pragma unroll
-    for (int i = 0; i < kScales; ++i) {
-      const bool needed = rows.type() != KvType::kF16;
-      scales_[half][i] = exists && needed ? __half_as_ushort(rows.scale(position, first)[i]) : 0;
-    }
-  }
-
-  Load loads_[2][kLoads];
-  unsigned scales_[2][kScales];
-  KvType type_;
+  Rows positions[2];
 };
 
 /// Synchronises warps 2i and 2i + 1, on barrier 4 + i. A number in a register would make the block
@@ -103,12 +54,12 @@ __device__ __forceinline__ void sync_pair() {
 
 /// One warp's online softmax for a GQA group. Positions are the mma's rows and heads its
 /// columns, so lane 4g + q keeps the state of heads 2q and 2q + 1.
-template <int kWidth, int kRun>
+template <int kWidth>
 class WarpAttention {
   static constexpr int kPieces = kLanePieces<kWidth>;
 
  public:
-  /// The two warps of a wide head share kScoreFloats at `scores`, where they may later spill().
+  /// The two warps of a wide head share kScoreFloats at `scores`.
   __device__ explicit WarpAttention(float* scores) : scores_(scores) {}
 
   /// Counts the sinks of `heads` heads, as one position with no value.
@@ -122,15 +73,16 @@ class WarpAttention {
 
   /// Scores the keys from `begin` to `end`, at least one of the 16, against this lane's `query`,
   /// that of head lane / 4. Returns their weights as the B operand for add_values.
-  template <class Chunk>
-  __device__ uint2 weigh(const Chunk& keys, const __half* query, int begin, int end) {
+  template <KvType kType>
+  __device__ uint2 weigh(const KvChunk<kWidth, kType>& keys, const __half* query, int begin,
+                         int end) {
     const int lane = lane_index();
     float even[4] = {};  // two accumulators halve the chain of dependent mma
     float odd[4] = {};
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      const auto q = load_as<uint4>(query + first_own_dimension<kWidth>() +
-                                    8 * piece_of<kRun>(lane % 4, piece));
+      const auto q =
+          load_as<uint4>(query + first_own_dimension<kWidth>() + 8 * piece_of(lane % 4, piece));
       const uint4 upper = keys.piece(0, piece);
       const uint4 lower = keys.piece(1, piece);
       mma_f16(even, {upper.x, lower.x, upper.y, lower.y}, {q.x, q.y});
@@ -162,8 +114,8 @@ class WarpAttention {
             transpose_8x8(pack_halves(weights[2], weights[3]))};
   }
 
-  template <class Chunk>
-  __device__ void add_values(const Chunk& values, uint2 weights) {
+  template <KvType kType>
+  __device__ void add_values(const KvChunk<kWidth, kType>& values, uint2 weights) {
     const auto transposed = [](unsigned a, unsigned b, unsigned c, unsigned d) {
       return uint4{transpose_8x8(a), transpose_8x8(b), transpose_8x8(c), transpose_8x8(d)};
     };
@@ -183,8 +135,6 @@ class WarpAttention {
 
   /// Writes the first `heads` heads as consecutive partials (see partial_floats).
   __device__ void spill(float* partials, int heads) const {
-    if constexpr (head_warps(kWidth) > 1)
-      sync_pair();  // the other warp may still be reading scores
     const int first = first_own_dimension<kWidth>();
     const int lane = lane_index();
     const int g = lane / 4;
@@ -197,7 +147,7 @@ class WarpAttention {
 #pragma unroll
       for (int part = 0; part < 2 * kPieces; ++part) {
         // Undoes the order in which piece_of() and the transposition left the dimensions.
-        const int dimension = first + 8 * piece_of<kRun>(g / 2, part / 2) + 4 * (part % 2) + g % 2;
+        const int dimension = first + 8 * piece_of(g / 2, part / 2) + 4 * (part % 2) + g % 2;
         partial[dimension] = output_[part][i];
         partial[dimension + 2] = output_[part][2 + i];
       }
@@ -213,7 +163,6 @@ class WarpAttention {
   /// that one barrier is enough.
   __device__ void add_other_half(float (&scores)[4]) {
     constexpr int kWarpFloats = kScoreFloats / 4;
-    static_assert(kScoreFloats <= partial_floats(kWidth));
     const int own =
         (slot_ + first_own_dimension<kWidth>() / kMaxWarpWidth) * kWarpFloats + lane_index();
     slot_ ^= 2;

@@ -36,7 +36,6 @@ class KvRows {
       : codes_(static_cast<std::byte*>(memory)), type_(type) {
     scales_ = reinterpret_cast<__half*>(codes(positions, 0));
   }
-  [[nodiscard]] __device__ KvRows single_at(void* memory) const { return {type(), memory}; }
 
   [[nodiscard]] __device__ KvRows from_position(int position) const {
     KvRows rest = *this;
@@ -103,7 +102,7 @@ class KvRows {
 
   /// Stores as the first position the single one that this warp has encoded in `memory`.
   __device__ void copy_single(void* memory) const {
-    const KvRows single = single_at(memory);
+    const KvRows single(type(), memory);
     __syncwarp();
 #pragma unroll
     for (int first = 0; first < kWidth / 8; first += kWarpLanes) {

@@ -33,12 +33,17 @@ class HeadTransform {
       norm_weights_[i] = normed_ && at.y < head_size_ ? float2{norm_weight[at.x], norm_weight[at.y]}
                                                       : float2{1, 1};
     }
+    // These loads come apart from the branches below, so that all are on their way at once.
+    double frequencies[kLanePairs];
+#pragma unroll
+    for (int i = 0; i < kLanePairs; ++i)
+      frequencies[i] = pair(i) < turned_pairs_ ? p.turns[pair(i)] : 0;
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       turns_[i] = {1, 0};
       if (pair(i) < turned_pairs_) {
         // Whole turns come off in double, so that the angle is as exact at any position.
-        const double turns = (position - lag(p, row, pair(i))) * p.turns[pair(i)];
+        const double turns = (position - lag(p, row, pair(i))) * frequencies[i];
         sincospif(2 * static_cast<float>(turns - rint(turns)), &turns_[i].y, &turns_[i].x);
         turns_[i] = {turns_[i].x * p.mscale, turns_[i].y * p.mscale};
       }

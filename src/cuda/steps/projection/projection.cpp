@@ -76,7 +76,7 @@ class ProjectionOperation final : public Operation {
 
   void enqueue(const Pass& pass) const override {
     MatmulScratch scratch(workspace_, pass.size(), columns_);
-    scratch.chained = pass.tiled_input;
+    scratch.fused = pass.tiled_input;
     std::span<const BoundPart> parts = parts_;
     SkinnyGemv skinny{};
     if (pass.size() <= kGemmNarrowTokens && ends_skinny_) {
@@ -149,8 +149,8 @@ class ProjectionOperation final : public Operation {
 
     /// Null unless the matmul is a GEMM with one of those plans.
     [[nodiscard]] const GemmPlan* small_plan(const Matmul& matmul) const {
-      static_assert(kMostChainedTokens == 4 * kGemmNarrowTokens);
-      if (!gemm || matmul.matrix.rows != rows || matmul.tokens > kMostChainedTokens ||
+      static_assert(kMostFusedTokens == 4 * kGemmNarrowTokens);
+      if (!gemm || matmul.matrix.rows != rows || matmul.tokens > kMostFusedTokens ||
           (gemv && matmul.tokens <= gemv_most_tokens(matmul.matrix.layout))) {
         return nullptr;
       }

@@ -34,6 +34,23 @@ __device__ __forceinline__ void store_block(float* values, int block, int column
   if (at + 16 < columns) *reinterpret_cast<float4*>(values + at + 16) = part.far;
 }
 
+#if __CUDA_ARCH__ >= 900
+inline constexpr bool kVectorAtomics = true;
+#else
+inline constexpr bool kVectorAtomics = false;
+#endif
+
+/// Adds a lane's part to a whole block, without fetching that. It needs kVectorAtomics.
+__device__ __forceinline__ void add_block([[maybe_unused]] float* values,
+                                          [[maybe_unused]] int block,
+                                          [[maybe_unused]] const BlockValues& part) {
+#if __CUDA_ARCH__ >= 900
+  float4* own = reinterpret_cast<float4*>(values) + 8 * block + lane_index() % 4;
+  atomicAdd(own, part.near);
+  atomicAdd(own + 4, part.far);
+#endif
+}
+
 __device__ __forceinline__ const float* input_row(const ProjectionInput& input, int token) {
   return static_cast<const float*>(input.values) + static_cast<std::ptrdiff_t>(token) * input.pitch;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <climits>
 #include <cstddef>
+#include <cstdint>
 
 #include "cuda/steps/projection/gemm/gemm_products.cuh"
 #include "cuda/steps/projection/input/tile_writer.cuh"
@@ -90,8 +92,7 @@ class GemmEpilogue {
 
   __device__ __forceinline__ void store(const ExpertTile& tokens, int first_strip) const {
     using enum FusedEpilogue;
-    if (kTokens <= kMostChainedTokens && p_.tiled_output.tiles != nullptr)
-      return store_and_tile(tokens, first_strip);
+    if (tiles_output() || can_store_blocks()) return store_blocks(tokens, first_strip);
     const int strip = first_strip + own_strip_;
     if (strip >= p_.strips) return;
     if (p_.output.epilogue == kStore) return store_as<4>(kStore, tokens, strip);
@@ -175,30 +176,50 @@ class GemmEpilogue {
     }
   }
 
+  [[nodiscard]] __device__ bool tiles_output() const {
+    return kTokens <= kMostFusedTokens && p_.tiled_output.tiles != nullptr;
+  }
+
+  /// Without a vector atomic, an addition would wait for the old values.
+  [[nodiscard]] __device__ bool can_store_blocks() const {
+    const ProjectionOutput& output = p_.output;
+    const bool suits = output.epilogue == FusedEpilogue::kStore ||
+                       (output.epilogue == FusedEpilogue::kAdd && kVectorAtomics) ||
+                       (output.epilogue == FusedEpilogue::kGlu && p_.schedule.strips % 2 == 0);
+    return suits && output.count % kBlockColumns == 0 && output.pitch % 4 == 0 &&
+           reinterpret_cast<std::uintptr_t>(output.values) % sizeof(float4) == 0;
+  }
+
   /// Four lanes take 32 outputs of a token, as quantize() wants them: a strip, or with kGlu two.
-  __device__ __forceinline__ void store_and_tile(const ExpertTile& tokens, int first_strip) const {
+  __device__ __forceinline__ void store_blocks(const ExpertTile& tokens, int first_strip) const {
     const ProjectionOutput& output = p_.output;
     const TileTarget& target = p_.tiled_output;
     const bool gates = output.epilogue == FusedEpilogue::kGlu;
     const int block_strips = gates ? 2 : 1;
-    const int blocks = min(p_.schedule.strips, p_.strips - first_strip) / block_strips;
+    const int first_block = first_strip / block_strips;
+    const int blocks =
+        min(p_.schedule.strips / block_strips, output.count / kBlockColumns - first_block);
     const int count = min(tokens.count, kTokens);
 #pragma unroll 1
     for (int first = thread() / kWarpLanes * 8; first < blocks * kTokens; first += threads() / 4) {
+      if (first % kTokens >= count) continue;
       const int token = (first + lane_index() / 4) % kTokens;
       const bool exists = token < count;
       const int strip = first / kTokens * block_strips;
-      const int block = first_strip / block_strips + first / kTokens;
-      float* row = static_cast<float*>(output.values) + (tokens.first + token) * output.pitch;
+      const int block = first_block + first / kTokens;
+      float* row =
+          static_cast<float*>(output.values) + std::ptrdiff_t{tokens.first + token} * output.pitch;
       const bool adds = exists && output.epilogue == FusedEpilogue::kAdd;
-      const BlockValues prior = load_block<false>(row, block, adds ? output.count : 0);
-      const bool normed = target.norm_weight != nullptr;
+      const BlockValues prior =
+          load_block<false>(row, block, adds && tiles_output() ? output.count : 0);
+      const bool normed = tiles_output() && target.norm_weight != nullptr;
       const BlockValues weights =
           load_block<false>(target.norm_weight, block, normed ? output.count : 0);
       const auto finished = [&](int index) {
         const float* sums = sums_ + index * kWarpFloats + token * kGemmSumPitch;
-        const BlockValues bias = load_block<false>(
-            output.bias, first_strip + index, output.bias != nullptr ? p_.strips * kStripRows : 0);
+        const int biased = tokens.expert * p_.strips + first_strip + index;
+        const BlockValues bias =
+            load_block<false>(output.bias, biased, output.bias != nullptr ? INT_MAX : 0);
         return multiply_add(load_block<false>(sums, 0, kStripRows), factors_[token], bias);
       };
       BlockValues y = finished(strip);
@@ -206,8 +227,13 @@ class GemmEpilogue {
         const BlockValues second = finished(strip + 1);
         y = {gated_four(output.activation, y), gated_four(output.activation, second)};
       }
-      y = y + prior;
+      if (adds && !tiles_output()) {
+        add_block(row, block, y);
+        continue;
+      }
+      if (tiles_output()) y = y + prior;
       if (exists) store_block(row, block, output.count, y);
+      if (!tiles_output()) continue;
       const TileWriter writer(target, tokens.first + token);
       writer.write(block, exists, normed ? y * weights : y);
       if (normed) writer.store_squares(block, exists, dot(y, y));

@@ -72,8 +72,8 @@ InputTiler::InputTiler(Gpu& gpu) {
 TileTarget InputTiler::launch(const ProjectionInput& input, int tokens, InputForm form,
                               MatmulScratch& scratch, StaleCounters stale, const SkinnyGemv& skinny,
                               const ExpertBatch& experts) const {
-  if (scratch.chained.tiles != nullptr && scratch.chained.form == form && input.signs == nullptr)
-    return scratch.chained;
+  if (scratch.fused.tiles != nullptr && scratch.fused.form == form && input.signs == nullptr)
+    return scratch.fused;
   const TileTarget target{scratch.tiles, scratch.norms, input.norm_weight,
                           ceil_div(input.columns, kTileColumns), form};
   if (scratch.held == std::pair(form, input.signs)) return target;

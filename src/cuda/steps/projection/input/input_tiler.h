@@ -38,7 +38,7 @@ struct MatmulScratch {
   unsigned long long* fixup_slots = nullptr;  ///< see GemvParams
   bool counters_stale = false;                ///< whether those two have yet to be cleared
   std::optional<std::pair<InputForm, const float*>> held;  ///< with the signs of its rotation
-  TileTarget chained{};  ///< any tiles of the unrotated input that its writer has made
+  TileTarget fused{};  ///< any tiles of the unrotated input that its writer has made
 };
 
 /// Launches the kernels that norm, rotate and tile the input of a matmul.

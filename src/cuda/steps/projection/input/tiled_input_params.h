@@ -50,7 +50,7 @@ struct TileTarget {
 };
 
 /// The most tokens for which a kernel tiles its own output.
-inline constexpr int kMostChainedTokens = 32;
+inline constexpr int kMostFusedTokens = 32;
 
 THINBIT_HOST_DEVICE constexpr InputKind int8_kind(Layout layout) {
   return layout.activation_block() == 16 ? InputKind::kInt8By16 : InputKind::kInt8By32;

@@ -11,10 +11,10 @@
 namespace thinbit::cuda {
 
 /// The memory for those tiles, in two halves that operations take by turns.
-std::size_t chain_bytes(const Model& model);
+std::size_t fused_tile_bytes(const Model& model);
 
-/// Launches operations one after another.
-void enqueue_chain(const Workspace& workspace,
+/// Launches operations in turn, each with what it is to tile for the next.
+void enqueue_fused(const Workspace& workspace,
                    std::span<const std::unique_ptr<Operation>> operations, Pass pass);
 
 }  // namespace thinbit::cuda

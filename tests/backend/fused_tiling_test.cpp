@@ -13,8 +13,8 @@ const Capacity kCapacity{
     .sequences = kMostRows, .context = 64, .pages = kMostRows, .rows = 64, .outputs = kMostRows};
 
 /// Attention and then projections with each epilogue, of which the last has two layouts.
-struct ChainedLayer {
-  explicit ChainedLayer(std::string_view type) {
+struct FusedLayer {
+  explicit FusedLayer(std::string_view type) {
     const auto matrix = [&](std::string_view of, std::size_t rows, std::size_t columns) {
       return builder.matrix(tensor_type(of), rows, columns);
     };
@@ -58,12 +58,12 @@ struct ChainedLayer {
   BufferId residual = 0;
 };
 
-using Chains = BackendTest;
-THINBIT_TEST_ON_EVERY_BACKEND(Chains);
+using FusedTiling = BackendTest;
+THINBIT_TEST_ON_EVERY_BACKEND(FusedTiling);
 
-TEST_P(Chains, EachProjectionMatchesTheReferenceOnTheOutputBeforeIt) {
+TEST_P(FusedTiling, EachProjectionMatchesTheReferenceOnTheOutputBeforeIt) {
   for (const std::string_view type : {"q2_0", "q4_0", "q4_k", "q6_k", "bf16"}) {
-    ChainedLayer layer(type);
+    FusedLayer layer(type);
     const auto backend = make_backend(layer.builder.model, kCapacity);
     map_pages_in_order(*backend, kCapacity);
     for (const std::size_t count : {2, 5, 8, 9, 16, 17, 32, 33}) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuda/device/byte_ring.h"
 #include "cuda/device/stage_ring.cuh"
-#include "cuda/resident/params.h"
 
 namespace thinbit::cuda {
 
@@ -12,8 +12,8 @@ class ByteRing {
       : barriers_(shared_address(barriers)), memory_(memory), capacity_(capacity) {}
 
   /// Called by the whole block, which must synchronise afterwards.
-  __device__ void initialize() const {
-    Stage::initialize(barriers_, kRingStages, Stage::kCopierArrivals, kConsumerWarps);
+  __device__ void initialize(int consumer_warps) const {
+    Stage::initialize(barriers_, kRingStages, Stage::kCopierArrivals, consumer_warps);
   }
 
   /// A consumer's next stage, once it is filled.

@@ -1,0 +1,166 @@
+#pragma once
+
+#include "cuda/device/byte_ring.cuh"
+#include "cuda/steps/attention/decode_softmax.cuh"
+
+// A split's keys and values pass through a ring in shared memory, so they are on their way before
+// the query exists, and no consumer waits for a load. Stages hold keys and values by turns.
+namespace thinbit::cuda {
+
+/// Calls visit(first position, count) for each two stages of a split. They stay within a page, are
+/// at most 16 KB each, and give a warp no more than one chunk.
+template <class Visit>
+__device__ __forceinline__ void for_each_kv_stage(const Split& split, int width, Visit visit) {
+  const int most = min(kPagePositions, kKvStageBytes / 2 / width);
+  const int end = round_up(split.end, kWarpPositions);
+#pragma unroll 1
+  for (int first = split.begin; first < end;) {
+    const int next = min((first & -most) + most, end);
+    visit(first, next - first);
+    first = next;
+  }
+}
+
+/// The producer's side. It also copies positions that this batch has yet to store.
+__device__ __forceinline__ void stream_cache(const AttentionStep& step, int sequence, int kv_head,
+                                             const Split& split, RingProducer& ring) {
+  const int width = head_width(step.head_size);
+  const KvPages cache = step.cache;
+  const int head_bytes = kPagePositions * cache.position_bytes(width);
+  int own_page = 0;  // the lanes look up 32 pages at once
+  for_each_kv_stage(split, width, [&](int first, int count) THINBIT_INLINE {
+    const int index = (first / kPagePositions - split.begin / kPagePositions) % kWarpLanes;
+    if (index == 0) {
+      const int position = min(first + lane_index() * kPagePositions, split.end - 1);
+      own_page = step.sequences.pages[step.sequences.page_index({sequence, position})];
+    }
+    const std::ptrdiff_t page = __shfl_sync(kAllLanes, own_page, index);
+    const std::byte* rows = cache.pages + (page * step.kv_heads + kv_head) * head_bytes;
+    const int skipped = first % kPagePositions;
+#pragma unroll 1
+    for (int role = 0; role < 2; ++role) {
+      const KvType type = role == 0 ? cache.types.keys : cache.types.values;
+      const int bytes = kv_bytes(type, width);
+      const int codes = width / 8 * code_bits(type);
+      ring.gather(count * bytes, [&](int done) -> RingProducer::Run {
+        if (done == 0) return {rows + skipped * codes, count * codes};
+        return {rows + kPagePositions * codes + skipped * (bytes - codes), count * (bytes - codes)};
+      });
+      rows += kPagePositions * bytes;
+    }
+  });
+}
+
+/// What a task gets from its batch, in attention_input_bytes() of shared memory.
+template <int kWidth>
+struct AttentionInputs {
+  /// The task's last `fresh_count` positions are of the batch, and not yet in the cache.
+  __device__ AttentionInputs(std::byte* memory, int fresh_count)
+      : queries(reinterpret_cast<__half (*)[query_pitch(kWidth)]>(memory)),
+        fresh(reinterpret_cast<__half (*)[kWidth]>(queries + kGqaHeads)),
+        floats(reinterpret_cast<float*>(fresh + 2 * fresh_count)) {}
+
+  /// Keeps the head that transform(store) makes: query `index`, or fresh vector `index`. Called by
+  /// a whole warp.
+  template <class Transform>
+  __device__ __forceinline__ void put(HeadRole role, int index, KvTypes types,
+                                      Transform transform) const {
+    const KvType type = role == HeadRole::kKey ? types.keys : types.values;
+    const bool encodes = role != HeadRole::kQuery && type != KvType::kF16;
+    __half* target = role == HeadRole::kQuery ? queries[index] : fresh[index];
+    float* staged = floats + index * kWidth;
+    transform([&](int dimension, float x) {
+      if (encodes) staged[dimension] = x;
+      if (!encodes) target[dimension] = __float2half_rn(x);
+    });
+    if (!encodes) return;
+    __syncwarp();
+    KvRows<kWidth, /*kQuantized=*/true>(type, target).store(staged);
+  }
+
+  __half (*queries)[query_pitch(kWidth)];
+  __half (*fresh)[kWidth];  ///< keys and then values, in the cache's types
+  float* floats;            ///< those before they are encoded, and later a wide head's scores
+};
+
+/// The consumers' side: a warp's passes over a split, or those of a pair of warps.
+template <int kWidth>
+class SplitSweep {
+ public:
+  /// It can be made before the inputs exist. The cache is read only below `cached_end`.
+  __device__ SplitSweep(const AttentionStep& step, const GqaGroup& gqa, const Split& split,
+                        int cached_end, const AttentionInputs<kWidth>& inputs, int warp)
+      : types_(step.cache.types),
+        split_(split),
+        cached_end_(cached_end),
+        heads_(gqa.heads),
+        own_(warp / head_warps(kWidth)),
+        inputs_(inputs),
+        attention_(inputs.floats + own_ * kScoreFloats) {
+    if (step.sinks != nullptr && split.index == 0 && own_ == 0)
+      attention_.start_from(step.sinks + gqa.first_head, heads_);
+  }
+
+  /// Returns the stage that the producer lends after the split, with this warp's partials in it.
+  __device__ __forceinline__ Stage run(int window_start, ByteRing& ring, int lent_bytes) {
+    const __half* query = inputs_.queries[min(lane_index() / 4, heads_ - 1)];
+    int position = split_.begin + own_ * kWarpPositions;
+    for_each_kv_stage(split_, kWidth, [&](int first, int count) THINBIT_INLINE {
+      const bool has_chunk = position < first + count;
+      uint2 weights{};
+      const Stage keys = ring.acquire(count * kv_bytes(types_.keys, kWidth));
+      if (has_chunk) {
+        with_chunk(HeadRole::kKey, keys, first, count, position, [&](auto chunk) THINBIT_INLINE {
+          weights = attention_.weigh(chunk, query, window_start - position, split_.end - position);
+        });
+      }
+      keys.release();
+      const Stage values = ring.acquire(count * kv_bytes(types_.values, kWidth));
+      if (has_chunk) {
+        with_chunk(HeadRole::kValue, values, first, count, position,
+                   [&](auto chunk) THINBIT_INLINE { attention_.add_values(chunk, weights); });
+        position += sweep_positions(kWidth);
+      }
+      values.release();
+    });
+    attention_.match_barriers(position - own_ * kWarpPositions < split_.end);
+    const Stage lent = ring.acquire(lent_bytes);
+    attention_.spill(reinterpret_cast<float*>(lent.memory) + own_ * heads_ * partial_floats(kWidth),
+                     heads_);
+    return lent;
+  }
+
+ private:
+  /// Calls `use` with the chunk from `position`, of a stage that has `count` from `first`.
+  template <class Use>
+  __device__ __forceinline__ void with_chunk(HeadRole role, const Stage& stage, int first,
+                                             int count, int position, Use use) const {
+    const auto as = [&]<KvType kType>() THINBIT_INLINE {
+      using Rows = typename KvChunk<kWidth, kType>::Rows;
+      const auto rows_of = [&](int half) {
+        // Positions past the end get no weight, but must hold numbers.
+        const int at = min(position + lane_index() / 4 + 8 * half, split_.end - 1);
+        const int fresh = kv_index(role) * (split_.end - cached_end_) + at - cached_end_;
+        const Rows rows = at < cached_end_
+                              ? Rows(kType, stage.memory, count).from_position(at - first)
+                              : Rows(kType, inputs_.fresh[fresh]);
+        return rows.from_dimension(first_own_dimension<kWidth>());
+      };
+      use(KvChunk<kWidth, kType>{{rows_of(0), rows_of(1)}});
+    };
+    const KvType type = role == HeadRole::kKey ? types_.keys : types_.values;
+    if (type == KvType::kF16) return as.template operator()<KvType::kF16>();
+    if (type == KvType::kQ8) return as.template operator()<KvType::kQ8>();
+    as.template operator()<KvType::kQ4>();
+  }
+
+  KvTypes types_;
+  Split split_;
+  int cached_end_;
+  int heads_;
+  int own_;  // the number of this warp, or of its pair
+  AttentionInputs<kWidth> inputs_;
+  WarpAttention<kWidth> attention_;
+};
+
+}  // namespace thinbit::cuda
