@@ -27,11 +27,9 @@ std::vector<float> encode(VisionModel& model, RgbImage image) {
   return model.encode(std::move(image), [] { return true; }).value();
 }
 
-/// With an image `between` the runs, each has to compute its positions anew.
-double median_milliseconds(VisionModel& model, const RgbImage& image, const RgbImage* between) {
+double median_milliseconds(VisionModel& model, const RgbImage& image) {
   std::vector<double> times;
   while (times.size() < kRuns) {
-    if (between != nullptr) encode(model, *between);
     RgbImage copy = image;
     const Stopwatch stopwatch;
     const std::vector<float> rows = encode(model, std::move(copy));
@@ -46,15 +44,13 @@ void run(const char* projector, const char* image_path, const char* device, cons
   VisionModel model(read_projector(projector, {}), options);
   model.load(with_kernels(open_device(parse_device(device)), options, {}));
   const RgbImage image = decode_image(as_text(MappedFile(image_path).bytes()));
-  const RgbImage other({image.size.width / 2, image.size.height});
 
   const std::vector<float> rows = encode(model, image);
   if (!(std::ofstream(rows_path, std::ios::binary) << as_text(std::as_bytes(std::span(rows)))))
     fail("cannot write {}", rows_path);
   nlohmann::json report{{"device", model.backend().description()},
                         {"bytes", model.backend().memory_use().total()},
-                        {"same_shape", median_milliseconds(model, image, nullptr)},
-                        {"new_shape", median_milliseconds(model, image, &other)}};
+                        {"median", median_milliseconds(model, image)}};
   model.backend().start_profile();
   encode(model, image);
   for (const KernelTime& kernel : model.backend().stop_profile())

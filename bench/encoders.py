@@ -89,8 +89,8 @@ def time_image(program: Path, folder: Path) -> None:
     report("transformers, with its processor", median_milliseconds(lambda: model(*prepare()), 15))
     command = [program, folder, folder / "image.png", "cuda", folder / "rows"]
     ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    report("thinbit, from pixels on the host to rows on the host", ours["same_shape"])
-    report("thinbit, after an image of another shape", ours["new_shape"])
+    report("thinbit, from pixels on the host to rows on the host", ours["median"])
+    print(f"  thinbit takes {ours['bytes'] / 1e9:.2f} GB of the card; its kernels, one at a time:")
     for name, milliseconds in sorted(ours["kernels"].items(), key=lambda item: -item[1]):
         report(f"    {name}", milliseconds)
     theirs = model(*inputs).pooler_output.float().cpu().numpy()

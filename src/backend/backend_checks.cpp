@@ -102,7 +102,7 @@ void check_steps(const Model& model) {
   };
   model.for_each_step(
       [](const Embedding& step) {
-        if (step.ids && step.table.rows > Embedding::Ids::kMostRows)
+        if (step.bag && step.table.rows > Embedding::Bag::kMostRows)
           fail("a table of {} rows is too long for floats to name them", step.table.rows);
       },
       [&](const Projection& step) {

@@ -39,6 +39,7 @@ class ServedEmbedder final : public server::OpenModel {
     }
   }
 
+  /// It takes the CPU sooner than unload a chat model, with which it would then keep swapping.
   [[nodiscard]] bool fits_beside(std::size_t taken) override {
     return Embedder::fits(model_, device_, options_beside(taken));
   }

@@ -199,7 +199,7 @@ class CudaBackend final : public Backend {
     if (offloader_) offloader_->check();
     if (std::exchange(workspace_.fault[0], 0) != 0) {
       fail(
-          "a kernel met a position outside the KV cache or an id outside its table, and skipped "
+          "a kernel met a position outside the KV cache or a row outside a table, and skipped "
           "it");
     }
     // Copied out, because the flight's next batch may be submitted while the caller reads.

@@ -9,7 +9,7 @@ namespace {
 std::vector<BufferId*> inputs_of(Step& step) {
   using Inputs = std::vector<BufferId*>;
   return std::visit(Overloaded{[](Embedding& lookup) {
-                                 return lookup.ids ? Inputs{&lookup.ids->buffer} : Inputs{};
+                                 return lookup.bag ? Inputs{&lookup.bag->buffer} : Inputs{};
                                },
                                [](Combine& sum) {
                                  Inputs inputs{&sum.input};

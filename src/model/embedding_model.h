@@ -21,8 +21,8 @@ struct PoolingChoices {
 
 /// A model that makes one vector of each text or, if it is a reranker, one score of each pair.
 struct EmbeddingModel {
-  /// A decoder takes its sequences' tokens. BERT has an input instead, of two values: a token's id,
-  /// and its position, to which the second text of a pair adds the trained context.
+  /// A decoder takes its sequences' tokens. BERT has an input instead, with three pairs of an
+  /// Embedding::Bag: the token, its position, and its type plus the trained context.
   Model model;
   Pool::Kind pooling = Pool::Kind::kMean;
   bool normalizes = false;  ///< whether vectors are scaled to a length of 1

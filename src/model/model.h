@@ -82,19 +82,20 @@ struct Rotation {
 
 /// Looks up each token's row of `table`.
 struct Embedding {
-  /// A column of one of Model::inputs, which names each row of the table in place of a token. One
-  /// write then serves a batch of many sequences.
-  struct Ids {
+  /// An embedding bag: in place of a token's row, the weighted sum of the rows that one of
+  /// Model::inputs names. From `column` on, that has `size` pairs of a row's index and its weight.
+  struct Bag {
     static constexpr std::size_t kMostRows = std::size_t{1} << 24;  ///< that floats can count
 
     BufferId buffer = 0;
     std::size_t column = 0;
+    std::size_t size = 1;
   };
 
   Matrix table;
   std::optional<Rotation> inverse_rotation;  ///< output = signs * H(row)
   float scale = 1;                           ///< multiplies the row
-  std::optional<Ids> ids;
+  std::optional<Bag> bag;
   BufferId output = 0;
 };
 
@@ -427,8 +428,7 @@ struct Model {
   std::size_t trained_context = 0;
   std::shared_ptr<const void> storage;  ///< keeps the matrices' bytes alive
   std::optional<DraftLayer> draft_layer;
-  /// An encoder's buffers that the caller writes. No step does, so they last from batch to batch.
-  std::vector<BufferId> inputs;
+  std::vector<BufferId> inputs;  ///< an encoder's buffers that the caller writes before a batch
 
   CacheId add_cache(Cache cache) {
     caches.push_back(cache);

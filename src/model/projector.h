@@ -49,7 +49,7 @@ struct Projector {
 
   std::string_view name;
   Model model;  ///< its first input is the pixels of a patch
-  /// Each writes one of the other inputs, such as a position embedding.
+  /// Each writes one of the other inputs, such as the angles of RoPE. Threads call it at once.
   std::vector<PatchInput> patch_inputs;
   std::size_t patch = 0;              ///< pixels on the side of a patch
   std::size_t merge = 1;              ///< patches on the side of a token

@@ -57,7 +57,7 @@ Embedder::Embedder(EmbeddingModel model, Tokenizer tokenizer, const Device& devi
 
 bool Embedder::fits(const EmbeddingModel& model, const Device& device,
                     const EmbedderOptions& options) {
-  if (device.card) return batches_on(*device.card, model, options).has_value();
+  if (device.card && batches_on(*device.card, model, options)) return true;
   return available_ram("/").value_or(SIZE_MAX) >= 2 * weight_bytes(model.model).total();
 }
 
@@ -199,16 +199,17 @@ void Embedder::write_tokens(std::span<const Slot> batch) const {
       backend.set_tokens(sequence, 0, batch[sequence].input->tokens);
     return;
   }
-  std::vector<float> ids;
+  std::vector<float> bags;
   for (const Slot& slot : batch) {
     const auto& [tokens, first_text] = *slot.input;
     for (std::size_t position = 0; position < tokens.size(); ++position) {
-      const std::size_t type = position < first_text ? 0 : 1;
-      ids.push_back(static_cast<float>(tokens[position]));
-      ids.push_back(static_cast<float>((type * model_.model.trained_context) + position));
+      const std::size_t type = model_.model.trained_context + (position < first_text ? 0 : 1);
+      for (const std::size_t row : {static_cast<std::size_t>(tokens[position]), position, type})
+        bags.insert(bags.end(), {static_cast<float>(row), 1});
     }
   }
-  backend.write_rows(model_.model.inputs.front(), 0, 2, ids);
+  const BufferId input = model_.model.inputs.front();
+  backend.write_rows(input, 0, model_.model.buffer_sizes[input], bags);
 }
 
 }  // namespace thinbit

@@ -54,7 +54,7 @@ class Embedder {
   Embedder(EmbeddingModel model, Tokenizer tokenizer, const Device& device,
            const EmbedderOptions& options);
 
-  /// Whether the memory that is free now on the device holds the model.
+  /// Whether the memory that is free now holds the model, on the device's card or else in RAM.
   [[nodiscard]] static bool fits(const EmbeddingModel& model, const Device& device,
                                  const EmbedderOptions& options);
 

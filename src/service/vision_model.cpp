@@ -33,7 +33,6 @@ EncoderLimits VisionModel::limits() const {
 void VisionModel::load(const Device& device) {
   threads_.emplace(options_.threads);
   runner_.emplace(projector_.model, limits(), device, options_);
-  placed_tokens_ = {};
 }
 
 std::optional<std::vector<float>> VisionModel::encode(RgbImage image,
@@ -62,13 +61,8 @@ void VisionModel::append_tile(const RgbImage& image, std::size_t left, std::size
   write_input(inputs.front(), tokens, [&](const PatchPlace& place, std::span<float> values) {
     read_patch(image, left + (place.x * side), top + (place.y * side), values);
   });
-  // The other inputs depend on nothing but the grid.
-  if (tokens != placed_tokens_) {
-    placed_tokens_ = {};
-    for (std::size_t input = 1; input < inputs.size(); ++input)
-      write_input(inputs[input], tokens, projector_.patch_inputs[input - 1]);
-    placed_tokens_ = tokens;
-  }
+  for (std::size_t input = 1; input < inputs.size(); ++input)
+    write_input(inputs[input], tokens, projector_.patch_inputs[input - 1]);
   const std::size_t patches = tokens.pixels() * projector_.merge * projector_.merge;
   runner_->run({&patches, 1}, tokens.pixels(), rows);
 }

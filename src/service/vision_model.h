@@ -42,7 +42,6 @@ class VisionModel {
   std::optional<ThreadPool> threads_;
   std::optional<EncoderRunner> runner_;
   std::vector<float> staging_;
-  ImageSize placed_tokens_;  // the grid whose positions the back end holds
 };
 
 }  // namespace thinbit

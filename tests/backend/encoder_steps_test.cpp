@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/harness.h"
+#include "backend/reference_math.h"
 #include "support/backends.h"
 #include "support/expect_error.h"
 
@@ -195,18 +196,27 @@ TEST_P(EncoderSteps, PoolPutsARowForEachGroupAtTheEndOfTheBatch) {
   }
 }
 
-TEST_P(EncoderSteps, AnInputNamesTheRowsOfATable) {
-  const Embedding step{.table = builder_.matrix(tensor_type("f16"), 50, 200),
-                       .ids = {{builder_.buffer(2), 1}},
-                       .output = builder_.buffer(200)};
-  start_with(step);
-  backend_->write_rows(step.ids->buffer, 0, 2, Floats{-1, 49, -1, 0, -1, 17});
-  expect({2, 1}, region(step.output),
-         std::vector{reference_embedding(step, 49), reference_embedding(step, 0),
-                     reference_embedding(step, 17)});
+TEST_P(EncoderSteps, ABagSumsTheRowsOfATableThatAnInputNames) {
+  for (const char* type : {"f16", "q4_0"}) {
+    const Embedding step{.table = builder_.matrix(tensor_type(type), 50, 160),
+                         .bag = {{.buffer = builder_.buffer(5), .column = 1, .size = 2}},
+                         .output = builder_.buffer(160)};
+    start_with(step);
+    const auto mixed = [&](TokenId first, double weight, TokenId second) {
+      Estimates sums = reference_embedding(step, first);
+      const Estimates other = reference_embedding(step, second);
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        sums[i].tolerance += kFloatError * std::abs(sums[i].value);
+        sums[i] = plus(sums[i], weight * other[i].value);
+      }
+      return sums;
+    };
+    backend_->write_rows(step.bag->buffer, 0, 5, Floats{-1, 49, 1, 0, 0.25F, -1, 17, 1, 33, -1});
+    expect({1, 1}, region(step.output), std::vector{mixed(49, 0.25, 0), mixed(17, -1, 33)});
 
-  backend_->write_rows(step.ids->buffer, 1, 2, Floats{-1, 50});
-  EXPECT_ERROR(run(*backend_, {.rows = consecutive_rows(2)}), "table");
+    backend_->write_rows(step.bag->buffer, 1, 5, Floats{-1, 0, 1, 50, 1});
+    EXPECT_ERROR(run(*backend_, {.rows = consecutive_rows(2)}), "table");
+  }
 }
 
 TEST_P(EncoderSteps, ManyRowsAreWrittenAndReadAtOnce) {

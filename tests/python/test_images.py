@@ -7,6 +7,9 @@ import tiny_encoders as tiny
 from thinbit import InvalidArgumentError, Model
 
 CASES = {name: case for name, case in tiny.cases().items() if "placeholder" in case}
+# A GPU multiplies in fp16. Rounding its matmuls' operands so moves transformers' own log
+# probabilities for these models by up to 0.011.
+TOLERANCES = {"cpu": 0.005, "cuda": 0.015}
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +23,9 @@ def first_token(model, *messages):
     return event.top_logprobs, reply.usage
 
 
-def assert_matches(logprobs, case):
+def assert_matches(logprobs, case, device="cpu"):
     found = [logprobs.get(token) for token in case["tokens"]]
-    assert found == pytest.approx(case["logprobs"], abs=0.005)
+    assert found == pytest.approx(case["logprobs"], abs=TOLERANCES[device])
 
 
 @pytest.mark.parametrize("source", ["folder", "mmproj"])
@@ -37,7 +40,7 @@ def test_it_matches_transformers(folders, name, source, device):
         assert model.info.takes_images
         logprobs, usage = first_token(model, tiny.question())
     assert usage.prompt_tokens == CASES[name]["prompt_tokens"]
-    assert_matches(logprobs, CASES[name])
+    assert_matches(logprobs, CASES[name], device)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -49,8 +52,8 @@ def test_the_cache_tells_images_apart(folders, name, device):
         assert usage.cached_tokens < usage.prompt_tokens - 30
         again, usage = first_token(model, tiny.question())
         assert usage.cached_tokens > usage.prompt_tokens - 20
-    assert_matches(logprobs, CASES[name])
-    assert_matches(again, CASES[name])
+    assert_matches(logprobs, CASES[name], device)
+    assert_matches(again, CASES[name], device)
     if device == "cpu":  # a GPU takes other kernels for the few tokens that are not cached
         assert again == pytest.approx(logprobs, abs=1e-4)
     assert other != pytest.approx(logprobs, abs=0.02)
@@ -64,7 +67,7 @@ def test_no_batch_cuts_a_bidirectional_image(folders, batch_size, device):
             for pictures in [tiny.PICTURES[::-1], [255 - p for p in tiny.PICTURES], tiny.PICTURES]
         ]
         events = [[event for event in reply.events() if event.kind == "token"] for reply in replies]
-    assert_matches(events[-1][0].top_logprobs, CASES["gemma3"])
+    assert_matches(events[-1][0].top_logprobs, CASES["gemma3"], device)
 
 
 @pytest.mark.parametrize("name", ["qwen3_5", "gemma4"])
@@ -77,7 +80,8 @@ def test_the_gpu_goes_on_after_images_as_the_cpu_does(folders, name, gpu):
 
     for found, expected in zip(reply("cuda"), reply("cpu"), strict=True):
         best = sorted(expected, key=expected.get)[-5:]
-        assert_matches(found, {"tokens": best, "logprobs": [expected[token] for token in best]})
+        case = {"tokens": best, "logprobs": [expected[token] for token in best]}
+        assert_matches(found, case, "cuda")
 
 
 def test_an_encoder_that_does_not_fit_the_card_runs_on_the_cpu(folders, gpu, caplog):
@@ -88,7 +92,7 @@ def test_an_encoder_that_does_not_fit_the_card_runs_on_the_cpu(folders, gpu, cap
         assert "vision encoder needs, so images are encoded on the CPU" in caplog.text
         assert model.info.gpu is not None
         assert model.info.memory_bytes < whole.info.memory_bytes - (5 << 20)
-        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"])
+        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"], "cuda")
 
 
 def test_streams_are_not_disturbed_while_images_are_encoded(folders, device):
@@ -97,7 +101,7 @@ def test_streams_are_not_disturbed_while_images_are_encoded(folders, device):
         stream = model.chat(text, max_tokens=400, ignore_eos=True)
         for shade in range(5):
             first_token(model, tiny.question([picture ^ shade for picture in tiny.PICTURES[::-1]]))
-        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"])
+        assert_matches(first_token(model, tiny.question())[0], CASES["qwen3_5"], device)
         assert sum(event.kind == "token" for event in stream.events()) > 0
         assert stream.usage.generated_tokens == 400
 

@@ -15,7 +15,7 @@ class PreparedEmbedding final : public PreparedStep {
 
   void run(const Pass& pass, Workspace& workspace) override {
     workspace.for_each(pass.rows.size(), [&](std::size_t index) {
-      const auto& [table, inverse_rotation, scale, ids, output] = step_;
+      const auto& [table, inverse_rotation, scale, bag, output] = step_;
       const Row& row = pass.rows[index];
       const Sequence& sequence = pass.sequence(row);
       const auto position = static_cast<std::size_t>(row.position);
@@ -26,11 +26,12 @@ class PreparedEmbedding final : public PreparedStep {
                     table.columns, values);
         return;
       }
-      const double id = ids ? double{workspace.row(ids->buffer, pass.first, index)[ids->column]}
-                            : sequence.tokens[position];
-      if (!(id >= 0 && id < static_cast<double>(table.rows)))
-        fail("a table of {} rows has no row {}", table.rows, id);
-      table_->read_row(static_cast<std::size_t>(id), values);
+      if (bag) {
+        sum_rows({workspace.row(bag->buffer, pass.first, index) + bag->column, 2 * bag->size},
+                 {values, table.columns});
+      } else {
+        table_->read_row(static_cast<std::size_t>(sequence.tokens[position]), values);
+      }
       if (inverse_rotation) rotate_back(*inverse_rotation, values);
       for (float& value : std::span(values, table.columns)) value *= scale;
     });
@@ -41,6 +42,18 @@ class PreparedEmbedding final : public PreparedStep {
   }
 
  private:
+  /// `pairs` are those of an Embedding::Bag.
+  void sum_rows(std::span<const float> pairs, std::span<float> sums) const {
+    std::ranges::fill(sums, 0.0F);
+    std::vector<float> values(sums.size());
+    for (; !pairs.empty(); pairs = pairs.subspan(2)) {
+      if (!(pairs[0] >= 0 && pairs[0] < static_cast<float>(step_.table.rows)))
+        fail("a table of {} rows has no row {}", step_.table.rows, pairs[0]);
+      table_->read_row(static_cast<std::size_t>(pairs[0]), values.data());
+      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += pairs[1] * values[i];
+    }
+  }
+
   Embedding step_;  // whose bytes are not read again
   const PackedMatrix* table_;
   bool takes_images_;  // a later table, such as one of per-layer inputs, looks up their tokens

@@ -1,7 +1,5 @@
-// BERT, as an embedding model or, with a classifier of one score, as a reranker. Its one input has
-// a token's id, and its row in a table of positions and types: see EmbeddingModel.
-
-#include <algorithm>
+// BERT, as an embedding model or, with a classifier of one score, as a reranker. Its one input
+// names the embeddings of a token, its position and its type: see EmbeddingModel.
 
 #include "base/error.h"
 #include "model/encoder_blocks.h"
@@ -23,19 +21,15 @@ Value classify(ModelBuilder& b, Value x) {
   return x;
 }
 
-/// The sum of each position's embedding with that of the first type of token, and then the second.
+/// One table, with the positions and then the two types of token, which may be the same.
 Matrix positions_and_types(ModelBuilder& b) {
   const std::size_t size = b.hyperparameters.hidden_size;
-  const std::vector<float> positions =
+  std::vector<float> rows =
       b.floats("position_embd.weight", {b.hyperparameters.trained_context, size});
   const std::size_t count = b.checkpoint.tensor("token_types.weight").rows();
   const std::vector<float> types = b.floats("token_types.weight", {count, size});
-  std::vector<float> sums(2 * positions.size());
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    const std::size_t type = std::min(i / positions.size(), count - 1);
-    sums[i] = positions[i % positions.size()] + types[(type * size) + (i % size)];
-  }
-  return b.own(std::move(sums), size);
+  for (std::size_t i = 0; i < 2 * size; ++i) rows.push_back(types.at(i % types.size()));
+  return b.own(std::move(rows), size);
 }
 
 void build_bert(ModelBuilder& b) {
@@ -43,11 +37,11 @@ void build_bert(ModelBuilder& b) {
     b.keys.refuse(key, "BERT as a decoder");
   }
   const std::size_t size = b.hyperparameters.hidden_size;
-  const BufferId ids = b.new_input(2).id;
+  const BufferId bags = b.new_input(6).id;
   const Value words = b.embed();
-  std::get<Embedding>(b.model.body.back()).ids = {ids, 0};
+  std::get<Embedding>(b.model.body.back()).bag = {bags, 0};
   const Value places =
-      b.append(Embedding{.table = positions_and_types(b), .ids = {{ids, 1}}}, size);
+      b.append(Embedding{.table = positions_and_types(b), .bag = {{bags, 2, 2}}}, size);
   Value x = layer_norm(b, words, "token_embd_norm", places);
   for (std::size_t layer = 0; layer < b.hyperparameters.layers; ++layer) {
     const std::string prefix = fmt::format("blk.{}.", layer);

@@ -76,12 +76,14 @@ Value vision_transformer(ModelBuilder& b, Value x, std::optional<Value> turns) {
 Value axial_rope(ModelBuilder& b, Projector& projector, std::size_t head_size, double base,
                  bool rows_first) {
   if (head_size % 4 != 0) fail("2D RoPE cannot turn a head of {}", head_size);
+  const std::size_t pairs = head_size / 4;  // of each axis
+  std::vector<double> frequencies(pairs);
+  for (std::size_t pair = 0; pair < pairs; ++pair)
+    frequencies[pair] = std::pow(base, -static_cast<double>(pair) / static_cast<double>(pairs));
   projector.patch_inputs.emplace_back([=](const PatchPlace& place, std::span<float> turns) {
-    const std::size_t pairs = head_size / 4;  // of each axis
     for (std::size_t pair = 0; pair < 2 * pairs; ++pair) {
       const auto position = static_cast<double>((pair < pairs) == rows_first ? place.y : place.x);
-      const double angle =
-          position / std::pow(base, static_cast<double>(pair % pairs) / static_cast<double>(pairs));
+      const double angle = position * frequencies[pair % pairs];
       turns[2 * pair] = static_cast<float>(std::cos(angle));
       turns[(2 * pair) + 1] = static_cast<float>(std::sin(angle));
     }
@@ -89,10 +91,18 @@ Value axial_rope(ModelBuilder& b, Projector& projector, std::size_t head_size, d
   return b.new_input(head_size);
 }
 
-std::vector<float> row_of(const Matrix& table, std::size_t index) {
-  std::vector<float> values(table.columns);
-  dequantize(*table.type, table.row(index), values);
-  return values;
+Value embed_positions(ModelBuilder& b, Projector& projector, const Matrix& table, std::size_t terms,
+                      const PositionTerm& term) {
+  projector.patch_inputs.emplace_back([=](const PatchPlace& place, std::span<float> bag) {
+    for (std::size_t i = 0; i < terms; ++i) {
+      const auto [row, weight] = term(place, i);
+      bag[2 * i] = static_cast<float>(row);
+      bag[(2 * i) + 1] = weight;
+    }
+  });
+  return b.append(
+      Embedding{.table = table, .bag = {{.buffer = b.new_input(2 * terms).id, .size = terms}}},
+      table.columns);
 }
 
 }  // namespace thinbit::projectors

@@ -64,7 +64,14 @@ Value vision_transformer(ModelBuilder& b, Value x, std::optional<Value> turns = 
 Value axial_rope(ModelBuilder& b, Projector& projector, std::size_t head_size, double base,
                  bool rows_first);
 
-/// Row `index` of a table, as floats.
-[[nodiscard]] std::vector<float> row_of(const Matrix& table, std::size_t index);
+struct WeightedRow {
+  std::size_t row = 0;
+  float weight = 1;
+};
+using PositionTerm = std::function<WeightedRow(const PatchPlace&, std::size_t index)>;
+
+/// A patch's position embedding, which is the sum of so many `terms` from the rows of `table`.
+Value embed_positions(ModelBuilder& b, Projector& projector, const Matrix& table, std::size_t terms,
+                      const PositionTerm& term);
 
 }  // namespace thinbit::projectors

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "base/error.h"
 #include "model/projectors/family.h"
@@ -32,7 +31,7 @@ ImageLayout within_budget(ImageSize size, std::size_t side, std::size_t tokens) 
   return {{resized}, resized, fmt::format("<|image>{}<image|>", repeated(kPad, grid.pixels()))};
 }
 
-/// Adds the input of position embeddings, which have one table for x and one for y.
+/// Also adds the position embeddings, which have one table for x and one for y.
 Value describe_images(ModelBuilder& b, const ImageTokens& tokens, Projector& projector) {
   const TensorInfo& tables = b.checkpoint.tensor("v.position_embd.weight");
   const std::size_t size = b.hyperparameters.hidden_size;
@@ -41,11 +40,6 @@ Value describe_images(ModelBuilder& b, const ImageTokens& tokens, Projector& pro
   const bool alternates = tables.shape == std::vector<std::size_t>{length, 2, size} && length != 2;
   const Matrix table =
       b.matrix(tables.name, alternates ? tables.shape : std::vector<std::size_t>{2, length, size});
-  projector.patch_inputs.emplace_back([=](const PatchPlace& place, std::span<float> position) {
-    std::ranges::transform(row_of(table, alternates ? 2 * place.x : place.x),
-                           row_of(table, alternates ? (2 * place.y) + 1 : length + place.y),
-                           position.begin(), std::plus());
-  });
 
   const std::size_t budget = projector.most_tokens =
       tokens.most.value_or(b.keys.count("max_soft_tokens", kMaxImageTokens, kUsualTokens));
@@ -59,7 +53,10 @@ Value describe_images(ModelBuilder& b, const ImageTokens& tokens, Projector& pro
   projector.layout = [budget, side = projector.patch * projector.merge](ImageSize image) {
     return within_budget(image, side, budget);
   };
-  return b.new_input(size);
+  return embed_positions(b, projector, table, 2, [=](const PatchPlace& place, std::size_t axis) {
+    const std::size_t index = axis == 0 ? place.x : place.y;
+    return WeightedRow{alternates ? (2 * index) + axis : (axis * length) + index};
+  });
 }
 
 void project_tokens(ModelBuilder& b, Value x) {

@@ -67,26 +67,19 @@ Value learned_positions(ModelBuilder& b, Projector& projector) {
   const auto side =
       static_cast<std::size_t>(std::sqrt(b.checkpoint.tensor("v.position_embd.weight").rows()));
   const Matrix table = b.matrix("v.position_embd.weight", {side * side, size});
-  projector.patch_inputs.emplace_back([=](const PatchPlace& place, std::span<float> position) {
-    const auto stretched = [&](std::size_t index, std::size_t count) {
-      return static_cast<double>(index * (side - 1)) /
-             static_cast<double>(std::max<std::size_t>(count - 1, 1));
-    };
-    const double x = stretched(place.x, place.grid.width);
-    const double y = stretched(place.y, place.grid.height);
-    std::ranges::fill(position, 0.0F);
-    for (const double row : {std::floor(y), std::floor(y) + 1}) {
-      for (const double column : {std::floor(x), std::floor(x) + 1}) {
-        const auto weight =
-            static_cast<float>((1 - std::abs(y - row)) * (1 - std::abs(x - column)));
-        if (weight == 0) continue;  // it may lie past the table's edge
-        const std::vector<float> corner = row_of(
-            table, (static_cast<std::size_t>(row) * side) + static_cast<std::size_t>(column));
-        for (std::size_t i = 0; i < size; ++i) position[i] += weight * corner[i];
-      }
-    }
+  // Along one axis, the table's entry before a patch or the one after it.
+  const auto neighbour = [side](std::size_t index, std::size_t count, bool is_after) {
+    const std::size_t steps = std::max<std::size_t>(count - 1, 1);
+    const std::size_t before = index * (side - 1) / steps;
+    const float past = static_cast<float>(index * (side - 1) % steps) / static_cast<float>(steps);
+    return is_after ? WeightedRow{std::min(before + 1, side - 1), past}
+                    : WeightedRow{before, 1 - past};
+  };
+  return embed_positions(b, projector, table, 4, [=](const PatchPlace& place, std::size_t corner) {
+    const WeightedRow x = neighbour(place.x, place.grid.width, corner % 2 == 1);
+    const WeightedRow y = neighbour(place.y, place.grid.height, corner / 2 == 1);
+    return WeightedRow{(y.row * side) + x.row, y.weight * x.weight};
   });
-  return b.new_input(size);
 }
 
 void build_qwen3vl(ModelBuilder& b, const ImageTokens& tokens, Projector& projector) {

@@ -1,7 +1,5 @@
 #include "model/projectors/siglip.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace thinbit::projectors {
@@ -16,12 +14,12 @@ Value siglip(ModelBuilder& b, Projector& projector) {
   projector.most_tokens = projector.token_grid({pixels, pixels}).pixels();
 
   const Value x = embed_patches(b, b.new_input(kColors * patch * patch));
-  projector.patch_inputs.emplace_back(
-      [table = b.matrix("v.position_embd.weight", {side * side, x.size}), side](
-          const PatchPlace& place, std::span<float> position) {
-        std::ranges::copy(row_of(table, (place.y * side) + place.x), position.begin());
-      });
-  return vision_transformer(b, b.add(x, b.new_input(x.size)));
+  const Value positions =
+      embed_positions(b, projector, b.matrix("v.position_embd.weight", {side * side, x.size}), 1,
+                      [side](const PatchPlace& place, std::size_t) {
+                        return WeightedRow{(place.y * side) + place.x};
+                      });
+  return vision_transformer(b, b.add(x, positions));
 }
 
 void import_siglip(VisionImporter& importer) {

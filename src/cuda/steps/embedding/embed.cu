@@ -29,33 +29,32 @@ __device__ float weight_at(const std::byte* tile, int row, int column) {
   }
 }
 
-/// The row of the table that this block looks up. It is negative if there is none, which unless the
-/// batch's row is idle is reported as a fault.
-__device__ int table_row(const EmbedParams& p) {
-  if (p.ids == nullptr) {
-    const Row row = p.sequences.rows[blockIdx.y];
-    return p.sequences.admit(row) ? p.sequences.tokens[p.sequences.token_index(row)] : -1;
-  }
-  const float id = p.ids[static_cast<std::size_t>(blockIdx.y) * p.ids_pitch];
-  if (id >= 0 && id < static_cast<float>(p.table.rows)) return static_cast<int>(id);
-  *p.sequences.fault = 1;
-  return -1;
-}
-
 template <Layout L>
 __device__ void embed(const EmbedParams& p) {
   constexpr int kTileBytes = TileFormat(L).bytes;
   pdl_launch_dependents();
   load_codebook<L>(kTileColumns);
   pdl_wait();
+  const Row row = p.sequences.rows[blockIdx.y];
   const int column = static_cast<int>(blockIdx.x * kTileColumns + threadIdx.x);
-  const int token = table_row(p);
-  if (column >= p.table.columns || token < 0) return;
-  const std::size_t pair = static_cast<std::size_t>(token / kStripRows) * gridDim.x + blockIdx.x;
-  const std::byte* tile =
-      p.table.tiles + (pair * kStripTiles + token % kStripRows / kTileRows) * kTileBytes;
-  p.output[static_cast<std::size_t>(blockIdx.y) * p.output_pitch + column] =
-      p.scale * weight_at<L>(tile, token % kTileRows, column % kTileColumns);
+  if (column >= p.table.columns || !p.sequences.admit(row)) return;
+  const auto value_of = [&](int index) {
+    const std::size_t pair = static_cast<std::size_t>(index / kStripRows) * gridDim.x + blockIdx.x;
+    const std::byte* tile =
+        p.table.tiles + (pair * kStripTiles + index % kStripRows / kTileRows) * kTileBytes;
+    return weight_at<L>(tile, index % kTileRows, column % kTileColumns);
+  };
+  float sum = p.bags == nullptr ? value_of(p.sequences.tokens[p.sequences.token_index(row)]) : 0;
+#pragma unroll 1
+  for (int i = 0; i < p.bag_size; ++i) {
+    const float* pair = p.bags + static_cast<std::size_t>(blockIdx.y) * p.bag_pitch + 2 * i;
+    if (pair[0] >= 0 && pair[0] < static_cast<float>(p.table.rows)) {
+      sum += pair[1] * value_of(static_cast<int>(pair[0]));
+    } else {
+      *p.sequences.fault = 1;
+    }
+  }
+  p.output[static_cast<std::size_t>(blockIdx.y) * p.output_pitch + column] = p.scale * sum;
 }
 
 }  // namespace

@@ -11,9 +11,10 @@ struct EmbedParams {
 
   PackedMatrix table;
   SequenceTables sequences;
-  const float* ids;  ///< the first row's Embedding::Ids; null to take the sequences' tokens
+  const float* bags;  ///< the first row's Embedding::Bag; null to take the sequences' tokens
   float* output;
-  int ids_pitch;
+  int bag_pitch;
+  int bag_size;
   int output_pitch;
   float scale;
 };

@@ -13,7 +13,7 @@ class EmbeddingOperation final : public Operation {
  public:
   EmbeddingOperation(Workspace& workspace, const Embedding& embedding)
       : workspace_(workspace), output_(workspace.buffers[embedding.output]) {
-    const auto& [table, rotation, scale, ids, output] = embedding;
+    const auto& [table, rotation, scale, bag, output] = embedding;
     const Stack stack = Stack::of(table, workspace.capacity.base3);
     if (workspace.capacity.offload.holds(embedding)) {
       in_host_ = &workspace.host_tables.add({{stack}});
@@ -22,9 +22,10 @@ class EmbeddingOperation final : public Operation {
     }
     kernel_ = layout_kernel<EmbedParams>(workspace.gpu.modules, "embed", stack.shape().layout);
     scale_ = scale;
-    if (ids) {
-      ids_ = workspace.buffers[ids->buffer].bound();
-      ids_.values += ids->column;
+    if (bag) {
+      bags_ = workspace.buffers[bag->buffer].bound();
+      bags_.values += bag->column;
+      bag_size_ = static_cast<int>(bag->size);
     }
     if (rotation) {
       if (table.columns % 4 != 0) {
@@ -52,9 +53,10 @@ class EmbeddingOperation final : public Operation {
                                   .bytes_read = pass.size() * table.strip_bytes() / kStripRows},
                                  {.table = table,
                                   .sequences = workspace_.sequences,
-                                  .ids = ids_.values,
+                                  .bags = bags_.values,
                                   .output = output_.row(0),
-                                  .ids_pitch = ids_.pitch,
+                                  .bag_pitch = bags_.pitch,
+                                  .bag_size = bag_size_,
                                   .output_pitch = output_.pitch,
                                   .scale = scale_});
     if (!rotation_) return;
@@ -72,7 +74,8 @@ class EmbeddingOperation final : public Operation {
   WeightHandle on_card_{};
   const HostBundles* in_host_ = nullptr;
   const Activations& output_;
-  BoundBuffer ids_;
+  BoundBuffer bags_;
+  int bag_size_ = 0;
   float scale_;
   Kernel<EmbedParams> kernel_;
   Kernel<UnrotateParams> unrotate_;
