@@ -111,7 +111,7 @@ TEST_P(EncoderSteps, FullAttentionNormsAndRotatesItsHeads) {
 
 TEST_P(EncoderSteps, FullAttentionGoesRoundItsRingInALongSequence) {
   const std::vector<Lengths> batches{{3, 701}};
-  for (const std::size_t head_size : {32U, 80U})
+  for (const std::size_t head_size : {32U, 80U, 256U})
     check_attention(1, head_size, 1, /*normed=*/false, batches);
 }
 

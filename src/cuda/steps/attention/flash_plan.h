@@ -27,7 +27,8 @@ THINBIT_HOST_DEVICE constexpr int flash_shared_bytes(int width) {
 
 inline constexpr int kWgmmaFlashQueries = 128;
 inline constexpr int kWgmmaFlashThreads = 3 * 4 * kWarpLanes;
-inline constexpr int kWgmmaFlashStages = 4;  ///< each the keys or the values of a tile
+/// Each is the keys or the values of a tile. Narrow ones make up to twice as many of the same ring.
+inline constexpr int kWgmmaFlashStages = 4;
 
 THINBIT_HOST_DEVICE constexpr int wgmma_flash_positions(int width) {
   return width <= 128 ? 2 * kPagePositions : kPagePositions;
@@ -46,7 +47,7 @@ constexpr FlashPlan plan_flash_attention(int head_size, bool quantized, bool wgm
   if (!wgmma || quantized || width > kMaxWarpWidth)
     return {flash_queries(width), flash_threads(width), flash_shared_bytes(width)};
   const int rows = kWgmmaFlashQueries + kWgmmaFlashStages * wgmma_flash_positions(width);
-  return {kWgmmaFlashQueries, kWgmmaFlashThreads, 2 * width * rows + 16 * kWgmmaFlashStages};
+  return {kWgmmaFlashQueries, kWgmmaFlashThreads, 2 * width * rows + 16 * 2 * kWgmmaFlashStages};
 }
 
 }  // namespace thinbit::cuda

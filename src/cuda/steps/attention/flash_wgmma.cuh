@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/device/slot_queue.cuh"
 #include "cuda/device/wgmma.cuh"
@@ -9,9 +10,8 @@
 #include "cuda/steps/attention/flash_softmax.cuh"
 
 // Flash attention for Hopper, over fp16 keys and values. Two consumer warpgroups have 64 queries
-// each, and a producer warpgroup fills a ring with keys and values. It uses cp.async, which unlike
-// TMA can zero the stale end of a page. A consumer's softmax of one tile overlaps P * V of the tile
-// before.
+// each, and a producer fills a ring with keys and values: a warp by TMA where they allow that, or
+// else a warpgroup by cp.async. A consumer's softmax of one tile overlaps P * V of the tile before.
 namespace thinbit::cuda {
 
 // The product with the values for heads of 72 or 80, as vision encoders have.
@@ -42,13 +42,41 @@ struct SlabRows {
   uint4* pieces;
 };
 
+/// SlabRows in slabs of 16 columns, with the 32-byte swizzle, so that a head of 80 needs no
+/// padding. Copied by TMA, they take heads of 72 over 4,096 positions from 223 to 171 us on an
+/// H200.
+template <int kRows>
+struct NarrowSlabs {
+  static constexpr int kSlabBytes = 32 * kRows;
+
+  [[nodiscard]] __device__ std::uint64_t columns(int step) const {
+    return descriptor(16) + step * kSlabBytes / 16;
+  }
+  [[nodiscard]] __device__ std::uint64_t rows(int step, int column) const {
+    return descriptor(kSlabBytes) + (column / 16 * kSlabBytes + 16 * 32 * step) / 16;
+  }
+  /// See wgmma_descriptor().
+  [[nodiscard]] __device__ std::uint64_t descriptor(unsigned slab_bytes) const {
+    constexpr std::uint64_t kSwizzle32 = std::uint64_t{3} << 62;
+    constexpr std::uint64_t kEightRowStride = std::uint64_t{256 / 16} << 32;
+    return kSwizzle32 | kEightRowStride | slab_bytes / 16 << 16 |
+           (shared_address(pieces) & 0x3ffff) / 16;
+  }
+
+  uint4* pieces;
+};
+
 template <template <int> class Queries, int kWidth>
 class WgmmaAttention {
   static constexpr int kSharedWidth = shared_width(kWidth);
   static constexpr int kPositions = wgmma_flash_positions(kWidth);
   static constexpr int kProductWidth = kWidth < 128 ? kWidth : 128;
   static constexpr int kConsumerWarps = kWgmmaFlashQueries / 16;
-  using KvTile = SlabRows<kPositions>;
+  static constexpr bool kInBulk = Queries<1>::kLoadsInBulk;
+  static constexpr int kProducerWarps = kInBulk ? 1 : 4;
+  static constexpr int kStages = kWgmmaFlashStages * kSharedWidth / kWidth;
+  using KvTile = std::conditional_t<kInBulk, NarrowSlabs<kPositions>, SlabRows<kPositions>>;
+  static_assert(kInBulk || kWidth == kSharedWidth);
 
  public:
   __device__ WgmmaAttention(const typename Queries<1>::Params& p, uint4* shared)
@@ -58,13 +86,13 @@ class WgmmaAttention {
 
   __device__ __forceinline__ void run() {
     pdl_launch_dependents();
-    ring_.initialize(/*producer_warps=*/4, kConsumerWarps);
+    ring_.initialize(kProducerWarps, kConsumerWarps);
     __syncthreads();
     pdl_wait();
     if (!queries_.admit()) return;
     if (warp_index() >= kConsumerWarps) {
       shrink_registers<40>();
-      produce();
+      if (!kInBulk || warp_index() == kConsumerWarps) produce();
     } else {
       grow_registers<232>();
       consume();
@@ -80,12 +108,16 @@ class WgmmaAttention {
   __device__ __forceinline__ void produce() {
     const auto fill = [&](int position, HeadRole role) THINBIT_INLINE {
       const Stage stage = ring_.reserve();
+      if constexpr (kInBulk) {
+        queries_.template load_in_bulk<kWidth, kPositions>(stage, position, role);
+      } else {
 #pragma unroll 1
-      for (int row = 0; row < kPositions; row += kPagePositions) {
-        queries_.template load<kWidth, false, kPagePositions, 4 * kWarpLanes>(
-            tile_in(stage).from_row(row), position + row, role);
+        for (int row = 0; row < kPositions; row += kPagePositions) {
+          queries_.template load<kWidth, false, kPagePositions, kProducerWarps * kWarpLanes>(
+              tile_in(stage).from_row(row), position + row, role);
+        }
+        stage.commit_own_copies();
       }
-      stage.commit_own_copies();
     };
 #pragma unroll 1
     for (int position = first_position(); position - kPositions <= queries_.last_position();
@@ -142,7 +174,7 @@ class WgmmaAttention {
 
   /// The products that follow see what cp.async has written, and the registers.
   __device__ static void fence() {
-    fence_async_proxy();
+    if constexpr (!kInBulk) fence_async_proxy();
     wgmma_fence();
   }
 
@@ -186,7 +218,7 @@ class WgmmaAttention {
 
   Queries<1> queries_;
   SlabRows<kWgmmaFlashQueries> query_rows_;
-  SlotQueue<kWgmmaFlashStages, 2 * kPositions * kSharedWidth> ring_;
+  SlotQueue<kStages, 2 * kPositions * kWidth> ring_;
   int warp_group_ = warp_index() / 4;
   FlashSoftmax<1, kPositions, kWidth> softmax_;
   uint4 weights_[kPositions / 16];

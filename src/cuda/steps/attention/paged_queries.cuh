@@ -45,6 +45,7 @@ template <int kTiles>
 class PagedQueries {
  public:
   using Params = FlashAttentionParams;
+  static constexpr bool kLoadsInBulk = false;  ///< TMA could not zero the stale end of a page
 
   __device__ PagedQueries(const FlashAttentionParams& p, int block_queries, int first)
       : p_(p), tile_(p, block_queries), first_(first) {

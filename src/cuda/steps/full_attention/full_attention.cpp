@@ -57,7 +57,7 @@ class FullAttentionOperation final : public Operation {
     stream_.launch(
         stage_,
         {.label = "stage_heads",
-         .blocks = {pass.size()},
+         .blocks = {stage.staged.padded_rows()},
          .threads = round_up(kLeastStagingThreads, std::lcm(stage.width / 2, kWarpLanes)),
          .shared_bytes = kHeadRoles * heads * static_cast<int>(sizeof(float))},
         stage);
@@ -85,7 +85,7 @@ std::unique_ptr<Operation> make_operation(Workspace& workspace, const FullAttent
 }
 
 std::size_t scratch_bytes(const FullAttention& attention, std::size_t rows) {
-  return kHeadRoles * attention.heads * rows *
+  return kHeadRoles * attention.heads * (rows + kStagedPadding) *
          full_head_width(static_cast<int>(attention.head_size)) * sizeof(std::uint16_t);
 }
 

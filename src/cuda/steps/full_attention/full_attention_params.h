@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cuda/device/batch_runs.h"
-#include "cuda/steps/attention/attention_params.h"
+#include "cuda/steps/attention/flash_plan.h"
 
 namespace thinbit::cuda {
 
@@ -16,16 +16,26 @@ constexpr int full_head_width(int head_size) {
   return head_size > 64 && head_size <= 80 ? 80 : head_width(head_size);
 }
 
-/// A batch's queries, keys and values in fp16, as [HeadRole][head][row][width].
+/// Zeros follow a batch's keys and values, so that the last tile can be copied whole.
+inline constexpr int kStagedPadding = wgmma_flash_positions(32);
+
+/// A batch's heads in fp16, as [HeadRole][head]. Queries are then [row][width]. Keys and values are
+/// [width / 16][row][16] with wgmma's 32-byte swizzle, so TMA copies a tile of them as it lies.
 struct StagedHeads {
   std::uint16_t* halves;
   int heads;
   int rows;
 
-  [[nodiscard]] THINBIT_HOST_DEVICE std::uint16_t* at(HeadRole role, int head, int row,
+  [[nodiscard]] THINBIT_HOST_DEVICE constexpr int padded_rows() const {
+    return rows + kStagedPadding;
+  }
+  /// Where eight dimensions of a row begin. `piece` counts those.
+  [[nodiscard]] THINBIT_HOST_DEVICE std::uint16_t* at(HeadRole role, int head, int row, int piece,
                                                       int width) const {
-    const std::ptrdiff_t plane = static_cast<int>(role) * heads + head;
-    return halves + (plane * rows + row) * width;
+    const std::ptrdiff_t index = static_cast<int>(role) * heads + head;
+    std::uint16_t* own = halves + index * padded_rows() * width;
+    if (role == HeadRole::kQuery) return own + row * width + 8 * piece;
+    return own + 16 * ((piece >> 1) * padded_rows() + row) + 8 * ((piece ^ (row >> 2)) & 1);
   }
 };
 
@@ -37,8 +47,8 @@ struct HeadSource {
   float epsilon;
 };
 
-/// The grid is the rows. A thread has two dimensions, of every so many heads. Dynamic shared memory
-/// holds a float for each head of each role.
+/// The grid is the padded rows. A thread has two dimensions, of every so many heads. Dynamic shared
+/// memory holds a float for each head of each role.
 struct StageHeadsParams {
   static constexpr const char* kModule = "stage_heads";
 

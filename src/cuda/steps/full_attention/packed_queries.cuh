@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cuda/device/stage_ring.cuh"
 #include "cuda/steps/attention/flash_softmax.cuh"
 #include "cuda/steps/full_attention/full_attention_params.h"
 
@@ -14,6 +15,7 @@ template <int kTiles>
 class PackedQueries {
  public:
   using Params = FullAttentionParams;
+  static constexpr bool kLoadsInBulk = true;
 
   /// It reads only the batch's runs, which are written before the PDL chain begins.
   __device__ PackedQueries(const FullAttentionParams& p, int block_queries, int first)
@@ -25,13 +27,14 @@ class PackedQueries {
   }
 
   __device__ static bool admit() { return true; }
-  [[nodiscard]] __device__ int first_position(int /*alignment*/) const { return start_; }
+  /// There are no pages, but the swizzle repeats every eight rows.
+  [[nodiscard]] __device__ int first_position(int /*alignment*/) const { return start_ & -8; }
   [[nodiscard]] __device__ int last_position() const { return last_; }
 
   /// One of the warp's queries, as stage_heads.cu left it.
   template <int kWidth>
   [[nodiscard]] __device__ const std::uint16_t* halves(int index) const {
-    return p_.staged.at(HeadRole::kQuery, head(), clamped(first_ + index), kWidth);
+    return p_.staged.at(HeadRole::kQuery, head(), clamped(first_ + index), 0, kWidth);
   }
 
   template <class Softmax>
@@ -63,22 +66,32 @@ class PackedQueries {
   }
 
   /// Has the kThreads threads that call it start copying kCount keys or values from `position` on.
-  /// Those past last_position() become zero.
   template <int kWidth, bool kQuantized, int kCount, int kThreads, class Rows>
   __device__ __forceinline__ void load(Rows target, int position, HeadRole role) const {
     static_assert(!kQuantized);
-    constexpr int kPieces = kWidth / 8;
-    // With a power of two for each row, a thread's swizzle is the same from one row to its next.
-    constexpr int kRowThreads = kWidth == 80 ? 16 : kPieces;
-    const int piece = static_cast<int>(threadIdx.x % kRowThreads);
-    const int own_row = static_cast<int>(threadIdx.x % kThreads / kRowThreads);
-    const std::uint16_t* own = p_.staged.at(role, head(), position + own_row, kWidth) + 8 * piece;
-    const int present = last_ + 1 - position - own_row;
-    if (piece >= kPieces) return;
-#pragma unroll 4  // more would spill the registers of Hopper's producer
-    for (int first = 0; first < kCount; first += kThreads / kRowThreads) {
-      copy_async(target.piece(first + own_row, piece), own + first * kWidth, first < present);
+    // A warp takes 16 columns of 16 rows, which are contiguous.
+    const int own = static_cast<int>(threadIdx.x % kThreads);
+#pragma unroll
+    for (int first = 0; first < kCount * kWidth / 8; first += kThreads) {
+      const int row = (first + own) / 2 % kCount;
+      const int piece = (first + own) / (2 * kCount) * 2 + own % 2;
+      if (piece >= kWidth / 8) break;
+      copy_async(target.piece(row, piece),
+                 p_.staged.at(role, head(), position + row, piece, kWidth), true);
     }
+  }
+
+  /// load() by TMA, into a stage that holds NarrowSlabs. Called by one warp.
+  template <int kWidth, int kCount>
+  __device__ __forceinline__ void load_in_bulk(const Stage& stage, int position,
+                                               HeadRole role) const {
+    constexpr int kRowBytes = 32;
+    stage.expect(2 * kCount * kWidth);
+    stage.copy(0,
+               reinterpret_cast<const std::byte*>(p_.staged.at(role, head(), position, 0, kWidth)),
+               kRowBytes * kCount, cache_policy(/*read_once=*/false), kWidth / 16,
+               kRowBytes * p_.staged.padded_rows(), kRowBytes * kCount);
+    stage.hand_over();
   }
 
  private:

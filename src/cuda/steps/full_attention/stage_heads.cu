@@ -74,15 +74,26 @@ extern "C" __global__ void stage_heads(const __grid_constant__ StageHeadsParams 
   const int head_threads = p.width / 2;
   const int first = 2 * static_cast<int>(threadIdx.x % head_threads);
   const int stride = static_cast<int>(blockDim.x) / head_threads;
+  const int first_head = static_cast<int>(threadIdx.x) / head_threads;
+  const int row = static_cast<int>(blockIdx.x);
+  const auto store = [&](int head, const unsigned (&pairs)[kHeadRoles]) {
+#pragma unroll
+    for (int role = 0; role < kHeadRoles; ++role) {
+      std::uint16_t* piece = p.staged.at(HeadRole(role), head, row, first / 8, p.width);
+      *reinterpret_cast<unsigned*>(piece + first % 8) = pairs[role];
+    }
+  };
   pdl_launch_dependents();
   pdl_wait();
-  find_norm_factors(p, norm_factors);
-  // Threads in the padding compute the first two dimensions, and store zeros.
-  const bool pads = first >= p.head_size;
-  const Dimension low(p, pads ? 0 : first);
-  const Dimension high(p, pads ? 1 : first + 1);
+  if (row < p.staged.rows) find_norm_factors(p, norm_factors);
+  if (row >= p.staged.rows || first >= p.head_size) {
+    for (int head = first_head; head < heads; head += stride) store(head, {});
+    return;
+  }
+  const Dimension low(p, first);
+  const Dimension high(p, first + 1);
 #pragma unroll 2
-  for (int head = static_cast<int>(threadIdx.x) / head_threads; head < heads; head += stride) {
+  for (int head = first_head; head < heads; head += stride) {
     unsigned pairs[kHeadRoles];
 #pragma unroll
     for (int role = 0; role < kHeadRoles; ++role) {
@@ -91,12 +102,7 @@ extern "C" __global__ void stage_heads(const __grid_constant__ StageHeadsParams 
           p.sources[role].norm_weight != nullptr ? norm_factors[role * heads + head] : 1;
       pairs[role] = pack_halves(factor * low.of(values, role), factor * high.of(values, role));
     }
-#pragma unroll
-    for (int role = 0; role < kHeadRoles; ++role) {
-      std::uint16_t* target =
-          p.staged.at(HeadRole(role), head, static_cast<int>(blockIdx.x), p.width) + first;
-      *reinterpret_cast<unsigned*>(target) = pads ? 0 : pairs[role];
-    }
+    store(head, pairs);
   }
 }
 
