@@ -87,7 +87,7 @@ def time_image(program: Path, folder: Path) -> None:
     report("transformers, from patches on the GPU to rows on the GPU",
            median_milliseconds(lambda: model(*inputs), 15))  # fmt: skip
     report("transformers, with its processor", median_milliseconds(lambda: model(*prepare()), 15))
-    command = [program, folder, folder / "image.png", "cuda", folder / "rows"]
+    command: list[str | Path] = [program, folder, folder / "image.png", "cuda", folder / "rows"]
     ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     report("thinbit, from pixels on the host to rows on the host", ours["median"])
     print(f"  thinbit takes {ours['bytes'] / 1e9:.2f} GB of the card; its kernels, one at a time:")

@@ -37,6 +37,9 @@ struct Capacity {
   std::size_t window = 0;  ///< Model::window, if there is a window pool
   /// Windows that the pool was sized to keep for the prefix cache. A back end ignores this.
   std::size_t cached_windows = 0;
+  /// Rows that a memory plan leaves a batch, for an image that is seen whole. A back end ignores
+  /// this.
+  std::size_t least_rows = 0;
 
   Offload offload;  ///< the CPU ignores it
 

@@ -168,7 +168,7 @@ Capacity plan_memory(const Capacity& wanted, std::size_t least_context, std::siz
                      const MemoryCost& cost) {
   const Planner planner{budget, &cost};
   const std::size_t comfortable = std::min(least_context + kComfortableRoom, wanted.context);
-  const std::size_t least_rows = std::max(kLeastPlannedRows, wanted.outputs);
+  const std::size_t least_rows = std::max({kLeastPlannedRows, wanted.outputs, wanted.least_rows});
   Capacity capacity = wanted;
   const auto is_comfortable = [&] { return planner.fits(with_context(capacity, comfortable)); };
   const auto shrink = [&](std::size_t& count, std::size_t least) {

@@ -216,10 +216,6 @@ Needs LoadedModel::serving_needs(const ServingOptions& serving) const {
   return needs;
 }
 
-std::size_t LoadedModel::image_rows(const Needs& needs) const {
-  return images_ ? images_->whole_rows() + needs.sequences : 0;
-}
-
 LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs, const Device& device,
                                     const MemoryUse& others) const {
   Plan plan;
@@ -228,9 +224,10 @@ LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs, cons
     if (!needs.open_ended) return needs.context;
     return std::min({needs.context + room, model.trained_context, needs.most_context});
   };
+  const std::size_t image_rows = images_ ? images_->whole_rows() + needs.sequences : 0;
   const std::size_t cpu_rows = has_experts() ? kCpuRowsWithExperts : kCpuRows;
   const std::size_t rows = placement_.batch_size.value_or(
-      std::max({device.card ? kGpuRows : cpu_rows, needs.sequences, image_rows(needs)}));
+      std::max({device.card ? kGpuRows : cpu_rows, needs.sequences, image_rows}));
   if (rows < needs.sequences) {
     fail("{} streams cannot decode together in batches of {}: raise -b", needs.sequences, rows);
   }
@@ -238,6 +235,7 @@ LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs, cons
       full_capacity(needs.sequences, with_room(device.card ? kMaxContext : kComfortableRoom), rows);
   wanted.pages = std::min(wanted.pages, needs.pages);
   wanted.outputs = needs.outputs;
+  wanted.least_rows = image_rows;
   wanted.snapshots = needs.snapshots;
   wanted.window = model.window();
   const std::size_t most_rows =
@@ -266,7 +264,7 @@ LoadedModel::Plan LoadedModel::plan(const Model& model, const Needs& needs, cons
   const std::optional<std::size_t> ram = available_ram("/");
   planned = plan_with_offload(
       {.wanted = wanted,
-       .least_rows = placement_.batch_size.value_or(kLeastStreamedRows),
+       .least_rows = placement_.batch_size.value_or(std::max(kLeastStreamedRows, image_rows)),
        .most_rows = most_rows,
        .cache = {.least_context = with_room(kLeastRoom),
                  .open_ended = needs.open_ended,
@@ -310,7 +308,7 @@ LoadedModel::Plan LoadedModel::add_encoder(Plan alone, const Needs& needs,
   try {
     Plan beside = plan(model_, needs, device, encoder);
     beside.encoder_on_gpu = spares_room(beside.steps, alone.capacity, beside.capacity,
-                                        needs.context + kComfortableRoom, image_rows(needs));
+                                        needs.context + kComfortableRoom);
     if (beside.encoder_on_gpu) return beside;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the model fits alone
   }

@@ -170,7 +170,6 @@ class LoadedModel {
   [[nodiscard]] bool wants_encoder_on_gpu() const;
   /// The plan with the vision encoder on the card too, or else `alone` with a notice of why not.
   [[nodiscard]] Plan add_encoder(Plan alone, const Needs& needs, const Device& device) const;
-  [[nodiscard]] std::size_t image_rows(const Needs& needs) const;
   /// Leaves out a draft layer that was not asked for, if the model fits the card only without it.
   [[nodiscard]] Plan choose_model_and_plan(const Needs& needs, const Device& device);
   void plan_and_make_backend(const Needs& needs, const Device& device);

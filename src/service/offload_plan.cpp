@@ -262,12 +262,11 @@ bool offloads_layers(std::span<const MovableStep> steps, const Offload& offload)
 }
 
 bool spares_room(std::span<const MovableStep> steps, const Capacity& alone, const Capacity& beside,
-                 std::size_t useful_context, std::size_t useful_rows) {
+                 std::size_t useful_context) {
   const bool offloads_more = offloads_layers(steps, beside.offload) &&
                              beside.offload.steps.size() > alone.offload.steps.size();
   return !offloads_more && (alone.base3 || !beside.base3) &&
-         beside.context >= std::min(alone.context, useful_context) &&
-         beside.rows >= std::min(alone.rows, useful_rows);
+         beside.context >= std::min(alone.context, useful_context);
 }
 
 std::string describe_offload(std::span<const MovableStep> steps, const Offload& offload,

@@ -32,10 +32,10 @@ Capacity plan_with_offload(const OffloadProblem& problem, const MemoryCost& cost
 bool offloads_layers(std::span<const MovableStep> steps, const Offload& offload);
 
 /// Whether a model can spare the memory for a vision encoder, which changes its plan from `alone`
-/// to `beside`. It may give up context, down to `useful_context`, and rows, down to `useful_rows`,
-/// but nothing that slows every token.
+/// to `beside`. It may give up context, down to `useful_context`, but nothing that slows every
+/// token.
 bool spares_room(std::span<const MovableStep> steps, const Capacity& alone, const Capacity& beside,
-                 std::size_t useful_context, std::size_t useful_rows);
+                 std::size_t useful_context);
 
 /// Which weights are in host memory, for people; empty if none are.
 std::string describe_offload(std::span<const MovableStep> steps, const Offload& offload,

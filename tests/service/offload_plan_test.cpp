@@ -84,7 +84,7 @@ TEST_F(OffloadPlan, AModelThatFitsStaysWholeAndOneThatNearlyDoesGivesUpItsEmbedd
 TEST_F(OffloadPlan, AVisionEncoderMayTakeContextButNoLayersPlace) {
   constexpr std::size_t kEncoder = 2 * kGb;
   const auto has_room = [&](std::size_t card_bytes, std::size_t context = 8192) {
-    return spares_room(steps_, plan(card_bytes), plan(card_bytes - kEncoder), context, 300);
+    return spares_room(steps_, plan(card_bytes), plan(card_bytes - kEncoder), context);
   };
   build_dense();
   EXPECT_TRUE(has_room(16 * kGb));
@@ -94,6 +94,16 @@ TEST_F(OffloadPlan, AVisionEncoderMayTakeContextButNoLayersPlace) {
   // Its experts are in host memory anyway, so only their cache shrinks.
   build_mixture();
   EXPECT_TRUE(has_room(8 * kGb));
+}
+
+TEST_F(OffloadPlan, BatchesThatGiveWayStillHoldAnImage) {
+  build_dense();
+  const MemoryCost memory = [&](const Capacity& capacity) { return cost(capacity); };
+  const std::size_t budget = cost(full_capacity(1, 4096, 300)).total();
+  Capacity wanted = full_capacity(1, 4096, 2048);
+  EXPECT_EQ(plan_memory(wanted, 4096, budget, memory).rows, 256U);
+  wanted.least_rows = 288;
+  EXPECT_EQ(plan_memory(wanted, 4096, budget, memory).rows, 288U);
 }
 
 TEST_F(OffloadPlan, AMixtureKeepsWhatEveryTokenReadsAndCachesExpertsInTheRest) {

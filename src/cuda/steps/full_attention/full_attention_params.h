@@ -33,9 +33,10 @@ struct StagedHeads {
   [[nodiscard]] THINBIT_HOST_DEVICE std::uint16_t* at(HeadRole role, int head, int row, int piece,
                                                       int width) const {
     const std::ptrdiff_t index = static_cast<int>(role) * heads + head;
-    std::uint16_t* own = halves + index * padded_rows() * width;
-    if (role == HeadRole::kQuery) return own + row * width + 8 * piece;
-    return own + 16 * ((piece >> 1) * padded_rows() + row) + 8 * ((piece ^ (row >> 2)) & 1);
+    const int at = role == HeadRole::kQuery
+                       ? row * width + 8 * piece
+                       : 16 * ((piece >> 1) * padded_rows() + row) + 8 * ((piece ^ (row >> 2)) & 1);
+    return halves + index * padded_rows() * width + at;
   }
 };
 
