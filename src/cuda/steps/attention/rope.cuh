@@ -33,12 +33,18 @@ class HeadTransform {
       norm_weights_[i] = normed_ && at.y < head_size_ ? float2{norm_weight[at.x], norm_weight[at.y]}
                                                       : float2{1, 1};
     }
+    // M-RoPE's loads have no branch of their own, so that they overlap that of the frequency.
+    const auto [time, down, across, later] =
+        p.axes != nullptr ? load_as<int4>(p.places + row) : int4{};
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       turns_[i] = {1, 0};
       if (pair(i) < turned_pairs_) {
+        const double frequency = p.turns[pair(i)];
+        const int axis = p.axes != nullptr ? p.axes[pair(i)] : 0;
+        const int lag = axis == 0 ? time : (axis == 1 ? down : across);
         // Whole turns come off in double, so that the angle is as exact at any position.
-        const double turns = (position - lag(p, row, pair(i))) * p.turns[pair(i)];
+        const double turns = (position - lag) * frequency;
         sincospif(2 * static_cast<float>(turns - rint(turns)), &turns_[i].y, &turns_[i].x);
         turns_[i] = {turns_[i].x * p.mscale, turns_[i].y * p.mscale};
       }
@@ -91,14 +97,6 @@ class HeadTransform {
 
  private:
   [[nodiscard]] __device__ int pair(int i) const { return lane_ + 32 * i; }
-
-  /// M-RoPE: how far the pair's axis is behind the position. Neither load waits for the other.
-  __device__ static int lag(const AttentionStep& p, int row, int pair) {
-    if (p.axes == nullptr) return 0;
-    const auto [time, down, across] = p.places[row].lags;
-    const int axis = p.axes[pair];
-    return axis == 0 ? time : (axis == 1 ? down : across);
-  }
 
   int lane_ = lane_index();
   int head_size_;
