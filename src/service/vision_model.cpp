@@ -9,8 +9,8 @@
 namespace thinbit {
 namespace {
 
-/// Patches are computed and written so many at a time, and each task takes a few.
-constexpr std::size_t kStagedPatches = 1024;
+/// An input is computed and written in parts of about this size, and each task takes a few patches.
+constexpr std::size_t kStagedFloats = std::size_t{1} << 20;
 constexpr std::size_t kTaskPatches = 16;
 
 }  // namespace
@@ -77,9 +77,10 @@ void VisionModel::write_input(BufferId input, ImageSize tokens, const Projector:
                       .y = (token / tokens.width * merge) + (row / merge % merge),
                       .grid = grid};
   };
-  staging_.resize(std::max(staging_.size(), kStagedPatches * width));
-  for (std::size_t first = 0; first < grid.pixels(); first += kStagedPatches) {
-    const std::size_t count = std::min(kStagedPatches, grid.pixels() - first);
+  const std::size_t patches = std::min(grid.pixels(), ceil_div(kStagedFloats, width));
+  staging_.resize(std::max(staging_.size(), patches * width));
+  for (std::size_t first = 0; first < grid.pixels(); first += patches) {
+    const std::size_t count = std::min(patches, grid.pixels() - first);
     const std::span values = std::span(staging_).first(count * width);
     threads_->for_each(ceil_div(count, kTaskPatches), [&](std::size_t task, int /*thread*/) {
       for (std::size_t i = task * kTaskPatches; i < std::min(count, (task + 1) * kTaskPatches); ++i)
