@@ -33,7 +33,8 @@ constexpr auto kGroups = std::to_array<Group>({
      "--ui,--webui --cache-prompt --models-autoload -kvo,--kv-offload --prefill-assistant "
      "--no-skip-chat-parsing --no-escape --no-display-prompt -cnv,--conversation -i,--interactive "
      "-if,--interactive-first -st,--single-turn -bs,--backend-sampling --show-timings "
-     "--mmproj-auto --mmproj-offload -no-ag,--no-agent --no-ui-mcp-proxy,--no-webui-mcp-proxy "
+     "--mmproj-auto --mmproj-offload --no-mmproj-offload -no-ag,--no-agent "
+     "--no-ui-mcp-proxy,--no-webui-mcp-proxy "
      "--no-cors-credentials"},
     {kIgnored, "attention is always fused", "-fa,--flash-attn=?on|auto|1|true|enabled|-1"},
     {kIgnored, "the chat template itself is rendered, not a built-in likeness", "--no-jinja"},
