@@ -34,16 +34,22 @@ class HeadTransform {
                                                       : float2{1, 1};
     }
     // These loads come apart from the branches below, so that all are on their way at once.
+    const auto [time, down, across, later] =
+        p.axes != nullptr ? load_as<int4>(p.places + row) : int4{};
     double frequencies[kLanePairs];
+    int axes[kLanePairs];
 #pragma unroll
-    for (int i = 0; i < kLanePairs; ++i)
+    for (int i = 0; i < kLanePairs; ++i) {
       frequencies[i] = pair(i) < turned_pairs_ ? p.turns[pair(i)] : 0;
+      axes[i] = pair(i) < turned_pairs_ && p.axes != nullptr ? p.axes[pair(i)] : 0;
+    }
 #pragma unroll
     for (int i = 0; i < kLanePairs; ++i) {
       turns_[i] = {1, 0};
       if (pair(i) < turned_pairs_) {
+        const int lag = axes[i] == 0 ? time : (axes[i] == 1 ? down : across);
         // Whole turns come off in double, so that the angle is as exact at any position.
-        const double turns = (position - lag(p, row, pair(i))) * frequencies[i];
+        const double turns = (position - lag) * frequencies[i];
         sincospif(2 * static_cast<float>(turns - rint(turns)), &turns_[i].y, &turns_[i].x);
         turns_[i] = {turns_[i].x * p.mscale, turns_[i].y * p.mscale};
       }
@@ -96,14 +102,6 @@ class HeadTransform {
 
  private:
   [[nodiscard]] __device__ int pair(int i) const { return lane_ + 32 * i; }
-
-  /// M-RoPE: how far the pair's axis is behind the position. Neither load waits for the other.
-  __device__ static int lag(const AttentionStep& p, int row, int pair) {
-    if (p.axes == nullptr) return 0;
-    const auto [time, down, across] = p.places[row].lags;
-    const int axis = p.axes[pair];
-    return axis == 0 ? time : (axis == 1 ? down : across);
-  }
 
   int lane_ = lane_index();
   int head_size_;
