@@ -18,8 +18,9 @@ __device__ __forceinline__ float4 operator*(float4 a, float4 b) {
 }
 __device__ __forceinline__ float4 operator*(float4 a, float b) { return a * float4{b, b, b, b}; }
 
+/// Left to choose which products it fuses, the compiler rounds differently from kernel to kernel.
 __device__ __forceinline__ float dot(float4 a, float4 b) {
-  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, a.x * b.x)));
 }
 
 using thinbit::silu;

@@ -43,8 +43,9 @@ __device__ __forceinline__ unsigned code_of(float value, float inverse_step) {
   return __float_as_uint(fmaf(value, inverse_step, kIntegerBias));
 }
 __device__ __forceinline__ float2 unit_of(float top, int code_sum) {
-  const float step = top * (1.0F / 127);
-  return {step, step * __int2float_rn(code_sum)};
+  // Unlike `*`, this is never fused with a later addition, so every kernel gets the same bits.
+  const float step = __fmul_rn(top, 1.0F / 127);
+  return {step, __fmul_rn(step, __int2float_rn(code_sum))};
 }
 
 /// Sums of two units' codes travel in one word, the second in its high half.
