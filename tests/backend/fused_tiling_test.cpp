@@ -14,7 +14,7 @@ const Capacity kCapacity{
 
 /// Attention and then projections with each epilogue, of which the last has two layouts.
 struct FusedLayer {
-  explicit FusedLayer(std::string_view type) {
+  FusedLayer(std::string_view type, std::size_t head_size) {
     const auto matrix = [&](std::string_view of, std::size_t rows, std::size_t columns) {
       return builder.matrix(tensor_type(of), rows, columns);
     };
@@ -23,11 +23,11 @@ struct FusedLayer {
       projections.push_back(step);
       return step.output;
     };
-    attention = {.input = builder.buffer(2 * kWidth),
-                 .heads = 4,
-                 .kv_heads = 2,
-                 .head_size = 128,
-                 .rope = make_rope(128, Rope::Pairing::kHalves),
+    attention = {.input = builder.buffer(kWidth + (2 * head_size)),
+                 .heads = kWidth / head_size,
+                 .kv_heads = 1,
+                 .head_size = head_size,
+                 .rope = make_rope(head_size, Rope::Pairing::kHalves),
                  .output = builder.buffer(kWidth)};
     attention.cache = builder.model.add_cache(attention.needed_cache());
     builder.model.body.emplace_back(attention);
@@ -62,8 +62,12 @@ using FusedTiling = BackendTest;
 THINBIT_TEST_ON_EVERY_BACKEND(FusedTiling);
 
 TEST_P(FusedTiling, EachProjectionMatchesTheReferenceOnTheOutputBeforeIt) {
-  for (const std::string_view type : {"q2_0", "q4_0", "q4_k", "q6_k", "bf16"}) {
-    FusedLayer layer(type);
+  for (const auto& [type, head_size] : {std::pair<std::string_view, std::size_t>{"q2_0", 128},
+                                        {"q4_0", 256},
+                                        {"q4_k", 64},
+                                        {"q6_k", 512},
+                                        {"bf16", 128}}) {
+    FusedLayer layer(type, head_size);
     const auto backend = make_backend(layer.builder.model, kCapacity);
     map_pages_in_order(*backend, kCapacity);
     for (const std::size_t count : {2, 5, 8, 9, 16, 17, 32, 33}) {
@@ -73,7 +77,8 @@ TEST_P(FusedTiling, EachProjectionMatchesTheReferenceOnTheOutputBeforeIt) {
         rows.push_back({static_cast<std::int32_t>(row), 0});
         residuals.push_back(layer.builder.random.normal(kWidth));
         backend->write(layer.residual, row, residuals.back());
-        backend->write(layer.attention.input, row, layer.builder.random.normal(2 * kWidth));
+        backend->write(layer.attention.input, row,
+                       layer.builder.random.normal(kWidth + (2 * head_size)));
       }
       run(*backend, {.rows = rows});
       for (const Projection& step : layer.projections) {

@@ -110,8 +110,9 @@ class AttentionTask {
     const HeadRole stored = block_.warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
     const KvRows<kWidth, /*kQuantized=*/true> cache_row(attention_, row, task_.gqa.kv_head, stored);
     receive_inputs(inputs);
-    const Stage scratch =
-        sweep.run(window_start(row.position, attention_.window), block_.ring, step_.scratch_bytes);
+    sweep.run(window_start(row.position, attention_.window), block_.ring);
+    const Stage scratch = block_.ring.acquire(step_.scratch_bytes);
+    sweep.spill(reinterpret_cast<float*>(scratch.memory));
     if (block_.warp >= kConsumerWarps - 2 && task_.split.holds(row.position) &&
         !attention_.shares_cache) {
       cache_row.copy_single(inputs.fresh[(kv_index(stored) + 1) * task_.count - 1]);

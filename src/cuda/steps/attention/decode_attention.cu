@@ -31,26 +31,44 @@ __device__ __forceinline__ auto merge_head(const float* partials, int count, int
 }
 
 template <int kDimensions>
+__device__ __forceinline__ void store_partial(const LanePartial<kDimensions>& merged,
+                                              float* partial) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int i = 0; i < kDimensions; ++i) partial[32 * i + lane] = merged.values[i];
+  if (lane < 2) partial[32 * kDimensions + lane] = lane == 0 ? merged.top : merged.total;
+}
+
+/// `staged` is shared memory for a head, which the warp has finished reading.
+template <int kDimensions>
 __device__ __forceinline__ void store_head(const DecodeAttentionParams& p, int row, int head,
-                                           const LanePartial<kDimensions>& merged) {
+                                           const LanePartial<kDimensions>& merged, float* staged) {
   const int size = p.step.head_size;
   const float* gate = p.step.gate(row, head);
   float values[kDimensions];
 #pragma unroll
-  for (int i = 0; i < kDimensions; ++i) {
-    values[i] = merged.output(i);
-    if (gate != nullptr) values[i] *= sigmoid(gate[min(32 * i + lane_index(), size - 1)]);
+  for (int i = 0; i < kDimensions; ++i) values[i] = merged.output(i);
+  if (gate != nullptr) {
+#pragma unroll
+    for (int i = 0; i < kDimensions; ++i)
+      values[i] *= sigmoid(gate[min(32 * i + lane_index(), size - 1)]);
   }
+  __syncwarp();
 #pragma unroll
   for (int i = 0; i < kDimensions; ++i) {
     const int dimension = 32 * i + lane_index();
     if (dimension < size) p.step.output_head(row, head)[dimension] = values[i];
+    staged[dimension] = values[i];
   }
   if (p.tiled_output.tiles == nullptr) return;
+  // By way of shared memory, the warp quantises eight blocks at once.
+  __syncwarp();
   const TileWriter writer(p.tiled_output, blockIdx.z);
-#pragma unroll
-  for (int i = 0; i < kDimensions; ++i) {
-    if (32 * i < size) writer.write_lanes(head * size / kBlockColumns + i, values[i]);
+  const int blocks = size / kBlockColumns;
+#pragma unroll 1
+  for (int first = 0; first < blocks; first += kWarpLanes / 4) {
+    const int block = first + lane_index() / 4;
+    writer.write(head * blocks + block, block < blocks, load_block<false>(staged, block, size));
   }
 }
 
@@ -93,8 +111,9 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   const int warp = warp_index();
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
   const Row row = step.sequences.rows[row_index];
+  std::byte* ring_memory = shared + decode_ring_at(kWidth);
   const int ring_bytes = dynamic_shared_bytes() - decode_ring_at(kWidth);
-  ByteRing ring(shared, shared + decode_ring_at(kWidth), ring_bytes);
+  ByteRing ring(shared, ring_memory, ring_bytes);
   ring.initialize(kDecodeWarps);
   __syncthreads();
   if (!step.sequences.admit(row)) return pdl_wait();
@@ -103,7 +122,6 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   if (!split.exists()) return;
   const GqaGroup gqa = gqa_group_of(step, static_cast<int>(blockIdx.x), kGqaHeads);
   const int heads = gqa.heads;
-  const int partial_bytes = attention_partial_bytes(kWidth, heads);
 
   if (warp == kDecodeWarps) {
     // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
@@ -111,7 +129,6 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
     if (!p.stores_kv) pdl_wait();
     RingProducer producer(ring, /*lead_bytes=*/ring_bytes);
     stream_cache(step, row.sequence, gqa.kv_head, split, producer);
-    producer.lend(partial_bytes);
     return StageRing::finish_producing();
   }
 
@@ -122,31 +139,28 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   pdl_wait();
   pdl_launch_dependents();
   sync_first(kConsumerThreads);
-  const auto* warp_partials = reinterpret_cast<const float*>(
-      sweep.run(window_start(row.position, step.window), ring, partial_bytes).memory);
+  sweep.run(window_start(row.position, step.window), ring);
+  sync_first(kConsumerThreads);
+  auto* warp_partials = reinterpret_cast<float*>(ring_memory);
+  sweep.spill(warp_partials);
   sync_first(kConsumerThreads);
 
   // From here a warp finishes one head.
   const int head = gqa.first_head + warp;
-  const auto finish = [&](const auto& merged)
-                          THINBIT_INLINE { store_head(p, row_index, head, merged); };
   float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
+  LanePartial<kWidth / 32> merged{};
   if (warp < heads) {
-    const auto merged = merge_head<kWidth>(warp_partials + warp * kPartial, block_partials(kWidth),
-                                           heads * kPartial);
-    if (split.count == 1) return finish(merged);
-    float* partial = split_partials + split.index * kPartial;
-#pragma unroll
-    for (int i = 0; i < kWidth / 32; ++i) partial[32 * i + lane_index()] = merged.values[i];
-    if (lane_index() < 2)
-      partial[kWidth + lane_index()] = lane_index() == 0 ? merged.top : merged.total;
+    merged = merge_head<kWidth>(warp_partials + warp * kPartial, block_partials(kWidth),
+                                heads * kPartial);
   }
-  if (split.count > 1 &&
-      last_group_to_arrive(p.arrivals + blockIdx.z * gridDim.x + blockIdx.x, split.count,
-                           kConsumerThreads) &&
-      warp < heads) {
-    finish(merge_head<kWidth>(split_partials, split.count, kPartial));
+  if (split.count > 1) {
+    if (warp < heads) store_partial(merged, split_partials + split.index * kPartial);
+    unsigned* arrivals = p.arrivals + blockIdx.z * gridDim.x + blockIdx.x;
+    if (!last_group_to_arrive(arrivals, split.count, kConsumerThreads)) return;
+    if (warp < heads) merged = merge_head<kWidth>(split_partials, split.count, kPartial);
   }
+  if (warp < heads)
+    store_head(p, row_index, head, merged, warp_partials + round_up(warp * kPartial, 4));
 }
 
 }  // namespace

@@ -23,10 +23,11 @@ inline Launch plan_decode_attention(const AttentionStep& step, int rows,
   const int blocks = std::min(device.multiprocessors, kMaxSplitBlocks);
   const int splits = std::max(1, std::min(blocks / (gqa_groups * rows), useful_splits(step)));
   const int width = head_width(step.head_size);
-  // Half of a multiprocessor leaves room for another such block, or for a single-token GEMV.
   const int least_ring =
       std::max(attention_partial_bytes(width, std::min(group, kGqaHeads)), 2 * kKvStageBytes);
-  const bool has_company = device.dependent_launch || gqa_groups * rows > blocks;
+  // Half of a multiprocessor leaves room for another such block, or for a single-token GEMV. A wide
+  // head's registers leave none.
+  const bool has_company = width <= 128 && (device.dependent_launch || gqa_groups * rows > blocks);
   const int room = device.shared_bytes_for_each(has_company ? 2 : 1) - 1024;
   return {.label = "attention",
           .blocks = {gqa_groups, splits, rows},

@@ -101,8 +101,7 @@ class SplitSweep {
       attention_.start_from(step.sinks + gqa.first_head, heads_);
   }
 
-  /// Returns the stage that the producer lends after the split, with this warp's partials in it.
-  __device__ __forceinline__ Stage run(int window_start, ByteRing& ring, int lent_bytes) {
+  __device__ __forceinline__ void run(int window_start, ByteRing& ring) {
     const __half* query = inputs_.queries[min(lane_index() / 4, heads_ - 1)];
     int position = split_.begin + own_ * kWarpPositions;
     for_each_kv_stage(split_, kWidth, [&](int first, int count) THINBIT_INLINE {
@@ -124,10 +123,11 @@ class SplitSweep {
       values.release();
     });
     attention_.match_barriers(position - own_ * kWarpPositions < split_.end);
-    const Stage lent = ring.acquire(lent_bytes);
-    attention_.spill(reinterpret_cast<float*>(lent.memory) + own_ * heads_ * partial_floats(kWidth),
-                     heads_);
-    return lent;
+  }
+
+  /// Leaves this warp's partials among the block's, in attention_partial_bytes().
+  __device__ __forceinline__ void spill(float* partials) const {
+    attention_.spill(partials + own_ * heads_ * partial_floats(kWidth), heads_);
   }
 
  private:

@@ -54,12 +54,6 @@ class TileWriter {
     }
   }
 
-  /// write() for one block, of which each lane has a value.
-  __device__ __forceinline__ void write_lanes(int block, float value) const {
-    target_.form.kind == InputKind::kInt8By16 ? write_lanes<2>(block, value)
-                                              : write_lanes<1>(block, value);
-  }
-
  private:
   template <int kUnits>
   [[nodiscard]] __device__ auto tile(int block) const {
@@ -68,15 +62,6 @@ class TileWriter {
     return Int8Tile<kKind>(
         target_.tiles + std::ptrdiff_t{first_tile_ + block / kTileBlocks} * bytes,
         target_.form.tile_tokens);
-  }
-
-  template <int kUnits>
-  __device__ __forceinline__ void write_lanes(int block, float value) const {
-    const int lane = lane_index();
-    QuantizedBlock<kUnits> quantized = quantize_lanes<kUnits>(value, lane);
-    quantized.codes = {__shfl_sync(kAllLanes, quantized.codes.x, 4 * lane),
-                       __shfl_sync(kAllLanes, quantized.codes.y, 4 * lane)};
-    if (lane < 4) store(block, quantized);
   }
 
   const TileTarget& target_;
