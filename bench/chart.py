@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from results import LLAMA_CPP, THINBIT, Figure, Results
+from results import LLAMA_CPP, THINBIT, Figure, Results, passes
 
 WIDTH, MARGIN = 760, 12
-BARS_START, LONGEST_BAR = 250, 380
+BARS_START, LONGEST_BAR = 320, 310
 BAR, ROW_GAP, HEADING = 15, 9, 32
 # The background is the page's, so each colour has a contrast of 4 or more on white and near-black.
 INK, BLUE, ORANGE, GREEN = "#737c87", "#2b7de9", "#c8620a", "#1f8f55"
@@ -106,9 +106,12 @@ def main() -> None:
     )
     parser.add_argument("results", type=Path)
     parser.add_argument("svg", type=Path)
+    parser.add_argument("--only", nargs="+", metavar="FILTER", help="as compare.py takes them")
     args = parser.parse_args()
     try:
-        save(args.svg, draw(Results.load(args.results)))
+        results = Results.load(args.results)
+        results.figures = [f for f in results.figures if passes(f.file, f.test, args.only)]
+        save(args.svg, draw(results))
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 

@@ -28,7 +28,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from results import LLAMA_CPP, PORTABLE, THINBIT, Results
+from results import LLAMA_CPP, PORTABLE, THINBIT, Results, passes
 
 HERE = Path(__file__).resolve().parent
 STREAM_PROMPT = 128  # tokens before each stream of a parallel test
@@ -39,9 +39,6 @@ class Row:
     shape: str
     weights: str  # "pq2_0", or "pq2_0-h1024" with a Hadamard rotation of that block size
     test: str  # as `thinbit bench` names it
-
-    def __str__(self) -> str:
-        return f"{self.shape}:{self.weights}:{self.test}"
 
     @property
     def file(self) -> str:
@@ -298,7 +295,7 @@ def make_parser() -> argparse.ArgumentParser:
 def choose_rows(args: argparse.Namespace) -> list[Row]:
     tables = [row for name in TABLES if args.table in (name, None) for row in TABLES[name]]
     rows = args.row or (CPU_TABLE if args.table == "cpu" else tables)
-    return [row for row in rows if not args.only or any(f":{x}:" in f":{row}:" for x in args.only)]
+    return [row for row in rows if passes(row.file, row.test, args.only)]
 
 
 def main() -> int:

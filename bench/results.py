@@ -8,6 +8,12 @@ from pathlib import Path
 THINBIT, PORTABLE, LLAMA_CPP = "thinbit", "portable", "llama.cpp"
 
 
+def passes(file: str, test: str, filters: Sequence[str] | None) -> bool:
+    """A filter is any run of the parts of SHAPE:WEIGHTS:TEST. With none, everything passes."""
+    name = f":{file.replace(' ', ':')}:{test}:"
+    return not filters or any(f":{each}:" in name for each in filters)
+
+
 @dataclass
 class Figure:
     file: str  # "qwen3-8b q2_0"

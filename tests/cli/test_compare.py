@@ -29,8 +29,8 @@ def compare(thinbit, folder, tests, *flags):
     return result, {figure["test"]: figure["tokens_per_second"] for figure in figures}
 
 
-def chart_text(folder):
-    assert script("chart.py", folder / "results.json", folder / "chart.svg").returncode == 0
+def chart_text(folder, *flags):
+    assert script("chart.py", folder / "results.json", folder / "chart.svg", *flags).returncode == 0
     return "".join(ElementTree.parse(folder / "chart.svg").getroot().itertext())
 
 
@@ -56,3 +56,6 @@ def test_the_peer_gets_its_best_setting_and_a_resumed_run_keeps_its_figures(thin
     ours = speeds["pp8"]["thinbit"]
     assert f"| llama-tiny q8_0 | pp8 | 100 | {ours:,.0f} | {ours / 100:.2f} |" in result.stdout
     assert f"{ours:,.0f} ({ours / 100:.1f}×)" in chart_text(tmp_path)
+    part = chart_text(tmp_path, "--only", "q8_0:tg4", "pp8")
+    assert "8 tokens" in part
+    assert "3 streams" not in part
