@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/os/processors.h"
+#include "base/portable.h"
 #include "base/spin.h"
 
 namespace thinbit {
@@ -67,6 +68,12 @@ void ThreadPool::for_each(std::size_t count, const Task& task) {
   drain(0);
   for (std::size_t left = unfinished_; left != 0;) left = await_change(unfinished_, left);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::for_each_range(std::size_t count, std::size_t size, const RangeTask& task) {
+  for_each(ceil_div(count, size), [&](std::size_t index, int /*thread*/) {
+    task(index * size, std::min(count, (index + 1) * size));
+  });
 }
 
 void ThreadPool::serve(int thread) {

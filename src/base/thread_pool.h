@@ -17,6 +17,7 @@ class ThreadPool {
  public:
   /// `thread` is below size(), and no two running tasks share one.
   using Task = std::function<void(std::size_t index, int thread)>;
+  using RangeTask = std::function<void(std::size_t first, std::size_t end)>;
 
   /// Zero means available_threads().
   explicit ThreadPool(int threads);
@@ -28,6 +29,8 @@ class ThreadPool {
 
   /// Runs `task` for every index below `count`, and rethrows the first exception. Not re-entrant.
   void for_each(std::size_t count, const Task& task);
+  /// The same, with a task for each `size` neighbouring indices, or for those that are left.
+  void for_each_range(std::size_t count, std::size_t size, const RangeTask& task);
 
  private:
   void serve(int thread);

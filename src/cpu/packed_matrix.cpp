@@ -91,9 +91,8 @@ PackedMatrix::PackedMatrix(const Matrix& matrix, std::size_t tile_rows, std::byt
 
 void PackedMatrix::pack(const Matrix& matrix, ThreadPool& pool) const {
   constexpr std::size_t kTaskRows = 2 * kMaxTileRows;
-  pool.for_each(ceil_div(rows_, kTaskRows), [&](std::size_t task, int) {
-    pack_rows(matrix, task * kTaskRows, std::min(rows_, (task + 1) * kTaskRows));
-  });
+  pool.for_each_range(rows_, kTaskRows,
+                      [&](std::size_t first, std::size_t end) { pack_rows(matrix, first, end); });
 }
 
 void PackedMatrix::pack_rows(const Matrix& matrix, std::size_t first, std::size_t end) const {

@@ -1,9 +1,6 @@
 #include "model/materialize.h"
 
-#include <algorithm>
-
 #include "base/error.h"
-#include "base/portable.h"
 #include "base/thread_pool.h"
 #include "formats/diagnostics.h"
 #include "formats/quantize/quantize.h"
@@ -20,11 +17,10 @@ std::vector<std::byte> bytes_as(const TensorInfo& tensor, const RowReader& read_
   const Matrix source{tensor.type, tensor.rows(), tensor.columns(), tensor.bytes};
   const std::size_t row_bytes = type.row_bytes(source.columns);
   std::vector<std::byte> bytes(source.rows * row_bytes);
-  pool.for_each(ceil_div(source.rows, kRowsPerTask), [&](std::size_t task, int /*thread*/) {
+  pool.for_each_range(source.rows, kRowsPerTask, [&](std::size_t first, std::size_t end) {
     std::vector<float> values(source.columns);
     std::vector<std::byte> gathered(source.type->row_bytes(source.columns));
-    const std::size_t end = std::min(source.rows, (task + 1) * kRowsPerTask);
-    for (std::size_t row = task * kRowsPerTask; row < end; ++row) {
+    for (std::size_t row = first; row < end; ++row) {
       const std::span output = std::span(bytes).subspan(row * row_bytes, row_bytes);
       if (&type == source.type) {
         read_row(row, output);

@@ -82,8 +82,8 @@ void VisionModel::write_input(BufferId input, ImageSize tokens, const Projector:
   for (std::size_t first = 0; first < grid.pixels(); first += patches) {
     const std::size_t count = std::min(patches, grid.pixels() - first);
     const std::span values = std::span(staging_).first(count * width);
-    threads_->for_each(ceil_div(count, kTaskPatches), [&](std::size_t task, int /*thread*/) {
-      for (std::size_t i = task * kTaskPatches; i < std::min(count, (task + 1) * kTaskPatches); ++i)
+    threads_->for_each_range(count, kTaskPatches, [&](std::size_t begin, std::size_t end) {
+      for (std::size_t i = begin; i < end; ++i)
         fill(place_of(first + i), values.subspan(i * width, width));
     });
     backend().write_rows(input, first, width, values);

@@ -24,6 +24,18 @@ TEST(ThreadPool, RunsEveryIndexOnceInEveryRound) {
   }
 }
 
+TEST(ThreadPool, RangesCoverEveryIndexOnce) {
+  ThreadPool pool(3);
+  for (std::size_t count = 0; count < 14; ++count) {
+    std::vector<int> runs(count);
+    pool.for_each_range(count, 4, [&](std::size_t first, std::size_t end) {
+      EXPECT_TRUE(first % 4 == 0 && first < end && end - first <= 4);
+      for (std::size_t index = first; index < end; ++index) ++runs.at(index);
+    });
+    EXPECT_EQ(runs, std::vector(count, 1));
+  }
+}
+
 TEST(ThreadPool, TasksThatRunTogetherHaveDifferentThreadNumbers) {
   ThreadPool pool(4);
   std::latch all_started(4);

@@ -59,9 +59,8 @@ void compute(thinbit_embedder& handle, EmbeddingRequest request, std::span<const
   request.inputs.resize(texts.size());
   const std::size_t tasks = ceil_div(texts.size(), kTaskTexts);
   ThreadPool(std::min(handle.threads, static_cast<int>(tasks)))
-      .for_each(tasks, [&](std::size_t task, int /*thread*/) {
-        for (std::size_t i = task * kTaskTexts; i < std::min(texts.size(), (task + 1) * kTaskTexts);
-             ++i) {
+      .for_each_range(texts.size(), kTaskTexts, [&](std::size_t first, std::size_t end) {
+        for (std::size_t i = first; i < end; ++i) {
           const std::string name = fmt::format("text {}", i);
           const std::string text = required_text(texts[i], name);
           request.inputs[i] = refusing([&] { return within(name, [&] { return read(text); }); });
