@@ -76,8 +76,7 @@ thinbit_status thinbit_embedder_load(const char* path, const thinbit_embedder_op
   return guard([&] {
     thinbit_embedder*& loaded = output(embedder, "embedder");
     if (required(path, "path") == '\0') refuse("the path is empty");
-    const thinbit_embedder_options given = read_options(options, "thinbit_embedder_options",
-                                                        offsetof(thinbit_embedder_options, device));
+    const thinbit_embedder_options given = read_options(options, "thinbit_embedder_options");
     const DeviceRequest device =
         refusing([&] { return parse_device(given.device == nullptr ? "auto" : given.device); });
     const auto threads =
