@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly suites='*Projections.*/Cpu:Rotations.*/Cpu:Embeddings.*/Cpu:*Attend*/Cpu:*Attention*/Cpu:*Delta*/Cpu'
+readonly suites='*Projections.*/Cpu:Rotations.*/Cpu:Embeddings.*/Cpu:*Attend*/Cpu:*Attention*/Cpu:*Delta*/Cpu:EncoderSteps.*/Cpu'
 readonly strips='StripProduct.*'
 readonly arm=build/aarch64
 readonly gtest=/usr/src/googletest
