@@ -67,7 +67,8 @@ BatchPlanner::BatchPlanner(const Capacity& capacity)
 }
 
 std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot,
-                                        std::size_t most_prompt_rows) {
+                                        std::size_t most_prompt_rows,
+                                        std::optional<StreamTurns>& turns) {
   if (should_wait(running)) return std::nullopt;
   sampling_.clear();
   rows_.clear();
@@ -102,6 +103,7 @@ std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot,
     append(*finishing, finishing->in_flight[slot].rows);
     sampling_.insert(sampling_.begin(), finishing);
   }
+  if (turns && rows_.empty()) pause(turns->next_step(sampling_.size()), slot);
   for (std::size_t output = 0; Job* job : sampling_) {
     append(*job, 1);
     ++job->in_flight[slot].rows;
@@ -118,6 +120,12 @@ Batch BatchPlanner::plan_verify(Jobs& running, std::size_t slot) {
     append(job, job.in_flight[slot].rows);
   }
   return {.rows = rows_, .outputs = rows_.size(), .sample = true, .verifies_drafts = true};
+}
+
+void BatchPlanner::pause(StreamTurns::Pause streams, std::size_t slot) {
+  for (std::size_t index = 0; index < streams.count; ++index)
+    sampling_[(streams.first + index) % sampling_.size()]->in_flight[slot].paused = true;
+  std::erase_if(sampling_, [slot](const Job* job) { return job->in_flight[slot].paused; });
 }
 
 void BatchPlanner::append(Job& job, std::size_t count) {

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "engine/job.h"
+#include "engine/stream_turns.h"
 
 namespace thinbit {
 
@@ -22,12 +23,14 @@ class BatchPlanner {
 
   /// Moves the jobs on, and notes their rows in Job::in_flight[slot]. They must have the pages
   /// that they need. The batch lasts until the next call; there is none if no job can go on.
-  std::optional<Batch> plan(Jobs& running, std::size_t slot, std::size_t most_prompt_rows);
+  std::optional<Batch> plan(Jobs& running, std::size_t slot, std::size_t most_prompt_rows,
+                            std::optional<StreamTurns>& turns);
   /// Plans a batch that verifies drafts: each job's last token, which is its `output`, and its
   /// drafts.
   Batch plan_verify(Jobs& running, std::size_t slot);
 
  private:
+  void pause(StreamTurns::Pause streams, std::size_t slot);
   void append(Job& job, std::size_t count);
 
   std::size_t max_rows_;

@@ -67,13 +67,14 @@ Capacity full_capacity(std::size_t sequences, std::size_t context, std::size_t r
 }
 
 Engine::Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
-               std::size_t state_bytes, Speculation speculation)
+               std::size_t state_bytes, Speculation speculation, std::optional<StreamTurns> turns)
     : backend_(&backend),
       capacity_(capacity),
       vocabulary_(vocabulary),
       recurrent_(state_bytes > 0),
       scheduler_(backend, capacity, recurrent_),
       planner_(capacity),
+      turns_(std::move(turns)),
       masks_(vocabulary, capacity.drafts) {
   if (capacity.drafts > 0 && (speculation.lookup || speculation.drafter)) {
     speculator_.emplace(std::move(speculation), capacity, vocabulary);
@@ -222,7 +223,7 @@ bool Engine::submit_batch() {
   if (!scheduler_.provide_pages(in_flight() == 0)) return false;
   for_each_job(scheduler_.running(), [this](Job& job) { apply_constraint(job); });
   const auto batch = planner_.plan(scheduler_.running(), submitted_ % kMaxBatchesInFlight,
-                                   scheduler_.most_prompt_rows());
+                                   scheduler_.most_prompt_rows(), turns_);
   if (!batch) return false;
   scheduler_.extend_windows();
   launch(*batch);
@@ -265,16 +266,25 @@ void Engine::apply_constraint(Job& job) {
   job.masked_output = job.next_output();
 }
 
+void Engine::time_batch(std::size_t slot) {
+  const Batch& batch = batches_[slot];
+  const bool has_prompts = batch.outputs < batch.rows.size();
+  if (turns_) turns_->time_batch(has_prompts || batch.verifies_drafts ? 0 : batch.outputs);
+  if (!speculator_) return;
+  const Jobs& running = scheduler_.running();
+  const auto paused = static_cast<std::size_t>(std::ranges::count_if(
+      running, [slot](const Job& job) { return job.in_flight[slot].paused; }));
+  const std::size_t streams = batch.verifies_drafts ? running.size() : batch.outputs + paused;
+  speculator_->time_batch(has_prompts ? 0 : streams, batch.outputs);
+}
+
 // Rows of jobs that have ended meanwhile are ignored.
 void Engine::collect_batch() {
   const std::span<const TokenId> sampled = backend_->collect();
   const std::size_t slot = collected_++ % kMaxBatchesInFlight;
   const Batch& batch = batches_[slot];
   Jobs& running = scheduler_.running();
-  if (speculator_) {
-    const std::size_t streams = batch.verifies_drafts ? running.size() : batch.outputs;
-    speculator_->time_batch(batch.outputs == batch.rows.size() ? streams : 0, batch.outputs);
-  }
+  time_batch(slot);
   for (Job& job : running) {
     const std::optional<std::size_t> output = std::exchange(job.in_flight[slot], {}).output;
     if (!output) continue;

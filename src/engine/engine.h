@@ -33,7 +33,8 @@ class Engine {
   /// `backend` was made with `capacity`, outlives the engine, and gets no other work meanwhile.
   /// `state_bytes` is Model::state_bytes.
   Engine(Backend& backend, const Capacity& capacity, std::size_t vocabulary,
-         std::size_t state_bytes, Speculation speculation = {});
+         std::size_t state_bytes, Speculation speculation = {},
+         std::optional<StreamTurns> turns = {});
 
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
   [[nodiscard]] bool is_recurrent() const { return recurrent_; }
@@ -69,6 +70,7 @@ class Engine {
   void launch(const Batch& batch);
   void force_token(const Job& job, std::size_t slot);
   void apply_constraint(Job& job);
+  void time_batch(std::size_t slot);
   void collect_batch();
   void accept_drafts(Job& job, std::span<const TokenId> sampled, std::size_t output);
   void accept(Job& job, TokenId token, std::size_t output);
@@ -82,6 +84,7 @@ class Engine {
   bool recurrent_;
   Scheduler scheduler_;
   BatchPlanner planner_;
+  std::optional<StreamTurns> turns_;
   Masks masks_;
   std::optional<Speculator> speculator_;
   std::array<Batch, kMaxBatchesInFlight> batches_;  // those in flight; only the latest has its rows

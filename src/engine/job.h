@@ -29,6 +29,7 @@ struct Job {
   struct InFlight {
     std::size_t rows = 0;
     std::optional<std::size_t> output;  ///< which of the batch's outputs is its next token
+    bool paused = false;                ///< see StreamTurns
   };
 
   RequestId id = 0;

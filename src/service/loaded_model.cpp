@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/os/machine.h"
 #include "base/portable.h"
+#include "base/stopwatch.h"
 #include "engine/speculation/layer_drafter.h"
 #include "formats/diagnostics.h"
 #include "service/offload_plan.h"
@@ -130,6 +131,13 @@ Engine LoadedModel::make_engine() const {
     if (card()) speculation.guessed_costs.rows_per_step = kGpuPromptSpeedUp;
   }
   return make_engine(std::move(speculation));
+}
+
+Engine LoadedModel::make_engine(Speculation speculation) const {
+  std::optional<StreamTurns> turns;
+  if (card()) turns.emplace(capacity_.outputs, [watch = Stopwatch()] { return watch.seconds(); });
+  return {*backend_,       capacity_, model_.vocabulary, state_bytes_, std::move(speculation),
+          std::move(turns)};
 }
 
 std::size_t LoadedModel::memory_bytes() const {

@@ -132,9 +132,7 @@ class LoadedModel {
   [[nodiscard]] const Capacity& capacity() const { return capacity_; }
   /// Makes an engine that speculates as the Placement says.
   [[nodiscard]] Engine make_engine() const;
-  [[nodiscard]] Engine make_engine(Speculation speculation) const {
-    return {*backend_, capacity_, model_.vocabulary, state_bytes_, std::move(speculation)};
-  }
+  [[nodiscard]] Engine make_engine(Speculation speculation) const;
   /// All the memory that the model takes on its device, a draft model and a vision encoder
   /// included.
   [[nodiscard]] std::size_t memory_bytes() const;

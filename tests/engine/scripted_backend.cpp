@@ -291,6 +291,7 @@ void ScriptedBackend::feed_draft_layer(const DraftBatch& batch) {
 
 void ScriptedBackend::submit_to_draft_layer(const DraftBatch& batch) {
   checks_.submit_to_draft_layer(batch);
+  if (on_submit) on_submit(batch.rows.size());
   feed(batch);
   hidden_.swap(layer_hidden_);
   sample(layer_cache_, batch.rows, wrong_layer_percent);

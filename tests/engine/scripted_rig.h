@@ -21,13 +21,15 @@ inline std::vector<TokenId> expected(const Request& request, std::size_t count) 
 struct ScriptedRig {
   explicit ScriptedRig(const Capacity& capacity = small(1, 256), bool asynchronous = true,
                        bool recurrent = false, Drafts drafts = Drafts::kNone,
-                       Speculation speculation = {.adaptive = false}, std::size_t draft_window = 0)
+                       Speculation speculation = {.adaptive = false}, std::size_t draft_window = 0,
+                       std::optional<StreamTurns> turns = {})
       : backend(capacity, asynchronous, recurrent),
         draft_capacity(draft_model_capacity(capacity, draft_window)),
         draft_model(draft_capacity, asynchronous, recurrent),
         engine(backend, capacity, ScriptedBackend::kVocabulary,
                recurrent ? ScriptedBackend::kStateBytes : 0,
-               with_source(std::move(speculation), drafts, capacity, recurrent)) {}
+               with_source(std::move(speculation), drafts, capacity, recurrent), std::move(turns)) {
+  }
 
   Speculation with_source(Speculation speculation, Drafts drafts, const Capacity& capacity,
                           bool recurrent) {

@@ -88,8 +88,9 @@ void Speculator::time_batch(std::size_t streams, std::size_t rows) {
   const double seconds = lap();
   drafter_acceptance_.fade();
   if (streams == 0 || !speculation_.adaptive) return;
-  if (rows == streams) {
-    costs_.record_plain(streams, seconds);
+  if (rows <= streams) {
+    costs_.record_plain(streams,
+                        seconds * static_cast<double>(streams) / static_cast<double>(rows));
   } else {
     costs_.record_verify(streams, rows, seconds);
   }

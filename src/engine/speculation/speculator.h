@@ -50,8 +50,8 @@ class Speculator {
   /// Tell the Drafter, if there is one, of each batch.
   void before_batch(std::span<const Row> rows);
   void after_batch(std::span<const Row> rows, const Jobs& running);
-  /// A batch has been collected, in which so many `streams` had one row or more, and which held
-  /// nothing else; or 0 streams if it did.
+  /// A batch has been collected, which held only the rows of so many `streams`; or 0 streams if
+  /// it held more. With fewer `rows` than that, they are taking turns.
   void time_batch(std::size_t streams, std::size_t rows);
 
   /// Whether the next batch should verify drafts. With a batch in flight, this is a forecast.

@@ -1,44 +1,24 @@
 #include "engine/speculation/step_costs.h"
 
 #include <algorithm>
-#include <span>
 
 namespace thinbit {
 namespace {
 
 // On a GPU each of the two batches in flight may have a graph to record first.
 constexpr std::size_t kLeastSamples = 3;
-constexpr std::size_t kLeastPlainSamples = 4;
 
-// In batches. Measuring again takes about 1% of either time, at worst.
+// In batches. Measuring again takes about 1% of that time, at worst.
 constexpr std::uint64_t kLifetime = 2048;
-constexpr std::uint64_t kPlainLifetime = 256;
 
 /// A guess, from the cheap end of what devices do.
 constexpr double kCostOfADraftEach = 0.1;
 
 }  // namespace
 
-void StepCosts::Samples::add(double sample, std::uint64_t now, std::uint64_t lifetime) {
-  if (now - last_added_ > lifetime) count_ = 0;
-  last_added_ = now;
-  latest_[count_++ % latest_.size()] = static_cast<float>(sample);
-  auto sorted = latest_;
-  const std::span known = std::span(sorted).first(std::min(count_, sorted.size()));
-  const auto quantile = known.begin() + ((std::ssize(known) - 1) / 3);
-  std::ranges::nth_element(known, quantile);
-  value_ = *quantile;
-}
-
-std::optional<double> StepCosts::Samples::value(std::size_t least, std::uint64_t now,
-                                                std::uint64_t lifetime) const {
-  if (count_ < least || now - last_added_ > lifetime) return std::nullopt;
-  return value_;
-}
-
 StepCosts::StepCosts(std::size_t most_rows, DrafterCosts guessed)
     : guessed_(guessed),
-      by_streams_(most_rows + 1, {.verifies = std::vector<Samples>(most_rows + 1)}) {}
+      by_streams_(most_rows + 1, {.verifies = std::vector<TimingSamples>(most_rows + 1)}) {}
 
 void StepCosts::record_plain(std::size_t streams, double seconds) {
   ++batches_;
@@ -59,7 +39,7 @@ void StepCosts::record_catch_up_row(std::size_t streams, double seconds) {
   record(by_streams_[streams].catch_up_row, streams, seconds);
 }
 
-void StepCosts::record(Samples& samples, std::size_t streams, double seconds) const {
+void StepCosts::record(TimingSamples& samples, std::size_t streams, double seconds) const {
   if (const auto unit = plain(streams); unit > 0) samples.add(seconds / *unit, batches_, kLifetime);
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
+
+#include "engine/timing_samples.h"
 
 namespace thinbit {
 
@@ -41,31 +42,14 @@ class StepCosts {
   [[nodiscard]] double catch_up_row(std::size_t streams) const;
 
  private:
-  /// A low quantile of the latest samples. First uses are slow, other programs take the processor,
-  /// and a batch that has waited to be collected seems to take no time.
-  class Samples {
-   public:
-    /// Samples from more than `lifetime` batches before `now` are forgotten first.
-    void add(double sample, std::uint64_t now, std::uint64_t lifetime);
-    /// Nothing unless there are `least`, of which the last is within `lifetime` of `now`.
-    [[nodiscard]] std::optional<double> value(std::size_t least, std::uint64_t now,
-                                              std::uint64_t lifetime) const;
-
-   private:
-    std::array<float, 7> latest_{};
-    std::size_t count_ = 0;
-    float value_ = 0;
-    std::uint64_t last_added_ = 0;
-  };
-
   struct Streams {
-    Samples plain;  ///< in seconds
-    Samples draft_step;
-    Samples catch_up_row;
-    std::vector<Samples> verifies;  ///< by rows
+    TimingSamples plain;  ///< in seconds
+    TimingSamples draft_step;
+    TimingSamples catch_up_row;
+    std::vector<TimingSamples> verifies;  ///< by rows
   };
 
-  void record(Samples& samples, std::size_t streams, double seconds) const;
+  void record(TimingSamples& samples, std::size_t streams, double seconds) const;
   [[nodiscard]] std::optional<double> plain(std::size_t streams) const;
 
   DrafterCosts guessed_;
