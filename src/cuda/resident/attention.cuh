@@ -74,8 +74,10 @@ class AttentionTask {
     }
   }
 
-  template <int kWidth>
-  __device__ __forceinline__ void receive_inputs(const AttentionInputs<kWidth>& inputs) const {
+  /// Calls `meanwhile` before it waits.
+  template <int kWidth, class Meanwhile>
+  __device__ __forceinline__ void receive_inputs(const AttentionInputs<kWidth>& inputs,
+                                                 Meanwhile meanwhile) const {
     const int warp = block_.warp;
     const int heads = task_.gqa.heads;
     const int vectors = heads + 2 * task_.count;
@@ -84,6 +86,7 @@ class AttentionTask {
     };
     Head head = head_of(min(warp, vectors - 1));
     HeadTransform<kWidth> transform(attention_, head.role, head.row, position_of(head));
+    meanwhile();
     sync_first(kConsumerThreads);  // others may still be reading the last matmul's input
 #pragma unroll 1
     for (int vector = warp; vector < vectors; vector += kConsumerWarps) {
@@ -109,8 +112,15 @@ class AttentionTask {
     // The last two warps have the least to sweep, so they store the row's key and value.
     const HeadRole stored = block_.warp % 2 == 0 ? HeadRole::kKey : HeadRole::kValue;
     const KvRows<kWidth, /*kQuantized=*/true> cache_row(attention_, row, task_.gqa.kv_head, stored);
-    receive_inputs(inputs);
-    sweep.run(window_start(row.position, attention_.window), block_.ring);
+    const int start = window_start(row.position, attention_.window);
+    if constexpr (kWidth <= 128) {  // wider heads leave no registers for this
+      typename SplitSweep<kWidth>::Preloaded chunks;
+      receive_inputs(inputs, [&]() THINBIT_INLINE { sweep.preload(chunks, block_.ring); });
+      sweep.add_preloaded(chunks, start);
+    } else {
+      receive_inputs(inputs, [] {});
+    }
+    sweep.run(start, block_.ring);
     const Stage scratch = block_.ring.acquire(step_.scratch_bytes);
     sweep.spill(reinterpret_cast<float*>(scratch.memory));
     if (block_.warp >= kConsumerWarps - 2 && task_.split.holds(row.position) &&

@@ -41,6 +41,21 @@ struct KvChunk {
   Rows positions[2];
 };
 
+/// An fp16 chunk in registers.
+template <int kWidth>
+struct HeldChunk {
+  [[nodiscard]] __device__ uint4 piece(int half, int index) const { return pieces[half][index]; }
+
+  /// Loads this lane's part of `head` as position g + 8 * half.
+  __device__ void load(int half, const __half* head) {
+#pragma unroll
+    for (int index = 0; index < kLanePieces<kWidth>; ++index)
+      pieces[half][index] = load_as<uint4>(head + 8 * piece_of(lane_index() % 4, index));
+  }
+
+  uint4 pieces[2][kLanePieces<kWidth>] = {};
+};
+
 /// Synchronises warps 2i and 2i + 1, on barrier 4 + i. A number in a register would make the block
 /// reserve all 16 barriers.
 __device__ __forceinline__ void sync_pair() {
@@ -73,9 +88,8 @@ class WarpAttention {
 
   /// Scores the keys from `begin` to `end`, at least one of the 16, against this lane's `query`,
   /// that of head lane / 4. Returns their weights as the B operand for add_values.
-  template <KvType kType>
-  __device__ uint2 weigh(const KvChunk<kWidth, kType>& keys, const __half* query, int begin,
-                         int end) {
+  template <class Chunk>
+  __device__ uint2 weigh(const Chunk& keys, const __half* query, int begin, int end) {
     const int lane = lane_index();
     float even[4] = {};  // two accumulators halve the chain of dependent mma
     float odd[4] = {};
@@ -114,8 +128,8 @@ class WarpAttention {
             transpose_8x8(pack_halves(weights[2], weights[3]))};
   }
 
-  template <KvType kType>
-  __device__ void add_values(const KvChunk<kWidth, kType>& values, uint2 weights) {
+  template <class Chunk>
+  __device__ void add_values(const Chunk& values, uint2 weights) {
     const auto transposed = [](unsigned a, unsigned b, unsigned c, unsigned d) {
       return uint4{transpose_8x8(a), transpose_8x8(b), transpose_8x8(c), transpose_8x8(d)};
     };
@@ -138,10 +152,10 @@ class WarpAttention {
     const int first = first_own_dimension<kWidth>();
     const int lane = lane_index();
     const int g = lane / 4;
+    const float totals[] = {lane_sum<4>(total_[0]), lane_sum<4>(total_[1])};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int head = 2 * (lane % 4) + i;
-      const float total = lane_sum<4>(total_[i]);
       if (head >= heads) continue;
       float* partial = partials + head * partial_floats(kWidth);
 #pragma unroll
@@ -153,7 +167,7 @@ class WarpAttention {
       }
       if (g == 0 && first == 0) {
         partial[kWidth] = top_[i];
-        partial[kWidth + 1] = total;
+        partial[kWidth + 1] = totals[i];
       }
     }
   }
