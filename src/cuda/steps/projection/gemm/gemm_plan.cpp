@@ -59,9 +59,11 @@ double estimate(const PackedMatrix& matrix, const GemmPlan& plan, const DeviceTr
   const int waves =
       ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
   const double tokens = plan.tile_tokens;
+  // Small batches fit the lower figure, which would cut a prompt into tiles that are too narrow.
+  const double unpacking = plan.token_tiles * plan.tile_tokens > kMostFusedTokens ? 220 : 150;
   const double pair = gemm_uses_wgmma(plan.tile_tokens, device.has_wgmma())
                           ? 560 + (3.2 * tokens)
-                          : 150 + (2.25 * tokens * scaling_work(matrix.layout));
+                          : unpacking + (2.25 * tokens * scaling_work(matrix.layout));
   const double stage =
       std::max((ceil_div(schedule.warps(), 4) + 0.7) * pair, schedule.stage_bytes / 22.0);
   const int stages = ceil_div(matrix.strip_pairs(), plan.splits * schedule.parts);
