@@ -225,8 +225,8 @@ class CudaBackend final : public Backend {
     checks_.feed_draft_layer(batch);
     stream().begin_chain();
     if (batch.source_rows() > 0) {
-      enqueue_all(draft_layer_.hidden_export,
-                  {.rows = std::span(rows_).first(batch.source_rows())});
+      enqueue_fused(workspace_, draft_layer_.hidden_export,
+                    {.rows = std::span(rows_).first(batch.source_rows())});
     }
     send_rows({.rows = batch.rows});
     feed(batch);
@@ -242,7 +242,7 @@ class CudaBackend final : public Backend {
     const Pass pass{
         .rows = batch.rows,
         .vocabulary = static_cast<int>(std::min<std::size_t>(batch.vocabulary, Pass{}.vocabulary))};
-    enqueue_all(draft_layer_.predict, pass);
+    enqueue_fused(workspace_, draft_layer_.predict, pass);
     sampler_.enqueue(pass, flight.sampled.get(), flight.logprobs.get());
     flight.done.record(gpu_.stream.get());
   }
@@ -326,10 +326,6 @@ class CudaBackend final : public Backend {
     const Activations* input;
   };
 
-  void enqueue_all(std::span<const std::unique_ptr<Operation>> operations, const Pass& pass) const {
-    enqueue_fused(workspace_, operations, pass);
-  }
-
   /// Gathers the rows' hidden states, with one copy for each run of consecutive sources, and takes
   /// them as far as the draft layer's KV cache. The device must hold the batch's rows.
   void feed(const DraftBatch& batch) {
@@ -346,7 +342,7 @@ class CudaBackend final : public Backend {
                        (end - first) * row_bytes);
     }
     gpu_.stream.begin_chain();
-    enqueue_all(draft_layer_.feed, {.rows = batch.rows});
+    enqueue_fused(workspace_, draft_layer_.feed, {.rows = batch.rows});
   }
 
   static Row first_row_of(std::size_t sequence) { return {static_cast<std::int32_t>(sequence), 0}; }
@@ -450,17 +446,17 @@ class CudaBackend final : public Backend {
     std::span separate =
         std::span(body_).first(resident ? resident_->first_operation() : body_.size());
     if (all.has_images) {
-      enqueue_all(separate.first(1), all);
+      enqueue_fused(workspace_, separate.first(1), all);
       images_.send_embeddings(all.rows);
       separate = separate.subspan(1);
     }
-    enqueue_all(separate, all);
+    enqueue_fused(workspace_, separate, all);
     if (resident) resident_->enqueue(all, resident_head > 0);
     if (batch.outputs == 0) return;
     const Pass last{.rows = batch.rows.last(batch.outputs),
                     .first_row = static_cast<int>(batch.rows.size() - batch.outputs),
                     .has_images = all.has_images};
-    enqueue_all(std::span(head_).subspan(resident_head), last);
+    enqueue_fused(workspace_, std::span(head_).subspan(resident_head), last);
     if (batch.sample) sampler_.enqueue(last, flight.sampled.get(), flight.logprobs.get());
   }
 

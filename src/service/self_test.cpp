@@ -200,6 +200,24 @@ KernelCheck check_combine(const Makers& makers) {
   return {"norm, cap, add and gate", pair.compare_batch_sizes(), kEmbeddingTolerance};
 }
 
+/// In a small batch the norm also quantises its output for the projection.
+KernelCheck check_combine_before_projection(const Makers& makers) {
+  const TensorType& type = tensor_type("q4_0");
+  const std::vector bytes = random_matrix_bytes(type, kColumns, kColumns, 1);
+  const Combine step{.input = kInput,
+                     .size = kColumns,
+                     .norm = random_norm(kColumns),
+                     .add = kOutput,
+                     .output = kInput};
+  Model model = one_step_model(step, kColumns, kColumns);
+  model.body.emplace_back(Projection{.input = kInput,
+                                     .norm = random_norm(kColumns),
+                                     .matrices = {{&type, kColumns, kColumns, bytes}},
+                                     .output = kOutput});
+  return {"before a projection", BackendPair(makers, model, kOneBatch).compare_batch_sizes(),
+          kProjectionTolerance};
+}
+
 /// Both back ends get the same router logits, so that no near tie can part them.
 void check_experts(const Makers& makers, const TensorType& type, std::vector<KernelCheck>& checks,
                    bool biased = false, std::optional<Misses> misses = {}) {
@@ -548,7 +566,9 @@ bool self_test(const BackendMaker& tested, const BackendMaker& reference,
     run_group(fmt::format("delta net {}", size),
               [&](auto& checks) { check_delta_net(makers, size, checks); });
   }
-  run_group("combine", [&](auto& checks) { checks.push_back(check_combine(makers)); });
+  run_group("combine", [&](auto& checks) {
+    checks = {check_combine(makers), check_combine_before_projection(makers)};
+  });
   run_group("images in attention", [&](auto& checks) { check_images(makers, checks); });
   run_group("full attention", [&](auto& checks) { check_full_attention(makers, checks); });
   run_group("encoder steps", [&](auto& checks) { check_encoder_steps(makers, checks); });

@@ -1,7 +1,6 @@
 #include "cuda/steps/fused_tiling.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "cuda/workspace.h"
 
@@ -24,17 +23,26 @@ std::size_t fused_tile_bytes(const Model& model) {
 
 void enqueue_fused(const Workspace& workspace,
                    std::span<const std::unique_ptr<Operation>> operations, Pass pass) {
-  for (std::size_t index = 0; index < operations.size(); ++index) {
-    pass.tiled_input = std::exchange(pass.tiled_output, {});
+  TileTarget tiles{};  // the last that were made
+  const Operation* tiled_for = nullptr;
+  std::size_t made = 0;
+  for (; !operations.empty(); operations = operations.subspan(1)) {
+    const Operation& operation = *operations.front();
+    pass.tiled_input = &operation == tiled_for ? tiles : TileTarget{};
+    pass.tiled_output = {};
+    const auto reader = std::ranges::find_if(operations.subspan(1),
+                                             [](const auto& next) { return !next->routes(); });
     const std::optional<TilingRequest> request =
-        index + 1 < operations.size() ? operations[index + 1]->tiling_request(pass) : std::nullopt;
-    if (request && operations[index]->can_tile(pass, *request)) {
-      std::byte* memory = workspace.fused_tiles.get() + (index % 2 * workspace.fused_half_bytes);
-      pass.tiled_output = request->target;
-      pass.tiled_output.squares = reinterpret_cast<float*>(memory);
-      pass.tiled_output.tiles = memory + (request->target.column_tiles * kSquareBytes);
+        reader != operations.end() ? (*reader)->tiling_request(pass) : std::nullopt;
+    if (request && operation.can_tile(pass, *request)) {
+      std::byte* memory = workspace.fused_tiles.get() + (made++ % 2 * workspace.fused_half_bytes);
+      tiles = request->target;
+      tiles.squares = reinterpret_cast<float*>(memory);
+      tiles.tiles = memory + (tiles.column_tiles * kSquareBytes);
+      tiled_for = reader->get();
+      pass.tiled_output = tiles;
     }
-    operations[index]->enqueue(pass);
+    operation.enqueue(pass);
   }
 }
 

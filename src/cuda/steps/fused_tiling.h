@@ -7,7 +7,7 @@
 #include "cuda/steps/operation.h"
 
 // In a small batch, tiling a matmul's input is a sixth of a step if it has kernels of its own. So
-// an operation tiles its output for the next one wherever it can.
+// an operation tiles its output for the next one, or the one after a router, wherever it can.
 namespace thinbit::cuda {
 
 /// The memory for those tiles, in two halves that operations take by turns.

@@ -34,11 +34,14 @@ struct Pass {
 /// A matmul's wish that the writer of its input tile it too. The target has no memory yet.
 struct TilingRequest {
   const float* values;
+  int columns;
   TileTarget target;
 
-  [[nodiscard]] bool is_for(const void* output, int columns) const {
-    return output == values && columns == target.column_tiles * kTileColumns;
+  [[nodiscard]] bool is_for(const void* output, int outputs) const {
+    return output == values && outputs == columns;
   }
+  /// Whether the writer need not pad the last tile with zeros.
+  [[nodiscard]] bool has_whole_tiles() const { return columns % kTileColumns == 0; }
 };
 
 /// A step of the model, bound to its weights and buffers.
@@ -61,6 +64,8 @@ class Operation {
                                       const TilingRequest& /*request*/) const {
     return false;
   }
+  /// Whether it is a router, whose logits only the experts read.
+  [[nodiscard]] virtual bool routes() const { return false; }
 
   /// Called before each batch is launched or replayed, if any step's weights are in host memory.
   virtual void announce(int /*rows*/) const {}

@@ -109,8 +109,9 @@ class AttentionOperation final : public Operation {
   }
 
   [[nodiscard]] bool can_tile(const Pass& pass, const TilingRequest& request) const override {
-    return (pass.one_row_per_sequence || pass.verifies_drafts) &&
-           step_.head_size % kBlockColumns == 0 && request.target.norm_weight == nullptr &&
+    return (pass.one_row_per_sequence || pass.verifies_drafts) && !sees_ahead(pass) &&
+           request.has_whole_tiles() && step_.head_size % kBlockColumns == 0 &&
+           request.target.norm_weight == nullptr &&
            request.is_for(step_.output_head(pass.first_row, 0), step_.heads * step_.head_size);
   }
 

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "cuda/steps/combine/combine_params.h"
+#include "cuda/steps/row_shares.h"
 #include "cuda/workspace.h"
 
 namespace thinbit::cuda {
@@ -9,7 +10,9 @@ namespace {
 class CombineOperation final : public Operation {
  public:
   CombineOperation(Workspace& workspace, const Combine& step)
-      : workspace_(workspace), kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")) {
+      : workspace_(workspace),
+        kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")),
+        tiling_kernel_(workspace.gpu.modules.kernel<CombineParams>("combine_and_tile")) {
     const auto& [label, input, size, norm, soft_cap, times, add, scale, offset, gate, activation,
                  output] = step;
     label_ = label;
@@ -26,15 +29,13 @@ class CombineOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
-    const int fours = ceil_div(rule_.size, 4);
-    const int parts =
-        ceil_div(fours, kCombineThreads);  // blocks, or with a norm rounds of one block
-    const int blocks = rule_.norm_weight != nullptr ? 1 : parts;
+    const bool tiles = pass.tiled_output.tiles != nullptr;
+    const RowShares shares(rule_.size, tiles ? 8 : 4, kCombineThreads);
     workspace_.gpu.stream.launch(
-        kernel_,
+        tiles ? tiling_kernel_ : kernel_,
         {.label = label_,
-         .blocks = {blocks, pass.size()},
-         .threads = round_up(ceil_div(fours, parts), kWarpLanes)},
+         .blocks = {rule_.norm_weight != nullptr ? 1 : shares.count, pass.size()},
+         .threads = shares.threads},
         {.input = input_->start_of(pass) + offset_,
          .added = added_ != &absent_ ? added_->start_of(pass) + offset_ : nullptr,
          .gate = gate_->start_of(pass),
@@ -43,7 +44,14 @@ class CombineOperation final : public Operation {
          .added_pitch = added_->pitch,
          .gate_pitch = gate_->pitch,
          .output_pitch = output_->pitch,
-         .rule = rule_});
+         .rule = rule_,
+         .tiled_output = pass.tiled_output});
+  }
+
+  [[nodiscard]] bool can_tile(const Pass& pass, const TilingRequest& request) const override {
+    return rule_.norm_weight != nullptr && rule_.formula.soft_cap == 0 && gate_ == &absent_ &&
+           rule_.size <= 8 * kCombineThreads && request.has_whole_tiles() &&
+           request.is_for(output_->start_of(pass), rule_.size);
   }
 
   [[nodiscard]] std::optional<BoundStep> bound_step() const override {
@@ -54,6 +62,7 @@ class CombineOperation final : public Operation {
  private:
   const Workspace& workspace_;
   Kernel<CombineParams> kernel_;
+  Kernel<CombineParams> tiling_kernel_;
   std::string label_;
   const Activations absent_{};  // its rows are null
   const Activations* input_;

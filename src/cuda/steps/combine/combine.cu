@@ -1,9 +1,19 @@
-// A Combine step: an optional RMS norm, and then elementwise arithmetic, four values to a thread.
+// A Combine step: an optional RMS norm, and then elementwise arithmetic.
 #include "cuda/steps/combine/combine_params.h"
-#include "cuda/steps/projection/projection_io.cuh"
+#include "cuda/steps/projection/input/tile_writer.cuh"
 
 namespace thinbit::cuda {
+namespace {
 
+__device__ __forceinline__ float4 uncapped(const CombineRule& rule, float4 x, float4 added) {
+  const CombineFormula formula{0, rule.formula.times, rule.formula.scale};
+  return {formula(x.x, added.x), formula(x.y, added.y), formula(x.z, added.z),
+          formula(x.w, added.w)};
+}
+
+}  // namespace
+
+/// Four values to a thread.
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     combine(const __grid_constant__ CombineParams p) {
   const CombineRule& rule = p.rule;
@@ -41,9 +51,7 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
     float* output = p.output + static_cast<std::ptrdiff_t>(blockIdx.y) * p.output_pitch + at;
     // The usual case has short code of its own, since fetching code is much of this kernel's time.
     if (rule.formula.soft_cap == 0 && p.gate == nullptr && at + 4 <= rule.size) {
-      const CombineFormula uncapped{0, rule.formula.times, rule.formula.scale};
-      *reinterpret_cast<float4*>(output) = {uncapped(x.x, added.x), uncapped(x.y, added.y),
-                                            uncapped(x.z, added.z), uncapped(x.w, added.w)};
+      *reinterpret_cast<float4*>(output) = uncapped(rule, x, added);
       continue;
     }
     const float4 gates = load(p.gate, p.gate_pitch, at, 0);
@@ -56,6 +64,35 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
     store(2, x.z, added.z, gates.z);
     store(3, x.w, added.w, gates.w);
   }
+}
+
+/// A norm with no cap or gate that also tiles its output, eight values to a thread.
+extern "C" __global__ void __launch_bounds__(kCombineThreads)
+    combine_and_tile(const __grid_constant__ CombineParams p) {
+  const CombineRule& rule = p.rule;
+  const std::ptrdiff_t row = blockIdx.y;
+  const int block = static_cast<int>(threadIdx.x / 4);
+  const auto load = [&](const float* rows, int pitch) {
+    return rows != nullptr ? load_block<false>(rows + row * pitch, block, rule.size)
+                           : BlockValues{};
+  };
+  pdl_launch_dependents();
+  const BlockValues weights = load(rule.norm_weight, 0);
+  const BlockValues next_weights = load(p.tiled_output.norm_weight, 0);
+  pdl_wait();
+  const BlockValues x = load(p.input, p.input_pitch);
+  const BlockValues added = load(p.added, p.added_pitch);
+  const float squares = across_block(dot(x, x), 0.0F, [](float a, float b) { return a + b; });
+  const BlockValues normed = x * inverse_rms(squares, rule.size, rule.epsilon) * weights;
+  const BlockValues y{uncapped(rule, normed.near, added.near),
+                      uncapped(rule, normed.far, added.far)};
+  store_block(p.output + row * p.output_pitch, block, rule.size, y);
+
+  const TileWriter writer(p.tiled_output, blockIdx.y);
+  const bool exists = block < rule.size / kBlockColumns;
+  const bool next_norms = p.tiled_output.norm_weight != nullptr;
+  writer.write(block, exists, next_norms ? y * next_weights : y);
+  if (next_norms) writer.store_squares(block, exists, dot(y, y));
 }
 
 }  // namespace thinbit::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/steps/projection/input/tiled_input_params.h"
 #include "model/formulas.h"
 
 namespace thinbit::cuda {
@@ -29,6 +30,7 @@ struct CombineParams {
   int gate_pitch;
   int output_pitch;
   CombineRule rule;
+  TileTarget tiled_output;
 };
 
 }  // namespace thinbit::cuda

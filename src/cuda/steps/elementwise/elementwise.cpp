@@ -1,4 +1,5 @@
 #include "cuda/steps/elementwise/elementwise_params.h"
+#include "cuda/steps/row_shares.h"
 #include "cuda/workspace.h"
 
 namespace thinbit::cuda {
@@ -44,13 +45,11 @@ class ElementwiseOperation final : public Operation {
     ElementwiseParams params = params_;
     params.input = input_->start_of(pass);
     params.output = output_->start_of(pass);
-    const int fours = ceil_div(params.size, 4);
-    const int blocks = ceil_div(fours, kElementwiseThreads);
-    stream_.launch(kernel_,
-                   {.label = "elementwise",
-                    .blocks = {pass.size(), blocks},
-                    .threads = round_up(ceil_div(fours, blocks), kWarpLanes)},
-                   params);
+    const RowShares shares(params.size, 4, kElementwiseThreads);
+    stream_.launch(
+        kernel_,
+        {.label = "elementwise", .blocks = {pass.size(), shares.count}, .threads = shares.threads},
+        params);
   }
 
  private:

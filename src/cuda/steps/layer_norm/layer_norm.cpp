@@ -1,4 +1,5 @@
 #include "cuda/steps/layer_norm/layer_norm_params.h"
+#include "cuda/steps/row_shares.h"
 #include "cuda/workspace.h"
 
 namespace thinbit::cuda {
@@ -20,12 +21,10 @@ class LayerNormOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
-    const int fours = ceil_div(size_, 4);
-    const int rounds = ceil_div(fours, kLayerNormThreads);
     stream_.launch(kernel_,
                    {.label = "layer_norm",
                     .blocks = {pass.size()},
-                    .threads = round_up(ceil_div(fours, rounds), kWarpLanes)},
+                    .threads = RowShares(size_, 4, kLayerNormThreads).threads},
                    {.input = input_->start_of(pass),
                     .added = added_->start_of(pass),
                     .output = output_->start_of(pass),

@@ -90,10 +90,10 @@ class ProjectionOperation final : public Operation {
       if (matmul.matrix.rows == 0) continue;
       if (part.precise) {
         part.precise->launch(matmul, scratch.stream);
+      } else if (part.gemv && part.suits_gemv(matmul)) {
+        part.gemv->launch(matmul, scratch, std::exchange(skinny, {}));
       } else if (const GemmPlan* plan = part.small_plan(matmul); plan != nullptr && part.gemm) {
         part.gemm->launch(matmul, *plan, scratch, std::exchange(skinny, {}));
-      } else if (part.gemv && pass.size() <= gemv_most_tokens(matmul.matrix.layout)) {
-        part.gemv->launch(matmul, scratch, std::exchange(skinny, {}));
       } else if (part.gemm) {
         part.gemm->launch(matmul, scratch, std::exchange(skinny, {}));
       }
@@ -103,13 +103,14 @@ class ProjectionOperation final : public Operation {
 
   [[nodiscard]] std::optional<TilingRequest> tiling_request(const Pass& pass) const override {
     const BoundPart& part = parts_.front();
-    if (in_host_ != nullptr || part.rotated || columns_ % kTileColumns != 0) return std::nullopt;
+    if (in_host_ != nullptr || part.rotated) return std::nullopt;
     const Matmul matmul = matmul_of(part, pass);
     const GemmPlan* plan = part.small_plan(matmul);
     if (plan == nullptr || plan->input_kind == InputKind::kHalf) return std::nullopt;
     return TilingRequest{input_.start_of(pass),
+                         columns_,
                          {.norm_weight = norm_weight_,
-                          .column_tiles = columns_ / kTileColumns,
+                          .column_tiles = ceil_div(columns_, kTileColumns),
                           .form = plan->input_form(matmul.matrix.layout)}};
   }
 
@@ -120,6 +121,8 @@ class ProjectionOperation final : public Operation {
            matmul.output.epilogue != FusedEpilogue::kGate &&
            request.is_for(matmul.output.values, matmul.output.count);
   }
+
+  [[nodiscard]] bool routes() const override { return routes_; }
 
   [[nodiscard]] std::optional<BoundStep> bound_step() const override {
     // Rotated parts lead, so the first has all of the input's settings.
@@ -147,11 +150,15 @@ class ProjectionOperation final : public Operation {
     int rows = 0;
     std::array<GemmPlan, 3> small_plans{};  // for all those rows, by 8, 16 and 32 tokens
 
+    [[nodiscard]] bool suits_gemv(const Matmul& matmul) const {
+      return gemv && matmul.tokens <= gemv_most_tokens(matmul.matrix.layout);
+    }
+
     /// Null unless the matmul is a GEMM with one of those plans.
     [[nodiscard]] const GemmPlan* small_plan(const Matmul& matmul) const {
       static_assert(kMostFusedTokens == 4 * kGemmNarrowTokens);
       if (!gemm || matmul.matrix.rows != rows || matmul.tokens > kMostFusedTokens ||
-          (gemv && matmul.tokens <= gemv_most_tokens(matmul.matrix.layout))) {
+          suits_gemv(matmul)) {
         return nullptr;
       }
       const auto tiles = static_cast<unsigned>(matmul.tokens - 1) / kGemmNarrowTokens;

@@ -197,15 +197,18 @@ class GemmEpilogue {
     const bool gates = output.epilogue == FusedEpilogue::kGlu;
     const int block_strips = gates ? 2 : 1;
     const int first_block = first_strip / block_strips;
-    const int blocks =
-        min(p_.schedule.strips / block_strips, output.count / kBlockColumns - first_block);
+    const int left = output.count / kBlockColumns - first_block;
+    int blocks = min(p_.schedule.strips / block_strips, left);
+    // Whoever has the last outputs also tiles the zeros after them.
+    if (tiles_output() && blocks == left) blocks = target.column_tiles * kTileBlocks - first_block;
     const int count = min(tokens.count, kTokens);
 #pragma unroll 1
     for (int first = thread() / kWarpLanes * 8; first < blocks * kTokens; first += threads() / 4) {
       if (first % kTokens >= count) continue;
       const int token = (first + lane_index() / 4) % kTokens;
       const bool exists = token < count;
-      const int strip = first / kTokens * block_strips;
+      const bool pads = kTokens <= kMostFusedTokens && first / kTokens >= left;
+      const int strip = pads ? 0 : first / kTokens * block_strips;
       const int block = first_block + first / kTokens;
       float* row =
           static_cast<float*>(output.values) + std::ptrdiff_t{tokens.first + token} * output.pitch;
@@ -231,7 +234,7 @@ class GemmEpilogue {
         add_block(row, block, y);
         continue;
       }
-      if (tiles_output()) y = y + prior;
+      if (tiles_output()) y = pads ? BlockValues{} : y + prior;
       if (exists) store_block(row, block, output.count, y);
       if (!tiles_output()) continue;
       const TileWriter writer(target, tokens.first + token);

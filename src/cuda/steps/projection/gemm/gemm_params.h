@@ -78,7 +78,7 @@ struct GemmParams {
   const std::byte* input_tiles;
   const float* norms;  ///< TileTarget::squares, padded to whole token tiles
   ProjectionOutput output;
-  /// For the next matmul. It needs an output of whole column tiles that is stored, added or gated
+  /// For the next matmul. It needs an output of whole blocks that is stored, added or gated
   /// by kGlu, and for kGlu an even number of strips in a block.
   TileTarget tiled_output;
   float* partials;     ///< with several splits: [token tile][group][split][the block's sums]
