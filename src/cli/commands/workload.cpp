@@ -136,15 +136,23 @@ void Workload::warm_up() const {
 
 double Workload::run() {
   draw_replies();
+  const RequestId first = engine_->next_id();
   for (const Request& request : requests_) engine_->submit(request);
   if (engine_->is_recurrent()) engine_->admit();  // winding the states back is no part of the test
+  // Started again in the order in which they ended, the streams evict their own old replies, and
+  // not each other's prompts.
+  std::vector<Request> ended;
+  ended.reserve(requests_.size());
   const Stopwatch watch;
   while (engine_->busy()) {
     for (const Event& event : step()) {
       if (event.reused != depth_) fail("the cache lost a prompt, so the timing would be wrong");
+      if (event.finish) ended.push_back(std::move(requests_[event.request - first]));
     }
   }
-  return watch.seconds();
+  const double seconds = watch.seconds();
+  requests_ = std::move(ended);
+  return seconds;
 }
 
 }  // namespace thinbit::cli
