@@ -10,9 +10,7 @@ namespace {
 class CombineOperation final : public Operation {
  public:
   CombineOperation(Workspace& workspace, const Combine& step)
-      : workspace_(workspace),
-        kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")),
-        tiling_kernel_(workspace.gpu.modules.kernel<CombineParams>("combine_and_tile")) {
+      : workspace_(workspace), kernel_(workspace.gpu.modules.kernel<CombineParams>("combine")) {
     const auto& [label, input, size, norm, soft_cap, times, add, scale, offset, gate, activation,
                  output] = step;
     label_ = label;
@@ -29,10 +27,9 @@ class CombineOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
-    const bool tiles = pass.tiled_output.tiles != nullptr;
-    const RowShares shares(rule_.size, tiles ? 8 : 4, kCombineThreads);
+    const RowShares shares(rule_.size, 4, kCombineThreads);
     workspace_.gpu.stream.launch(
-        tiles ? tiling_kernel_ : kernel_,
+        kernel_,
         {.label = label_,
          .blocks = {rule_.norm_weight != nullptr ? 1 : shares.count, pass.size()},
          .threads = shares.threads},
@@ -49,8 +46,7 @@ class CombineOperation final : public Operation {
   }
 
   [[nodiscard]] bool can_tile(const Pass& pass, const TilingRequest& request) const override {
-    return rule_.norm_weight != nullptr && rule_.formula.soft_cap == 0 && gate_ == &absent_ &&
-           rule_.size <= 8 * kCombineThreads && request.has_whole_tiles() &&
+    return rule_.formula.soft_cap == 0 && gate_ == &absent_ && request.has_whole_tiles() &&
            request.is_for(output_->start_of(pass), rule_.size);
   }
 
@@ -62,7 +58,6 @@ class CombineOperation final : public Operation {
  private:
   const Workspace& workspace_;
   Kernel<CombineParams> kernel_;
-  Kernel<CombineParams> tiling_kernel_;
   std::string label_;
   const Activations absent_{};  // its rows are null
   const Activations* input_;

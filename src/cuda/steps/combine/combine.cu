@@ -1,19 +1,28 @@
-// A Combine step: an optional RMS norm, and then elementwise arithmetic.
+// A Combine step: an optional RMS norm, and then elementwise arithmetic, four values to a thread.
 #include "cuda/steps/combine/combine_params.h"
 #include "cuda/steps/projection/input/tile_writer.cuh"
 
 namespace thinbit::cuda {
 namespace {
 
-__device__ __forceinline__ float4 uncapped(const CombineRule& rule, float4 x, float4 added) {
-  const CombineFormula formula{0, rule.formula.times, rule.formula.scale};
-  return {formula(x.x, added.x), formula(x.y, added.y), formula(x.z, added.z),
-          formula(x.w, added.w)};
+/// Tiles this block's row for the next matmul. Called by whole warps, a lane with the four values
+/// from `at` and the next norm's weights for them.
+__device__ __forceinline__ void tile_output(const TileTarget& target, int at, float4 values,
+                                            float4 weights) {
+  // Eight lanes have a block of 32, which the first four gather.
+  const auto gathered = [](float4 own) {
+    return BlockValues{own, from_lane_xor({own, own}, 4).near};
+  };
+  const bool gathers = lane_index() % 8 < 4;
+  const TileWriter writer(target, blockIdx.y);
+  writer.write(at / kBlockColumns, gathers, gathered(values * weights));
+  if (target.norm_weight == nullptr) return;
+  const BlockValues plain = gathered(values);
+  writer.store_squares(at / kBlockColumns, gathers, dot(plain, plain));
 }
 
 }  // namespace
 
-/// Four values to a thread.
 extern "C" __global__ void __launch_bounds__(kCombineThreads)
     combine(const __grid_constant__ CombineParams p) {
   const CombineRule& rule = p.rule;
@@ -25,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
   };
   pdl_launch_dependents();
   float4 weights = load(rule.norm_weight, 0, first, 1);
+  float4 next_weights = load(p.tiled_output.norm_weight, 0, first, 1);
   pdl_wait();
   float4 x = load(p.input, p.input_pitch, first, 0);
   float4 added = load(p.added, p.added_pitch, first, 0);
@@ -44,6 +54,7 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
   for (int at = first; at < rule.size; at += stride) {
     if (at != first) {
       weights = load(rule.norm_weight, 0, at, 1);
+      next_weights = load(p.tiled_output.norm_weight, 0, at, 1);
       x = load(p.input, p.input_pitch, at, 0);
       added = load(p.added, p.added_pitch, at, 0);
     }
@@ -51,7 +62,11 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
     float* output = p.output + static_cast<std::ptrdiff_t>(blockIdx.y) * p.output_pitch + at;
     // The usual case has short code of its own, since fetching code is much of this kernel's time.
     if (rule.formula.soft_cap == 0 && p.gate == nullptr && at + 4 <= rule.size) {
-      *reinterpret_cast<float4*>(output) = uncapped(rule, x, added);
+      const CombineFormula uncapped{0, rule.formula.times, rule.formula.scale};
+      const float4 y{uncapped(x.x, added.x), uncapped(x.y, added.y), uncapped(x.z, added.z),
+                     uncapped(x.w, added.w)};
+      *reinterpret_cast<float4*>(output) = y;
+      if (p.tiled_output.tiles != nullptr) tile_output(p.tiled_output, at, y, next_weights);
       continue;
     }
     const float4 gates = load(p.gate, p.gate_pitch, at, 0);
@@ -64,35 +79,6 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
     store(2, x.z, added.z, gates.z);
     store(3, x.w, added.w, gates.w);
   }
-}
-
-/// A norm with no cap or gate that also tiles its output, eight values to a thread.
-extern "C" __global__ void __launch_bounds__(kCombineThreads)
-    combine_and_tile(const __grid_constant__ CombineParams p) {
-  const CombineRule& rule = p.rule;
-  const std::ptrdiff_t row = blockIdx.y;
-  const int block = static_cast<int>(threadIdx.x / 4);
-  const auto load = [&](const float* rows, int pitch) {
-    return rows != nullptr ? load_block<false>(rows + row * pitch, block, rule.size)
-                           : BlockValues{};
-  };
-  pdl_launch_dependents();
-  const BlockValues weights = load(rule.norm_weight, 0);
-  const BlockValues next_weights = load(p.tiled_output.norm_weight, 0);
-  pdl_wait();
-  const BlockValues x = load(p.input, p.input_pitch);
-  const BlockValues added = load(p.added, p.added_pitch);
-  const float squares = across_block(dot(x, x), 0.0F, [](float a, float b) { return a + b; });
-  const BlockValues normed = x * inverse_rms(squares, rule.size, rule.epsilon) * weights;
-  const BlockValues y{uncapped(rule, normed.near, added.near),
-                      uncapped(rule, normed.far, added.far)};
-  store_block(p.output + row * p.output_pitch, block, rule.size, y);
-
-  const TileWriter writer(p.tiled_output, blockIdx.y);
-  const bool exists = block < rule.size / kBlockColumns;
-  const bool next_norms = p.tiled_output.norm_weight != nullptr;
-  writer.write(block, exists, next_norms ? y * next_weights : y);
-  if (next_norms) writer.store_squares(block, exists, dot(y, y));
 }
 
 }  // namespace thinbit::cuda

@@ -30,7 +30,7 @@ struct CombineParams {
   int gate_pitch;
   int output_pitch;
   CombineRule rule;
-  TileTarget tiled_output;
+  TileTarget tiled_output;  ///< it needs whole tiles, and no cap or gate
 };
 
 }  // namespace thinbit::cuda
