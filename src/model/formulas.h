@@ -24,7 +24,10 @@ THINBIT_HOST_DEVICE constexpr bool clamps(Activation activation) {
 
 THINBIT_HOST_DEVICE inline float sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1, 1 + __expf(-x));
+  // __expf and __fdividef would also allow for subnormal numbers, which the 1 hides.
+  float y = -1.44269504F * x;
+  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+  return y;
 #else
   return 1 / (1 + std::exp(-x));
 #endif

@@ -29,7 +29,7 @@ __device__ __forceinline__ float4 silu(float4 v) {
 }
 
 __device__ __forceinline__ float inverse_rms(float squares, int count, float epsilon) {
-  return rsqrtf(__fdividef(squares, static_cast<float>(count)) + epsilon);
+  return rsqrtf(fast_divide(squares, static_cast<float>(count)) + epsilon);
 }
 
 }  // namespace thinbit::cuda

@@ -309,6 +309,12 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return x;
 }
 
+/// __fdividef without its steps for a subnormal divisor, which lie on the path of each hand-off.
+__device__ __forceinline__ float fast_divide(float x, float divisor) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+  return __fmul_rn(x, divisor);
+}
+
 __device__ __forceinline__ unsigned pack_halves(float low, float high) {
   unsigned pair = 0;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

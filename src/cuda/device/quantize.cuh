@@ -36,7 +36,7 @@ __device__ __forceinline__ unsigned largest_magnitude(float4 v) {
 
 /// What multiplies the values of a unit with that largest magnitude.
 __device__ __forceinline__ float inverse_step(float top) {
-  return top > 1e-30F ? __fdividef(127.0F, top) : 0.0F;
+  return top > 1e-30F ? fast_divide(127.0F, top) : 0.0F;
 }
 /// A value's int8 code, in the low byte.
 __device__ __forceinline__ unsigned code_of(float value, float inverse_step) {

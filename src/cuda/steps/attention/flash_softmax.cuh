@@ -84,7 +84,7 @@ class FlashSoftmax {
   /// Writes the first `size` dimensions of query 16 * tile + 8 * half + g, through the `gate` if
   /// that is not null. Called by the whole warp.
   __device__ void store(int tile, int half, const float* gate, float* target, int size) {
-    const float inverse = __fdividef(1, lane_sum<1, 4>(total_[tile][half]));
+    const float inverse = fast_divide(1, lane_sum<1, 4>(total_[tile][half]));
     const auto for_each_pair = [&](auto visit) {
 #pragma unroll
       for (int eight = 0; eight < kWidth / 8; ++eight) {

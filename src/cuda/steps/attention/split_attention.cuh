@@ -51,7 +51,7 @@ struct LanePartial {
     return all;
   }
 
-  [[nodiscard]] __device__ float output(int i) const { return __fdividef(values[i], total); }
+  [[nodiscard]] __device__ float output(int i) const { return fast_divide(values[i], total); }
 };
 
 }  // namespace thinbit::cuda
