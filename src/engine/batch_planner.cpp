@@ -68,7 +68,7 @@ BatchPlanner::BatchPlanner(const Capacity& capacity)
 
 std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot,
                                         std::size_t most_prompt_rows,
-                                        std::optional<StreamTurns>& turns) {
+                                        const std::optional<StreamTurns>& turns) {
   if (should_wait(running)) return std::nullopt;
   sampling_.clear();
   rows_.clear();
@@ -103,7 +103,7 @@ std::optional<Batch> BatchPlanner::plan(Jobs& running, std::size_t slot,
     append(*finishing, finishing->in_flight[slot].rows);
     sampling_.insert(sampling_.begin(), finishing);
   }
-  if (turns && rows_.empty()) pause(turns->next_step(sampling_.size()), slot);
+  if (turns && rows_.empty()) pause_all_but(turns->step_size(sampling_.size()), slot);
   for (std::size_t output = 0; Job* job : sampling_) {
     append(*job, 1);
     ++job->in_flight[slot].rows;
@@ -122,10 +122,15 @@ Batch BatchPlanner::plan_verify(Jobs& running, std::size_t slot) {
   return {.rows = rows_, .outputs = rows_.size(), .sample = true, .verifies_drafts = true};
 }
 
-void BatchPlanner::pause(StreamTurns::Pause streams, std::size_t slot) {
-  for (std::size_t index = 0; index < streams.count; ++index)
-    sampling_[(streams.first + index) % sampling_.size()]->in_flight[slot].paused = true;
-  std::erase_if(sampling_, [slot](const Job* job) { return job->in_flight[slot].paused; });
+/// Those sit out that have gone longest without doing so. Going round the list instead could stick
+/// at one job, since constrained ones are in it only every second time.
+void BatchPlanner::pause_all_but(std::size_t streams, std::size_t slot) {
+  while (sampling_.size() > streams) {
+    const auto next = std::ranges::min_element(sampling_, {}, &Job::last_pause);
+    (*next)->last_pause = ++pauses_;
+    (*next)->in_flight[slot].paused = true;
+    sampling_.erase(next);
+  }
 }
 
 void BatchPlanner::append(Job& job, std::size_t count) {

@@ -60,6 +60,7 @@ struct Job {
   bool awaits_mask = false;  ///< whether its constraint is still working on the next one
   std::optional<std::size_t> masked_output;  ///< the position for which its mask has been set
   std::optional<Finish> finish;              ///< once reported, until it leaves its sequence
+  std::uint64_t last_pause = 0;              ///< orders the jobs by when they last sat a step out
   bool known_to_speculator = false;
   std::vector<TokenId> drafts;  ///< guesses at what follows `tokens`, while they are verified
 

@@ -14,28 +14,20 @@ namespace thinbit {
 /// tokens a second, the streams take turns to sit one out, and each of them gets faster.
 class StreamTurns {
  public:
-  /// The streams that sit a step out: `count` from number `first`, going round.
-  struct Pause {
-    std::size_t first = 0;
-    std::size_t count = 0;
-  };
-
   /// `clock` is in seconds.
   StreamTurns(std::size_t most_streams, std::function<double()> clock);
 
-  /// Plans a decode step for which so many streams are `ready`.
-  Pause next_step(std::size_t ready);
+  /// How many streams the next decode step should have, of so many that are `ready`. A size that
+  /// has not been timed lately is tried.
+  [[nodiscard]] std::size_t step_size(std::size_t ready) const;
   /// A batch has been collected, which was a decode step of so many `streams`; or 0 if it was not.
   void time_batch(std::size_t streams);
 
  private:
-  [[nodiscard]] std::size_t best_size(std::size_t ready) const;
-
   std::function<double()> clock_;
   std::vector<TimingSamples> seconds_;  // by streams
   std::uint64_t batches_ = 0;
   double lap_start_ = 0;
-  std::size_t next_to_pause_ = 0;
 };
 
 }  // namespace thinbit

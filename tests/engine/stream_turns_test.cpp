@@ -83,6 +83,15 @@ TEST(StreamTurns, AllStreamsKeepPace) {
     EXPECT_NEAR(device.rig.transcript[id].tokens.size(), first, 1) << id;
 }
 
+TEST(StreamTurns, NoStreamStarvesWhileConstrainedOnesComeAndGo) {
+  TimedStreams device(room_for(21), in_tiles);
+  // 5 and 20 of them are ready by turns.
+  for (int index = 0; index < 21; ++index) device.add(/*constrained=*/index < 2 || index >= 5);
+  for (int step = 0; step < 200; ++step) device.rig.transcript.step();
+  for (const auto& [id, reply] : device.wanted)
+    EXPECT_GT(device.rig.transcript[id].tokens.size(), 60) << id;
+}
+
 TEST(StreamTurns, ChangeNoReplyAmongMasksDraftsAndPreemption) {
   for (const Drafts drafts : {Drafts::kNone, Drafts::kLookup, Drafts::kModel, Drafts::kLayer}) {
     for (const bool recurrent : {false, true}) {
