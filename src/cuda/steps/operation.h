@@ -25,7 +25,7 @@ struct Pass {
   bool verifies_drafts = false;
   bool has_images = false;                           ///< whether any row lies in an image
   int vocabulary = std::numeric_limits<int>::max();  ///< see DraftBatch
-  TileTarget tiled_input{};   ///< any tiles that the operation before has made for this one
+  TileTarget tiled_input{};   ///< any tiles that an earlier operation has made for this one
   TileTarget tiled_output{};  ///< any that this one is to make
 
   [[nodiscard]] int size() const { return static_cast<int>(rows.size()); }
