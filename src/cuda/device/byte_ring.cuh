@@ -60,10 +60,6 @@ class RingProducer : public ByteRing {
   __device__ RingProducer(const ByteRing& ring, int lead_bytes)
       : ByteRing(ring), lead_bytes_(lead_bytes) {}
 
-  /// Fills the ring as fast as it drains.
-  __device__ explicit RingProducer(const ByteRing& ring)
-      : ByteRing(ring), lead_bytes_(capacity_), all_lanes_wait_(true) {}
-
   /// Fills a stage with runs: next_run(bytes so far) says where the next is, and its size.
   template <class NextRun>
   __device__ __forceinline__ void gather(int bytes, NextRun next_run) {
@@ -95,7 +91,6 @@ class RingProducer : public ByteRing {
         own_.held && (is_next || travelled_ - own_.start > static_cast<unsigned>(capacity_));
     const bool lands = own_.flying && copied_ - own_.copied > lead_bytes_;
     await_phases(drains || lands, filled(lane_) + (drains ? 8 : 0), own_.parity);
-    if (all_lanes_wait_) share_waits(drains);
     // The producer fences, since a consumer's fence would wait for its packet stores.
     if (drains && own_.lent) fence_async_proxy();
     __syncwarp();
@@ -104,16 +99,6 @@ class RingProducer : public ByteRing {
     copied_ += lends ? 0 : bytes;
     if (is_next) own_ = {start, copied_, parity(count_), true, !lends, lends};
     return advance(bytes);
-  }
-
-  /// Racecheck does not follow one lane's wait to another's copy. Repeating the waits keeps it
-  /// quiet, at a cost that a paced producer cannot afford.
-  __device__ void share_waits(bool drains) const {
-    for (unsigned lanes = __ballot_sync(kAllLanes, static_cast<int>(drains)); lanes != 0;
-         lanes &= lanes - 1) {
-      const int lane = __ffs(static_cast<int>(lanes)) - 1;
-      await_phase<true>(filled(lane) + 8, __shfl_sync(kAllLanes, own_.parity, lane));
-    }
   }
 
   struct OwnStage {
@@ -126,7 +111,6 @@ class RingProducer : public ByteRing {
   };
 
   unsigned lead_bytes_;
-  bool all_lanes_wait_ = false;
   unsigned lane_ = lane_index();
   unsigned travelled_ = 0;  // bytes round the ring, gaps included
   unsigned copied_ = 0;

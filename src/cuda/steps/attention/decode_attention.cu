@@ -112,7 +112,8 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   const int row_index = p.first_row + static_cast<int>(blockIdx.z);
   const Row row = step.sequences.rows[row_index];
   std::byte* ring_memory = shared + decode_ring_at(kWidth);
-  ByteRing ring(shared, ring_memory, dynamic_shared_bytes() - decode_ring_at(kWidth));
+  const int ring_bytes = dynamic_shared_bytes() - decode_ring_at(kWidth);
+  ByteRing ring(shared, ring_memory, ring_bytes);
   ring.initialize(kDecodeWarps);
   __syncthreads();
   if (!step.sequences.admit(row)) return pdl_wait();
@@ -126,7 +127,7 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
     // Unless another kernel has stored this batch's keys, earlier batches wrote the cache, and it
     // loads during the wait.
     if (!p.stores_kv) pdl_wait();
-    RingProducer producer(ring);
+    RingProducer producer(ring, /*lead_bytes=*/ring_bytes);
     stream_cache(step, row.sequence, gqa.kv_head, split, producer);
     return StageRing::finish_producing();
   }

@@ -6,17 +6,19 @@ namespace thinbit::cuda {
 namespace {
 
 /// Tiles this block's row for the next matmul. Called by whole warps, a lane with the four values
-/// from `at`, and with the next norm's weights for its part of that block of 32.
-__device__ __forceinline__ void tile_output(const TileTarget& target, int at, float4 own,
-                                            const BlockValues& weights) {
-  // Eight lanes have a block, which the first four gather.
-  const auto far = [](float x) { return __shfl_xor_sync(kAllLanes, x, 4); };
-  const BlockValues values{own, {far(own.x), far(own.y), far(own.z), far(own.w)}};
+/// from `at` and the next norm's weights for them.
+__device__ __forceinline__ void tile_output(const TileTarget& target, int at, float4 values,
+                                            float4 weights) {
+  // Eight lanes have a block of 32, which the first four gather.
+  const auto gathered = [](float4 own) {
+    return BlockValues{own, from_lane_xor({own, own}, 4).near};
+  };
   const bool gathers = lane_index() % 8 < 4;
-  const bool normed = target.norm_weight != nullptr;
   const TileWriter writer(target, blockIdx.y);
-  writer.write(at / kBlockColumns, gathers, normed ? values * weights : values);
-  if (normed) writer.store_squares(at / kBlockColumns, gathers, dot(values, values));
+  writer.write(at / kBlockColumns, gathers, gathered(values * weights));
+  if (target.norm_weight == nullptr) return;
+  const BlockValues plain = gathered(values);
+  writer.store_squares(at / kBlockColumns, gathers, dot(plain, plain));
 }
 
 }  // namespace
@@ -30,13 +32,9 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
     if (rows == nullptr) return float4{absent, absent, absent, absent};
     return load_four<true>(rows + blockIdx.y * pitch, at, rule.size);
   };
-  const auto load_next_weights = [&](int at) {
-    const float* next = p.tiled_output.norm_weight;
-    return load_block<false>(next, at / kBlockColumns, next != nullptr ? rule.size : 0);
-  };
   pdl_launch_dependents();
   float4 weights = load(rule.norm_weight, 0, first, 1);
-  BlockValues next_weights = load_next_weights(first);
+  float4 next_weights = load(p.tiled_output.norm_weight, 0, first, 1);
   pdl_wait();
   float4 x = load(p.input, p.input_pitch, first, 0);
   float4 added = load(p.added, p.added_pitch, first, 0);
@@ -56,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(kCombineThreads)
   for (int at = first; at < rule.size; at += stride) {
     if (at != first) {
       weights = load(rule.norm_weight, 0, at, 1);
-      next_weights = load_next_weights(at);
+      next_weights = load(p.tiled_output.norm_weight, 0, at, 1);
       x = load(p.input, p.input_pitch, at, 0);
       added = load(p.added, p.added_pitch, at, 0);
     }
