@@ -122,8 +122,8 @@ Batch BatchPlanner::plan_verify(Jobs& running, std::size_t slot) {
   return {.rows = rows_, .outputs = rows_.size(), .sample = true, .verifies_drafts = true};
 }
 
-/// Those sit out that have gone longest without doing so. Going round the list instead could stick
-/// at one job, since constrained ones are in it only every second time.
+/// Pauses the jobs that were paused least recently. Round-robin by index could starve one, since
+/// constrained jobs are ready only every second batch.
 void BatchPlanner::pause_all_but(std::size_t streams, std::size_t slot) {
   while (sampling_.size() > streams) {
     const auto next = std::ranges::min_element(sampling_, {}, &Job::last_pause);

@@ -17,6 +17,7 @@ void StreamTurns::time_batch(std::size_t streams) {
 
 std::size_t StreamTurns::step_size(std::size_t ready) const {
   const std::size_t fewer = std::bit_floor(ready);
+  // From 1.5 times the smaller size, the whole step is taken to be faster, and is not compared.
   if (fewer == ready || 2 * ready >= 3 * fewer) return ready;
   const auto all = seconds_[ready].value(kLeastPlainSamples, batches_, kPlainLifetime);
   const auto some = seconds_[fewer].value(kLeastPlainSamples, batches_, kPlainLifetime);

@@ -208,9 +208,9 @@ class SplitSweep {
   Split split_;
   int cached_end_;
   int heads_;
-  int own_;       // the number of this warp, or of its pair
-  int position_;  // where its next chunk begins
-  int next_stage_;
+  int own_;         // the number of this warp, or of its pair
+  int position_;    // where this warp's next chunk begins
+  int next_stage_;  // the first position that preload() has left in the ring
   AttentionInputs<kWidth> inputs_;
   WarpAttention<kWidth> attention_;
 };

@@ -199,7 +199,7 @@ class GemmEpilogue {
     const int first_block = first_strip / block_strips;
     const int left = output.count / kBlockColumns - first_block;
     int blocks = min(p_.schedule.strips / block_strips, left);
-    // Whoever has the last outputs also tiles the zeros after them.
+    // The thread block with the last outputs also pads the last tile with zeros.
     if (tiles_output() && blocks == left) blocks = target.column_tiles * kTileBlocks - first_block;
     const int count = min(tokens.count, kTokens);
 #pragma unroll 1

@@ -59,7 +59,7 @@ double estimate(const PackedMatrix& matrix, const GemmPlan& plan, const DeviceTr
   const int waves =
       ceil_div(plan.token_tiles * plan.strip_groups * plan.splits, device.multiprocessors);
   const double tokens = plan.tile_tokens;
-  // Small batches fit the lower figure, which would cut a prompt into tiles that are too narrow.
+  // Cycles to unpack a tile pair. The fit for small batches would give prompts too narrow a tile.
   const double unpacking = plan.token_tiles * plan.tile_tokens > kMostFusedTokens ? 220 : 150;
   const double pair = gemm_uses_wgmma(plan.tile_tokens, device.has_wgmma())
                           ? 560 + (3.2 * tokens)
