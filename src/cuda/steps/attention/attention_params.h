@@ -204,7 +204,7 @@ THINBIT_HOST_DEVICE constexpr int decode_ring_at(int width) {
   return (16 * kRingStages) + attention_input_bytes(width, 1);
 }
 
-/// The grid is (GQA groups, splits, rows), with up to kGqaHeads query heads in a group.
+/// The grid is (GQA groups, rows, splits), with up to kGqaHeads query heads in a group.
 struct DecodeAttentionParams {
   static constexpr const char* kModule = "decode_attention";
 

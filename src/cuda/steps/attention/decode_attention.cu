@@ -63,7 +63,7 @@ __device__ __forceinline__ void store_head(const DecodeAttentionParams& p, int r
   if (p.tiled_output.tiles == nullptr) return;
   // By way of shared memory, the warp quantises eight blocks at once.
   __syncwarp();
-  const TileWriter writer(p.tiled_output, blockIdx.z);
+  const TileWriter writer(p.tiled_output, blockIdx.y);
   const int blocks = size / kBlockColumns;
 #pragma unroll 1
   for (int first = 0; first < blocks; first += kWarpLanes / 4) {
@@ -109,7 +109,7 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
 
   const AttentionStep& step = p.step;
   const int warp = warp_index();
-  const int row_index = p.first_row + static_cast<int>(blockIdx.z);
+  const int row_index = p.first_row + static_cast<int>(blockIdx.y);
   const Row row = step.sequences.rows[row_index];
   std::byte* ring_memory = shared + decode_ring_at(kWidth);
   const int ring_bytes = dynamic_shared_bytes() - decode_ring_at(kWidth);
@@ -118,7 +118,7 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   __syncthreads();
   if (!step.sequences.admit(row)) return pdl_wait();
   const Split split =
-      split_of(step, row.position, static_cast<int>(gridDim.y), static_cast<int>(blockIdx.y));
+      split_of(step, row.position, static_cast<int>(gridDim.z), static_cast<int>(blockIdx.z));
   if (!split.exists()) return;
   const GqaGroup gqa = gqa_group_of(step, static_cast<int>(blockIdx.x), kGqaHeads);
   const int heads = gqa.heads;
@@ -147,7 +147,7 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
 
   // From here a warp finishes one head.
   const int head = gqa.first_head + warp;
-  float* split_partials = p.partials + (blockIdx.z * step.heads + head) * gridDim.y * kPartial;
+  float* split_partials = p.partials + (blockIdx.y * step.heads + head) * gridDim.z * kPartial;
   LanePartial<kWidth / 32> merged{};
   if (warp < heads) {
     merged = merge_head<kWidth>(warp_partials + warp * kPartial, block_partials(kWidth),
@@ -155,7 +155,7 @@ __device__ __forceinline__ void attend(const DecodeAttentionParams& p) {
   }
   if (split.count > 1) {
     if (warp < heads) store_partial(merged, split_partials + split.index * kPartial);
-    unsigned* arrivals = p.arrivals + blockIdx.z * gridDim.x + blockIdx.x;
+    unsigned* arrivals = p.arrivals + blockIdx.y * gridDim.x + blockIdx.x;
     if (!last_group_to_arrive(arrivals, split.count, kConsumerThreads)) return;
     if (warp < heads) merged = merge_head<kWidth>(split_partials, split.count, kPartial);
   }

@@ -29,8 +29,9 @@ inline Launch plan_decode_attention(const AttentionStep& step, int rows,
   // head's registers leave none.
   const bool has_company = width <= 128 && (device.dependent_launch || gqa_groups * rows > blocks);
   const int room = device.shared_bytes_for_each(has_company ? 2 : 1) - 1024;
+  // Splits vary slowest, so that those which a short context leaves idle are scheduled last.
   return {.label = "attention",
-          .blocks = {gqa_groups, splits, rows},
+          .blocks = {gqa_groups, rows, splits},
           .threads = kDecodeThreads,
           .shared_bytes = std::max(room, decode_ring_at(width) + least_ring)};
 }
