@@ -27,7 +27,7 @@ class CombineOperation final : public Operation {
   }
 
   void enqueue(const Pass& pass) const override {
-    const RowShares shares(rule_.size, 4, kCombineThreads);
+    const RowShares shares(rule_.size, kCombineThreads);
     workspace_.gpu.stream.launch(
         kernel_,
         {.label = label_,

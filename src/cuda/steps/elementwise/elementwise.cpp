@@ -45,7 +45,7 @@ class ElementwiseOperation final : public Operation {
     ElementwiseParams params = params_;
     params.input = input_->start_of(pass);
     params.output = output_->start_of(pass);
-    const RowShares shares(params.size, 4, kElementwiseThreads);
+    const RowShares shares(params.size, kElementwiseThreads);
     stream_.launch(
         kernel_,
         {.label = "elementwise", .blocks = {pass.size(), shares.count}, .threads = shares.threads},

@@ -24,7 +24,7 @@ class LayerNormOperation final : public Operation {
     stream_.launch(kernel_,
                    {.label = "layer_norm",
                     .blocks = {pass.size()},
-                    .threads = RowShares(size_, 4, kLayerNormThreads).threads},
+                    .threads = RowShares(size_, kLayerNormThreads).threads},
                    {.input = input_->start_of(pass),
                     .added = added_->start_of(pass),
                     .output = output_->start_of(pass),
