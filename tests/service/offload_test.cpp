@@ -156,6 +156,23 @@ TEST_P(Offloading, NeedsNoPinnedMemory) {
   EXPECT_LE(worst_error(unpinned, converse(on_card)), kTolerance);
 }
 
+// Brief enough for racecheck.
+TEST_P(Offloading, StreamsFetchesAndComputesInAFewBatches) {
+  model = load(kSteadyMixture);
+  const auto reply = [](Texts texts) {
+    texts.prefill(0, 150);
+    texts.prefill(1, 20);
+    texts.decode({2, 1});
+    return texts.decode({1})[0];
+  };
+  const std::vector<float> wanted = reply(texts({}));
+  for (const Misses misses : {Misses::kFetch, Misses::kCompute}) {
+    Offload offload = in_host(/*projections=*/true, 30);
+    offload.misses = misses;
+    EXPECT_LE(relative_error(reply(texts(offload)), wanted), kTolerance);
+  }
+}
+
 TEST_P(Offloading, LargeSweepOfEveryPromptLength) {
   const auto sweep = [&](const TinyModel& tiny, bool projections, Misses misses, double tolerance) {
     model = load(tiny);
