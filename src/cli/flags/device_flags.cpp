@@ -72,7 +72,8 @@ void declare_placement_flags(Flags& flags, Placement& placement) {
   flags.push_back(
       {"-ctv,--cache-type-v", "TYPE", "Cached values, likewise",
        [&](std::string_view name) { placement.kv_types.values = parse_cache_type(name); }});
-  flags.push_back({"--max-vram", "SIZE", "Most GPU memory to take, such as 7.2GiB",
+  flags.push_back({"--max-vram", "SIZE",
+                   "Most GPU memory to take beyond the CUDA context, such as 7.2GiB",
                    [&](std::string_view text) { placement.max_vram = parse_bytes(text); }});
   declare_offload_flags(flags, placement);
 }
