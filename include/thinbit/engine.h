@@ -32,7 +32,7 @@ typedef struct thinbit_model_options {
   size_t sequences;          /* requests computed at once; more wait their turn */
   size_t batch_size;         /* most tokens computed at once */
   size_t threads;            /* of the CPU; by default all */
-  size_t max_vram;           /* most bytes of GPU memory to take */
+  size_t max_vram;           /* most bytes of GPU memory to take beyond the CUDA context */
   const char* key_type;      /* of the cache: "f16", the default, "q8_0" or "q4_0" */
   const char* value_type;    /* likewise */
   const char* quant;         /* a type such as "q8_0" for a safetensors model's matrices */
